@@ -1,0 +1,1 @@
+//! Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
