@@ -1,0 +1,28 @@
+//! The labels and annotations that we read or write.
+
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+pub const MANAGED_BY_KYVERNO: &str = "kyverno";
+
+pub const GENERATE_PREFIX: &str = "generate.kyverno.io/";
+pub const POLICY_NAME: &str = "generate.kyverno.io/policy-name";
+pub const POLICY_NAMESPACE: &str = "generate.kyverno.io/policy-namespace";
+pub const RULE_NAME: &str = "generate.kyverno.io/rule-name";
+pub const TRIGGER_UID: &str = "generate.kyverno.io/trigger-uid";
+
+/// Selects every downstream, whichever policy made it.
+pub const DOWNSTREAM_SELECTOR: &str = "app.kubernetes.io/managed-by=kyverno,generate.kyverno.io/policy-name";
+/// Put on a ClusterRole, adds its rules to the controller's.
+pub const AGGREGATE_ROLE: &str = "rbac.kyverno.io/aggregate-to-background-controller";
+
+pub const STAMP: &str = "offshoot.dev/stamp";
+pub const ALLOW_CLONE_TO: &str = "offshoot.dev/allow-clone-to";
+pub const DELETE_STATEFUL: &str = "offshoot.dev/delete-stateful";
+pub const LEDGER: &str = "offshoot.dev/ledger";
+pub const RECORD: &str = "offshoot.dev/record";
+
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+/// Whether a label says who generated an object, rather than being part of its content.
+pub fn is_ownership(label: &str) -> bool {
+    label == MANAGED_BY || label.starts_with(GENERATE_PREFIX)
+}

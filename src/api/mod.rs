@@ -1,0 +1,12 @@
+//! Resource types: Kyverno's kinds as we read them, and the identity of any object.
+
+#[cfg(test)]
+mod crd;
+pub mod exception;
+pub mod labels;
+pub mod object;
+pub mod policy;
+pub mod raw;
+pub mod resource;
+pub mod selection;
+pub mod update_request;

@@ -1,0 +1,230 @@
+//! An object as it came off the wire: its JSON text, and the metadata that every reader needs.
+//!
+//! Parsing the rest is left to each reader, so that one object nested too deep cannot fail a whole list.
+
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, Time};
+use kube::core::{DynamicResourceScope, Resource as KubeResource};
+use serde::{Deserialize, Deserializer, de::Error as _};
+use serde_json::{Value, value::RawValue};
+
+use super::{
+    object::{put, take},
+    resource::Resource,
+};
+
+/// With `METADATA_ONLY`, kube asks the server for nothing but metadata.
+#[derive(Clone)]
+pub struct Raw<const METADATA_ONLY: bool = false> {
+    json: Box<RawValue>,
+    meta: ObjectMeta,
+}
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("it is nested more than 127 levels deep, which is past what can be read")]
+pub struct TooDeep;
+
+impl<const METADATA_ONLY: bool> Raw<METADATA_ONLY> {
+    pub fn into_full(self) -> Raw {
+        Raw { json: self.json, meta: self.meta }
+    }
+}
+
+impl Raw {
+    pub fn name(&self) -> &str {
+        self.meta.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.meta.namespace.as_deref().unwrap_or_default()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.meta.uid.as_deref().unwrap_or_default()
+    }
+
+    pub fn resource_version(&self) -> &str {
+        self.meta.resource_version.as_deref().unwrap_or_default()
+    }
+
+    /// The resourceVersion as a number that orders writes; zero from a server whose versions are not numbers.
+    pub fn version(&self) -> u64 {
+        self.resource_version().parse().unwrap_or_default()
+    }
+
+    pub fn generation(&self) -> i64 {
+        self.meta.generation.unwrap_or_default()
+    }
+
+    /// Seconds since the epoch.
+    pub fn created(&self) -> i64 {
+        self.meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second())
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.meta.deletion_timestamp.is_some()
+    }
+
+    pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
+        self.meta.labels.iter().flatten().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.meta.labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.meta.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Who wrote when, without the fields that each wrote.
+    pub fn writers(&self) -> &[ManagedFieldsEntry] {
+        self.meta.managed_fields.as_deref().unwrap_or_default()
+    }
+
+    pub fn json(&self) -> &str {
+        self.json.get()
+    }
+
+    /// The whole object, with the `apiVersion` and `kind` that list items lack.
+    pub fn parse_whole(&self, resource: &Resource) -> Result<Value, TooDeep> {
+        let mut object = serde_json::from_str(self.json()).map_err(|_| TooDeep)?;
+        put(&mut object, &["apiVersion"], resource.api_version().into());
+        put(&mut object, &["kind"], resource.kind.as_str().into());
+        Ok(object)
+    }
+
+    /// The object as policies see it: without `managedFields`.
+    pub fn parse(&self, resource: &Resource) -> Result<Value, TooDeep> {
+        let mut object = self.parse_whole(resource)?;
+        take(&mut object, &["metadata", "managedFields"]);
+        Ok(object)
+    }
+
+    /// What can still be said of an object that is too deep to parse.
+    pub fn outline(&self) -> Value {
+        let meta = &self.meta;
+        serde_json::json!({"metadata": {
+            "name": meta.name, "namespace": meta.namespace, "uid": meta.uid,
+            "labels": meta.labels, "annotations": meta.annotations,
+        }})
+    }
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    #[serde(default)]
+    metadata: ShallowMeta,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ShallowMeta {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    creation_timestamp: Option<Time>,
+    deletion_timestamp: Option<Time>,
+    labels: Option<std::collections::BTreeMap<String, String>>,
+    annotations: Option<std::collections::BTreeMap<String, String>>,
+    managed_fields: Option<Vec<Writer>>,
+}
+
+#[derive(Deserialize)]
+struct Writer {
+    manager: Option<String>,
+    subresource: Option<String>,
+    time: Option<Time>,
+}
+
+impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Raw<METADATA_ONLY> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        let Envelope { metadata } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        let entry = |Writer { manager, subresource, time }| ManagedFieldsEntry {
+            manager,
+            subresource,
+            time,
+            ..Default::default()
+        };
+        let meta = ObjectMeta {
+            name: metadata.name,
+            namespace: metadata.namespace,
+            uid: metadata.uid,
+            resource_version: metadata.resource_version,
+            generation: metadata.generation,
+            creation_timestamp: metadata.creation_timestamp,
+            deletion_timestamp: metadata.deletion_timestamp,
+            labels: metadata.labels,
+            annotations: metadata.annotations,
+            managed_fields: metadata.managed_fields.map(|writers| writers.into_iter().map(entry).collect()),
+            ..Default::default()
+        };
+        Ok(Self { json, meta })
+    }
+}
+
+/// Names the object only: its text may be a Secret's.
+impl<const METADATA_ONLY: bool> fmt::Debug for Raw<METADATA_ONLY> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Raw").field(&self.meta.namespace).field(&self.meta.name).finish()
+    }
+}
+
+impl<const METADATA_ONLY: bool> KubeResource for Raw<METADATA_ONLY> {
+    type DynamicType = Arc<Resource>;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &Arc<Resource>) -> Cow<'_, str> {
+        resource.kind.as_str().into()
+    }
+
+    fn group(resource: &Arc<Resource>) -> Cow<'_, str> {
+        resource.group.as_str().into()
+    }
+
+    fn version(resource: &Arc<Resource>) -> Cow<'_, str> {
+        resource.version.as_str().into()
+    }
+
+    fn plural(resource: &Arc<Resource>) -> Cow<'_, str> {
+        resource.plural.as_str().into()
+    }
+
+    fn metadata_api() -> bool {
+        METADATA_ONLY
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
+}
+
+#[cfg(test)]
+impl From<&Value> for Raw {
+    fn from(object: &Value) -> Self {
+        serde_json::from_str(&object.to_string()).unwrap()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::resource::well_known;
+
+    #[test]
+    fn an_object_too_deep_to_parse_still_has_its_metadata() {
+        let deep = format!("{}1{}", r#"{"a":"#.repeat(200), "}".repeat(200));
+        let text = format!(r#"{{"metadata":{{"name":"x","managedFields":[{{"fieldsV1":{deep}}}]}},"spec":{deep}}}"#);
+        let raw: Raw = serde_json::from_str(&text).unwrap();
+        assert_eq!(raw.name(), "x");
+        assert!(raw.parse(&well_known::CONFIG_MAP).is_err());
+    }
+}

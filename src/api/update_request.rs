@@ -1,0 +1,76 @@
+//! `UpdateRequest`, with the fields that Kyverno's CRD has and no others.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::policy::Any;
+
+/// A record of work, or a request to look at a trigger again.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UpdateRequestSpec {
+    /// Only `generate` is carried out.
+    #[serde(default)]
+    pub request_type: String,
+    /// A ClusterPolicy's name, or `namespace/name` for a Policy.
+    pub policy: String,
+    #[serde(default)]
+    pub rule: String,
+    /// The trigger.
+    #[serde(default)]
+    pub resource: Reference,
+    /// One entry for each rule and trigger.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rule_context: Vec<RuleContext>,
+    /// The admission request, or the deleted object, that caused the work.
+    #[serde(default)]
+    pub context: Any,
+    #[serde(default)]
+    pub delete_downstream: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synchronize: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RuleContext {
+    pub rule: String,
+    pub trigger: Reference,
+    pub delete_downstream: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub synchronize: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache_restore: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Reference {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub api_version: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub kind: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub uid: String,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct UpdateRequestStatus {
+    /// `Pending`, `Failed` or `Completed`.
+    pub state: String,
+    /// The progress of a roll-out, or the cause of a failure.
+    pub message: String,
+    pub retry_count: i64,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub generated_resources: Vec<Reference>,
+}
+
+pub const GENERATE: &str = "generate";
+pub const PENDING: &str = "Pending";
+pub const FAILED: &str = "Failed";
+pub const COMPLETED: &str = "Completed";
