@@ -1,1 +1,3 @@
 //! Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
+
+mod expr;

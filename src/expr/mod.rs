@@ -1,0 +1,37 @@
+//! The expression language of classic policies: JMESPath, `{{ }}` templates and preconditions.
+//!
+//! Everything is compiled once and evaluated without I/O. Three rules hold throughout: data is never evaluated, all
+//! work is charged to a [`Budget`], and no message quotes an evaluated value, which may come from a Secret.
+
+mod ast;
+mod budget;
+mod conditions;
+mod duration;
+mod error;
+mod eval;
+mod functions;
+mod glob;
+mod layout;
+mod moment;
+mod parse;
+mod pattern;
+mod placeholder;
+mod quantity;
+mod query;
+mod reads;
+mod reference;
+mod scope;
+mod splice;
+mod template;
+#[cfg(test)]
+mod tests;
+mod value;
+
+pub use budget::Budget;
+pub use conditions::Conditions;
+pub use error::{Error, FieldError};
+pub use glob::glob_match;
+pub use query::Query;
+pub use reads::Reads;
+pub use scope::Scope;
+pub use template::Template;
