@@ -12,8 +12,11 @@ use super::functions::Function;
 
 /// Bounds every recursion over a tree. Each `.`, `|`, operator or bracket in a chain is one level.
 const MAX_TREE_DEPTH: usize = 100;
+/// Bounds the parser's recursion, which it does not check itself inside calls, filters and projections.
+const MAX_NESTING: usize = 32;
 
 pub(super) fn parse(text: &str) -> Result<Tree, Error> {
+    check_nesting(text)?;
     let ast = jpx_core::parse(text).map_err(|error| match error.reason {
         ErrorReason::Parse(reason) if reason.contains("nesting exceeds") => too_deep(),
         ErrorReason::Parse(reason) => Error::Syntax(format!("invalid JMESPath ({})", excerpt(&reason))),
@@ -22,6 +25,39 @@ pub(super) fn parse(text: &str) -> Result<Tree, Error> {
     let mut converter = Converter { text, slots: HashMap::new(), depth: 0 };
     let root = converter.node(&ast)?;
     Ok(Tree { root, names: converter.slots.len() })
+}
+
+/// Counts open brackets, and the projections and negations in force: those last until an operator or a comma.
+fn check_nesting(text: &str) -> Result<(), Error> {
+    // The depth just inside each open bracket.
+    let mut brackets = Vec::new();
+    let mut depth = 0;
+    let mut bytes = text.bytes();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\'' | b'"' | b'`' => {
+                while let Some(quoted) = bytes.next().filter(|quoted| *quoted != byte) {
+                    if quoted == b'\\' {
+                        bytes.next();
+                    }
+                }
+            }
+            b'(' | b'[' | b'{' => {
+                depth += 1;
+                brackets.push(depth);
+            }
+            // A square bracket may start a projection, which outlasts it.
+            b']' => depth = brackets.pop().unwrap_or(depth),
+            b')' | b'}' => depth = brackets.pop().map_or(depth, |inside| inside - 1),
+            b'*' | b'!' => depth += 1,
+            b',' | b'|' | b'&' | b'=' | b'<' | b'>' => depth = brackets.last().copied().unwrap_or(0),
+            _ => {}
+        }
+        if depth > MAX_NESTING {
+            return Err(Error::Limit(format!("an expression nests more than {MAX_NESTING} brackets or projections")));
+        }
+    }
+    Ok(())
 }
 
 fn too_deep() -> Error {

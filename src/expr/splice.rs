@@ -14,6 +14,8 @@ pub(super) const STAND_IN: &str = "__placeholder__";
 /// Bounds how much syntax one dotted path can add.
 const MAX_NAME_BYTES: usize = 512;
 const MAX_NAME_PARTS: usize = 16;
+/// How far to look for the brackets of an index or slice.
+const MAX_SLICE_CHARS: usize = 40;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(super) enum Landing {
@@ -138,8 +140,8 @@ fn unquoted_landing(pieces: &[Piece<'_>], position: usize) -> Landing {
     }
     let before = pieces.iter().take(position).rev().flat_map(|piece| text(piece).chars().rev());
     let after = pieces.iter().skip(position + 1).flat_map(|piece| text(piece).chars());
-    let mut before = before.filter(|char| !char.is_whitespace());
-    let mut after = after.filter(|char| !char.is_whitespace());
+    let mut before = before.filter(|char| !char.is_whitespace()).take(MAX_SLICE_CHARS);
+    let mut after = after.filter(|char| !char.is_whitespace()).take(MAX_SLICE_CHARS);
     let in_name =
         [before.clone().next(), after.clone().next()].into_iter().flatten().any(|c| c == '.' || is_name_char(c));
     let ends_index = |char: &char| !matches!(char, '0'..='9' | ':' | '-');

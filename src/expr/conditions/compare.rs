@@ -28,10 +28,12 @@ pub(super) fn equals(key: &Value, value: &Value, budget: &Budget) -> Result<bool
 }
 
 pub(super) fn order(key: &Value, value: &Value) -> Option<Ordering> {
-    as_durations(key, value).or_else(|| as_quantities(key, value)).or_else(|| as_numbers(key, value)).or_else(|| {
-        let version = |side: &Value| Version::parse(side.as_str()?).ok();
-        Some(version(key)?.cmp_precedence(&version(value)?))
-    })
+    as_durations(key, value)
+        .or_else(|| as_quantities(key, value))
+        // A numeric string counts as seconds when it is the key, and only then.
+        .or_else(|| as_durations(&parse_number(key.as_str()?)?.into(), value))
+        .or_else(|| as_numbers(key, value))
+        .or_else(|| as_versions(key, value))
 }
 
 /// Each side is a duration or a number of seconds.
@@ -59,4 +61,9 @@ fn as_numbers(key: &Value, value: &Value) -> Option<Ordering> {
     let number =
         |side: &Value| -> Option<Number> { side.as_number().cloned().or_else(|| parse_number(side.as_str()?)) };
     Some(compare_numbers(&number(key)?, &number(value)?))
+}
+
+fn as_versions(key: &Value, value: &Value) -> Option<Ordering> {
+    let version = |side: &Value| Version::parse(side.as_str()?).ok();
+    Some(version(key)?.cmp_precedence(&version(value)?))
 }

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 
 use super::{Call, Function};
@@ -69,8 +71,8 @@ fn path_canonicalize(call: &Call<'_>) -> Result<Value, Error> {
     }
     let prefix = match (rooted, parts.is_empty()) {
         (true, _) => "/",
-        (false, true) => ".",
-        (false, false) => "",
+        (false, true) if !path.is_empty() => ".",
+        (false, _) => "",
     };
     call.text_result(&format!("{prefix}{}", parts.join("/")))
 }
@@ -108,7 +110,8 @@ fn to_number(call: &Call<'_>) -> Result<Value, Error> {
 
 fn trim(call: &Call<'_>) -> Result<Value, Error> {
     let text = call.string(0)?;
-    let mut unwanted = std::collections::BTreeSet::new();
+    // Collecting would first buffer every character, repeats included.
+    let mut unwanted = BTreeSet::new();
     unwanted.extend(call.string(1)?.chars());
     call.text_result(text.trim_matches(|char| unwanted.contains(&char)))
 }
