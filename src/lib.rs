@@ -1,3 +1,4 @@
 //! Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
 
 mod api;
+mod expr;
