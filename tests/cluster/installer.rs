@@ -1,0 +1,135 @@
+//! How the harness gets its programs, tried against a release server on loopback.
+
+use std::collections::HashMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::Command;
+use std::sync::Arc;
+use std::thread;
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+use ureq::Agent;
+
+use crate::support::process::output_of;
+use crate::support::tools::releases::{Releases, architecture, etcd_release, sha256_hex};
+use crate::support::tools::{PROGRAMS, Sources};
+
+type Files = HashMap<String, Vec<u8>>;
+
+/// Releases laid out as the projects publish them. Each program prints its own name.
+fn published_files() -> Files {
+    let script = |program| format!("#!/bin/sh\necho {program}\n").into_bytes();
+    let mut files = Files::new();
+    for program in PROGRAMS.into_iter().filter(|program| *program != "etcd") {
+        let path = format!("/kubernetes/bin/linux/{}/{program}", architecture().unwrap());
+        files.insert(format!("{path}.sha256"), sha256_hex(&script(program)).into_bytes());
+        files.insert(path, script(program));
+    }
+
+    let (release, workshop) = (etcd_release().unwrap(), tempfile::tempdir().unwrap());
+    fs::create_dir(workshop.path().join(&release)).unwrap();
+    fs::write(workshop.path().join(&release).join("etcd"), script("etcd")).unwrap();
+    let archive = Command::new("tar").args(["-czf", "-", &release]).current_dir(&workshop).output().unwrap().stdout;
+    let sums = format!("{}  etcd-other.zip\n{}  {release}.tar.gz\n", sha256_hex(b"other"), sha256_hex(&archive));
+    files.insert("/etcd/SHA256SUMS".into(), sums.into_bytes());
+    files.insert(format!("/etcd/{release}.tar.gz"), archive);
+    files
+}
+
+/// An empty machine, and a server that it can download from.
+struct Machine {
+    sources: Sources,
+    requests: Arc<Mutex<Vec<String>>>,
+    home: TempDir,
+}
+
+impl Machine {
+    fn served(files: Files) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        let requests = Arc::default();
+        let log = Arc::clone(&requests);
+        thread::spawn(move || serve(&listener, &files, &log));
+        let releases = Releases {
+            kubernetes_url: format!("{url}/kubernetes"),
+            etcd_url: format!("{url}/etcd"),
+            agent: Agent::config_builder().proxy(None).build().into(),
+        };
+        let home = tempfile::tempdir().unwrap();
+        Self {
+            sources: Sources { search_path: Vec::new(), cache: home.path().join("cache"), releases },
+            requests,
+            home,
+        }
+    }
+
+    fn add_to_search_path(&mut self, directory: &str, programs: &[&str]) {
+        let directory = self.home.path().join(directory);
+        fs::create_dir(&directory).unwrap();
+        for program in programs {
+            fs::write(directory.join(program), "").unwrap();
+        }
+        self.sources.search_path.push(directory);
+    }
+}
+
+fn serve(listener: &TcpListener, files: &Files, log: &Mutex<Vec<String>>) {
+    for mut connection in listener.incoming().flatten() {
+        let head: Vec<_> =
+            BufReader::new(&connection).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+        let path = head[0].split(' ').nth(1).unwrap();
+        log.lock().push(path.to_owned());
+        let (status, body) = files.get(path).map_or(("404 Not Found", &[][..]), |body| ("200 OK", body));
+        write!(connection, "HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len()).unwrap();
+        connection.write_all(body).unwrap();
+    }
+}
+
+#[test]
+fn concurrent_users_download_each_release_once() {
+    let machine = Machine::served(published_files());
+
+    let all_tools = thread::scope(|scope| {
+        [(); 4].map(|()| scope.spawn(|| machine.sources.tools().unwrap())).map(|user| user.join().unwrap())
+    });
+
+    assert_eq!(machine.requests.lock().len(), published_files().len());
+    for tools in all_tools {
+        let paths = [tools.etcd, tools.apiserver, tools.controller_manager, tools.kubectl];
+        for (path, program) in paths.iter().zip(PROGRAMS) {
+            assert_eq!(output_of(Command::new("sh").arg(path)).unwrap().trim(), program);
+        }
+    }
+}
+
+#[test]
+fn a_download_that_differs_from_its_checksum_is_never_installed() {
+    for ending in ["/kubectl", ".tar.gz"] {
+        let mut files = published_files();
+        files.iter_mut().find(|(path, _)| path.ends_with(ending)).unwrap().1.push(b'!');
+        let mut machine = Machine::served(files);
+
+        for _attempt in 0..2 {
+            let error = format!("{:#}", machine.sources.tools().unwrap_err());
+            assert!(error.contains("checksum") && error.contains(ending), "{error}");
+        }
+
+        machine.sources.releases = Machine::served(published_files()).sources.releases;
+        assert!(machine.sources.tools().unwrap().etcd.is_file(), "a failed install must not block the next");
+    }
+}
+
+#[test]
+fn programs_on_the_search_path_come_first_and_nothing_is_installed() {
+    let mut machine = Machine::served(Files::new());
+    machine.add_to_search_path("assets", &["etcd", "kube-apiserver"]);
+    machine.add_to_search_path("path", &PROGRAMS);
+
+    let tools = machine.sources.tools().unwrap();
+
+    assert!(tools.etcd.ends_with("assets/etcd"), "{tools:?}");
+    assert!(tools.controller_manager.ends_with("path/kube-controller-manager"), "{tools:?}");
+    assert!(!machine.sources.cache.exists());
+}

@@ -1,0 +1,28 @@
+//! Black-box tests: the real binary, with the shipped RBAC, on a real control plane. A module per behaviour.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod fixtures;
+#[path = "../support/mod.rs"]
+mod support;
+
+mod accidents;
+mod clean_up;
+mod clones;
+mod conflicts;
+mod deleted_namespaces;
+mod downtime;
+mod drift;
+mod exemptions;
+mod harness;
+mod installer;
+mod invalid_policies;
+mod kinds;
+mod manifests;
+mod operation;
+mod policy_edits;
+mod rights;
+mod silence;
+mod templates;
+mod tenants;
+mod triggers;
+mod update_requests;
