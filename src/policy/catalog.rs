@@ -1,0 +1,136 @@
+//! The kinds that a cluster serves, and the ways that policies spell them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use crate::{
+    api::resource::{Resource, split_api_version},
+    expr::glob_match,
+};
+
+/// `Kind`, `version/Kind` or `group/version/Kind`, perhaps with a subresource. Every part is a glob.
+#[derive(Debug, Clone, PartialEq)]
+pub struct KindPattern {
+    pub text: String,
+    group: String,
+    version: String,
+    pub kind: String,
+    pub subresource: String,
+}
+
+impl KindPattern {
+    pub fn parse(text: &str) -> Self {
+        let parts: Vec<&str> = text.splitn(4, '/').collect();
+        let starts_lower = |part: &str| part.starts_with(|c: char| c.is_ascii_lowercase());
+        let (group, version, kind, subresource) = match *parts.as_slice() {
+            ["*", "*"] => ("*", "*", "*", "*"),
+            ["*", subresource] if starts_lower(subresource) => ("*", "*", "*", subresource),
+            [version, kind] if is_version(version) => ("*", version, kind, ""),
+            [kind, subresource] => ("*", "*", kind, subresource),
+            [version, kind, subresource] if version != "*" && is_version(version) => ("*", version, kind, subresource),
+            [group, version, kind] => (group, version, kind, ""),
+            [group, version, kind, subresource] => (group, version, kind, subresource),
+            _ => ("*", "*", text, ""),
+        };
+        let (kind, subresource) = kind.split_once('.').unwrap_or((kind, subresource));
+        Self {
+            text: text.into(),
+            group: group.into(),
+            version: version.into(),
+            kind: kind.into(),
+            subresource: subresource.into(),
+        }
+    }
+
+    pub fn matches(&self, resource: &Resource) -> bool {
+        self.matches_any_version(resource) && glob_match(&self.version, &resource.version)
+    }
+
+    /// An object is the same object at every version that serves it.
+    pub fn matches_any_version(&self, resource: &Resource) -> bool {
+        glob_match(&self.kind, &resource.kind)
+            && glob_match(&self.group, &resource.group)
+            && glob_match(&self.subresource, "")
+    }
+}
+
+fn is_version(text: &str) -> bool {
+    let Some(rest) = text.strip_prefix('v') else { return text == "*" };
+    let digits = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    match rest.split_once("alpha").or_else(|| rest.split_once("beta")) {
+        Some((major, minor)) => digits(major) && digits(minor),
+        None => digits(rest),
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Catalog {
+    /// Each list is in the server's order of preference.
+    by_kind: BTreeMap<String, Vec<Arc<Resource>>>,
+}
+
+impl FromIterator<Arc<Resource>> for Catalog {
+    fn from_iter<I: IntoIterator<Item = Arc<Resource>>>(resources: I) -> Self {
+        let mut by_kind = BTreeMap::<String, Vec<_>>::new();
+        for resource in resources {
+            by_kind.entry(resource.kind.clone()).or_default().push(resource);
+        }
+        Self { by_kind }
+    }
+}
+
+impl Catalog {
+    pub fn resources(&self) -> impl Iterator<Item = &Arc<Resource>> {
+        self.by_kind.values().flatten()
+    }
+
+    fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Arc<Resource>> {
+        self.by_kind.get(kind).into_iter().flatten()
+    }
+
+    /// A target's kind. Without an `apiVersion`, the one that the server prefers.
+    pub fn target(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, String> {
+        let (group, version) = split_api_version(api_version);
+        let found = self.of_kind(kind).find(|r| api_version.is_empty() || (r.group == group && r.version == version));
+        found.cloned().ok_or_else(|| self.unknown(format!("{api_version}/{kind}").trim_start_matches('/')))
+    }
+
+    /// The same kind as it is served now, which may be at another version.
+    pub fn current(&self, resource: &Resource) -> Option<&Arc<Resource>> {
+        let same_kind = || self.of_kind(&resource.kind).filter(|r| r.group == resource.group);
+        same_kind().find(|r| r.version == resource.version).or_else(|| same_kind().next())
+    }
+
+    pub fn by_plural(&self, group: &str, version: &str, plural: &str) -> Option<&Arc<Resource>> {
+        self.resources().find(|r| r.plural == plural && r.group == group && r.version == version)
+    }
+
+    /// Every kind that a pattern covers, each at one version.
+    pub fn matching(&self, pattern: &KindPattern) -> Vec<Arc<Resource>> {
+        let mut found: Vec<Arc<Resource>> = Vec::new();
+        for resource in self.resources().filter(|resource| pattern.matches(resource)) {
+            if !found.iter().any(|known| same_objects(known, resource)) {
+                found.push(resource.clone());
+            }
+        }
+        found
+    }
+
+    /// Says that a kind is not served, with the likely fix.
+    pub fn unknown(&self, spelling: &str) -> String {
+        let last = spelling.rsplit('/').next().unwrap_or_default();
+        let word = last.split('.').next().unwrap_or_default().trim();
+        let near = self.resources().find(|r| r.kind.eq_ignore_ascii_case(word) || r.plural.eq_ignore_ascii_case(word));
+        match near {
+            Some(r) => {
+                format!("the cluster has no kind {spelling:?}; did you mean \"{}/{}\"?", r.api_version(), r.kind)
+            }
+            None => format!("the cluster has no kind {spelling:?}; waiting for its CRD to be installed"),
+        }
+    }
+}
+
+/// Events are served by two groups.
+pub fn same_objects(a: &Resource, b: &Resource) -> bool {
+    let is_event = |r: &Resource| r.is("", "Event") || r.is("events.k8s.io", "Event");
+    a.is(&b.group, &b.kind) || (is_event(a) && is_event(b))
+}

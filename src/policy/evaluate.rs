@@ -1,0 +1,194 @@
+//! Says what a rule wants for one trigger.
+
+use std::{collections::HashSet, sync::Arc};
+
+use serde_json::{Value, json};
+
+use super::{
+    matcher::{Candidate, Operations},
+    model::{Output, Problem, Rule},
+    variables::{Entropy, Environment, Run, Variables},
+};
+use crate::api::{
+    object::{Digest, Object},
+    policy::Operation,
+    resource::{ObjectKey, Resource, Text},
+};
+
+const MAX_ELEMENTS: usize = 10_000;
+const MAX_WANTED: usize = 10_000;
+
+/// A trigger, and what may have happened to it.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub trigger: Candidate<'a>,
+    pub old_object: Option<&'a Value>,
+    /// The rule runs under the first of these for which it applies.
+    pub operations: Operations,
+}
+
+#[derive(Debug, Clone)]
+pub struct Wanted {
+    pub key: ObjectKey,
+    /// The rendered `data`, or the source as it stands.
+    pub body: Value,
+    pub source: Option<Source>,
+    /// Identifies the rule's target that this comes from.
+    pub origin: u64,
+    /// Identifies the target and element, whatever name was rendered for them.
+    pub site: Digest,
+}
+
+#[derive(Debug, Clone)]
+pub struct Source {
+    pub resource: Arc<Resource>,
+    pub namespace: Text,
+    pub uid: String,
+}
+
+#[derive(Debug, Default)]
+pub struct Evaluation {
+    /// The trigger matches and the preconditions hold.
+    pub applies: bool,
+    /// An exception covers the trigger.
+    pub excepted: bool,
+    pub wanted: Vec<Wanted>,
+    /// Sources that are confirmed absent. That is an answer, not an error.
+    pub missing: Vec<Problem>,
+    /// With any of these, `wanted` is not all that is wanted.
+    pub errors: Vec<Problem>,
+    /// A lookup has not answered yet, so nothing else here counts.
+    pub pending: bool,
+    /// `random()` or the time was read.
+    pub volatile: bool,
+    keys: HashSet<ObjectKey>,
+}
+
+impl Evaluation {
+    /// Of two entries for one object, the first counts.
+    pub(super) fn want(&mut self, wanted: Wanted) -> Result<(), Problem> {
+        if self.wanted.len() >= MAX_WANTED {
+            return Err(Problem::at("", format!("one trigger wants more than {MAX_WANTED} objects: split the rule")));
+        }
+        if self.keys.insert(wanted.key.clone()) {
+            self.wanted.push(wanted);
+        }
+        Ok(())
+    }
+}
+
+pub fn evaluate(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Evaluation {
+    let run = Run::new(environment, entropy);
+    let mut evaluation = Evaluation::default();
+    if let Err(problem) = run_rule(rule, request, &run, &mut evaluation) {
+        evaluation.errors.push(problem);
+    }
+    Evaluation { pending: run.pending.get(), volatile: run.volatile.get(), ..evaluation }
+}
+
+fn run_rule(rule: &Rule, request: Request<'_>, run: &Run<'_>, out: &mut Evaluation) -> Result<(), Problem> {
+    if is_excepted(request, run)? {
+        out.excepted = true;
+        return Ok(());
+    }
+    let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
+    for operation in request.operations.iter().take(attempts) {
+        if !rule.matcher.matches(request.trigger, Some(operation)) {
+            continue;
+        }
+        let document = request_document(request, operation);
+        let variables = Variables::of_rule(run, document.clone(), &rule.context);
+        if !passes(rule, &variables)? {
+            continue;
+        }
+        for earlier in rule.yields_to.iter().filter(|earlier| earlier.matcher.matches(request.trigger, Some(operation)))
+        {
+            let theirs = Variables::of_rule(run, document.clone(), &earlier.context);
+            if passes(earlier, &theirs).map_err(|problem| problem.under(&format!("after rule {}", earlier.id.name)))? {
+                return Ok(());
+            }
+        }
+        out.applies = true;
+        for output in &rule.outputs {
+            let (errors, missing) = (out.errors.len(), out.missing.len());
+            if let Err(problem) = render(output, &variables, out) {
+                out.errors.push(problem);
+            }
+            for problem in out.errors.iter_mut().skip(errors).chain(out.missing.iter_mut().skip(missing)) {
+                *problem = problem.clone().under(&output.field);
+            }
+        }
+        break;
+    }
+    Ok(())
+}
+
+fn passes<'a>(rule: &Rule, variables: &'a Variables<'a>) -> Result<bool, Problem> {
+    let outcome = rule.preconditions.holds(&variables.frame("preconditions"));
+    outcome.map_err(|failure| Problem::from(failure).under("preconditions"))
+}
+
+fn is_excepted(request: Request<'_>, run: &Run<'_>) -> Result<bool, Problem> {
+    for exception in run.environment.exceptions.iter().filter(|e| e.matcher.matches(request.trigger, None)) {
+        let operation = request.operations.iter().next().unwrap_or(Operation::Create);
+        let variables = Variables::of_rule(run, request_document(request, operation), &[]);
+        let outcome = exception.conditions.holds(&variables.frame("exception"));
+        if outcome.map_err(|failure| Problem::from(failure).under("a PolicyException's conditions"))? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+fn request_document(request: Request<'_>, operation: Operation) -> Arc<Value> {
+    let Candidate { resource, object, .. } = request.trigger;
+    let old_object = match operation {
+        Operation::Delete => Some(object),
+        Operation::Update => request.old_object,
+        Operation::Create | Operation::Connect => None,
+    };
+    Arc::new(json!({
+        "object": object,
+        "oldObject": old_object,
+        "operation": operation,
+        "name": object.meta("name"),
+        "namespace": object.meta(if resource.is_namespace() { "name" } else { "namespace" }),
+        "kind": {"group": resource.group, "version": resource.version, "kind": resource.kind},
+        "resource": {"group": resource.group, "version": resource.version, "resource": resource.plural},
+        "subResource": "",
+        "dryRun": false,
+    }))
+}
+
+fn render<'a>(output: &'a Output, variables: &'a Variables<'a>, out: &mut Evaluation) -> Result<(), Problem> {
+    let Some(each) = &output.each else {
+        render_targets(output, variables, Digest::default(), out);
+        return Ok(());
+    };
+    let elements = match each.list.search(&variables.frame("list")).map_err(|error| Problem::at("list", error))? {
+        Value::Array(elements) => elements,
+        single => vec![single],
+    };
+    if elements.len() > MAX_ELEMENTS {
+        return Err(Problem::at("list", format!("it has more than {MAX_ELEMENTS} elements: split the rule")));
+    }
+    for (index, element) in elements.into_iter().enumerate().filter(|(_, element)| !element.is_null()) {
+        let site = Digest::of(&(&output.field, &element));
+        let variables = Variables::of_element(variables, element, index, &each.context, site);
+        match each.preconditions.holds(&variables.frame("preconditions")) {
+            Ok(true) => render_targets(output, &variables, site, out),
+            Ok(false) => {}
+            Err(failure) => out.errors.push(Problem::from(failure).under("preconditions")),
+        }
+    }
+    Ok(())
+}
+
+fn render_targets<'a>(output: &Output, variables: &'a Variables<'a>, site: Digest, out: &mut Evaluation) {
+    for target in &output.targets {
+        let site = Digest::of(&(site, target.origin));
+        if let Err(problem) = target.render(&variables.frame("target"), site, out) {
+            out.errors.push(problem);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The rule model.
+
+use std::{fmt, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use super::{context::Entry, matcher::Matcher, projection::Projection};
+use crate::{
+    api::resource::{ObjectKey, Text, well_known},
+    expr::{Conditions, Query, Template},
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PolicyId {
+    /// Empty for a ClusterPolicy.
+    pub namespace: Text,
+    pub name: Text,
+}
+
+impl PolicyId {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    /// Reads the `name` or `namespace/name` of Kyverno's API. Neither part can hold a slash.
+    pub fn from_reference(reference: &str) -> Self {
+        let (namespace, name) = reference.split_once('/').unwrap_or(("", reference));
+        Self::new(namespace, name)
+    }
+
+    pub fn is_namespaced(&self) -> bool {
+        !self.namespace.is_empty()
+    }
+
+    pub fn key(&self) -> ObjectKey {
+        let resource = if self.is_namespaced() { &well_known::POLICY } else { &well_known::CLUSTER_POLICY };
+        ObjectKey::new(resource, self.namespace.clone(), self.name.clone())
+    }
+}
+
+impl fmt::Display for PolicyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_namespaced() { write!(f, "{}/{}", self.namespace, self.name) } else { f.write_str(&self.name) }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RuleId {
+    pub policy: PolicyId,
+    pub name: Text,
+}
+
+impl fmt::Display for RuleId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.policy, self.name)
+    }
+}
+
+/// Something that a policy's author should know, tied to the rule and field that it concerns.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problem {
+    pub rule: String,
+    pub field: String,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn at(field: impl Into<String>, message: impl fmt::Display) -> Self {
+        Self { rule: String::new(), field: field.into(), message: message.to_string() }
+    }
+
+    pub fn under(mut self, parent: &str) -> Self {
+        let separator = if self.field.is_empty() || self.field.starts_with('[') { "" } else { "." };
+        self.field = format!("{parent}{separator}{}", self.field);
+        self
+    }
+
+    pub fn in_rule(self, rule: &str) -> Self {
+        Self { rule: rule.into(), ..self }
+    }
+}
+
+impl From<crate::expr::FieldError> for Problem {
+    fn from(failure: crate::expr::FieldError) -> Self {
+        Self::at(failure.field, failure.error)
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.rule.is_empty() {
+            write!(f, "rule {}: ", self.rule)?;
+        }
+        if !self.field.is_empty() {
+            write!(f, "{}: ", self.field)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    /// The generate rules that can run.
+    pub rules: Vec<Arc<Rule>>,
+    /// Generate rules that cannot run without an admission request, and why.
+    pub suspended: Vec<Problem>,
+    pub notices: Vec<Problem>,
+}
+
+#[derive(Debug)]
+pub struct Rule {
+    pub id: Arc<RuleId>,
+    /// Its place in the policy. Between two rules that want one object, the earlier wins.
+    pub position: usize,
+    pub matcher: Matcher,
+    pub(super) context: Vec<Entry>,
+    pub(super) preconditions: Conditions,
+    pub(super) outputs: Vec<Output>,
+    /// With `applyRules: One`, the rules that get their turn first.
+    pub(super) yields_to: Vec<Arc<Rule>>,
+    /// What the rule reads of a trigger.
+    pub projection: Projection,
+    pub synchronize: bool,
+    pub generate_existing: bool,
+    pub orphan: Option<bool>,
+    pub server_side_apply: bool,
+    pub skip_generated_triggers: bool,
+    pub reads_operation: bool,
+    pub reads_old_object: bool,
+    /// Changes when the rule selects other triggers or names other targets.
+    pub reach: u64,
+}
+
+impl Rule {
+    /// Whether it matters how a trigger came to be as it is.
+    pub fn tells_operations_apart(&self) -> bool {
+        self.reads_operation
+            || self.reads_old_object
+            || self.matcher.lists_operations()
+            || self.yields_to.iter().any(|earlier| earlier.matcher.lists_operations())
+    }
+
+    pub fn tests_namespace_labels(&self) -> bool {
+        self.matcher.tests_namespace_labels() || self.yields_to.iter().any(|rule| rule.matcher.tests_namespace_labels())
+    }
+
+    /// Whether a trigger can start to match without changing.
+    pub fn follows_surroundings(&self) -> bool {
+        self.tests_namespace_labels() || self.projection.includes("status")
+    }
+
+    /// Whether the rule still has the target that a downstream was made from.
+    pub fn has_origin(&self, origin: u64) -> bool {
+        self.outputs.iter().any(|output| output.targets.iter().any(|target| target.origin == origin))
+    }
+}
+
+/// A rule's `generate`, or one entry of its `foreach`.
+#[derive(Debug)]
+pub(super) struct Output {
+    pub field: String,
+    pub each: Option<Each>,
+    /// One, or one for each kind of a `cloneList`.
+    pub targets: Vec<Target>,
+}
+
+#[derive(Debug)]
+pub(super) struct Each {
+    pub list: Query,
+    pub context: Vec<Entry>,
+    pub preconditions: Conditions,
+}
+
+#[derive(Debug)]
+pub(super) struct Target {
+    pub api_version: Template,
+    pub kind: Template,
+    pub namespace: Template,
+    pub content: Content,
+    /// A digest of where the target goes and what it copies. Stored on downstreams.
+    pub origin: u64,
+}
+
+#[derive(Debug)]
+pub(super) enum Content {
+    Data { name: Template, body: Template },
+    Clone { name: Template, source_namespace: Template, source_name: Template },
+    CloneList { source_namespace: Template, selector: Template },
+}

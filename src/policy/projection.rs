@@ -1,0 +1,77 @@
+//! The parts of a trigger that rules read, so that nothing else is kept in memory.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::expr::Reads;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Projection {
+    Whole,
+    Fields(BTreeMap<String, Projection>),
+}
+
+impl Default for Projection {
+    fn default() -> Self {
+        let mut identity = Self::Fields(BTreeMap::new());
+        for field in ["name", "namespace"] {
+            identity.add(&["metadata", field]);
+        }
+        identity
+    }
+}
+
+impl Projection {
+    pub fn add(&mut self, path: &[impl AsRef<str>]) {
+        match (self, path.split_first()) {
+            (Self::Whole, _) => {}
+            (part, None) => *part = Self::Whole,
+            (Self::Fields(fields), Some((key, rest))) => {
+                fields.entry(key.as_ref().to_owned()).or_insert(Self::Fields(BTreeMap::new())).add(rest);
+            }
+        }
+    }
+
+    /// Adds what expressions read of `request.object` and `request.oldObject`.
+    pub fn add_reads(&mut self, reads: &Reads) {
+        for path in &reads.paths {
+            match path.as_slice() {
+                [] => *self = Self::Whole,
+                [root] if root == "request" => *self = Self::Whole,
+                [root, object, rest @ ..] if root == "request" && (object == "object" || object == "oldObject") => {
+                    self.add(rest);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        match (self, other) {
+            (Self::Whole, _) => {}
+            (part, Self::Whole) => *part = Self::Whole,
+            (Self::Fields(fields), Self::Fields(others)) => {
+                for (key, other) in others {
+                    fields.entry(key.clone()).and_modify(|part| part.merge(other)).or_insert_with(|| other.clone());
+                }
+            }
+        }
+    }
+
+    pub fn includes(&self, field: &str) -> bool {
+        match self {
+            Self::Whole => true,
+            Self::Fields(fields) => fields.contains_key(field),
+        }
+    }
+
+    pub fn apply(&self, value: &Value) -> Value {
+        match (self, value) {
+            (Self::Fields(fields), Value::Object(map)) => {
+                fields.iter().filter_map(|(key, part)| Some((key.clone(), part.apply(map.get(key)?)))).collect()
+            }
+            _ => value.clone(),
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! The variables that expressions see during one evaluation.
+
+use std::{
+    cell::{Cell, OnceCell},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use sha2::{Digest as _, Sha256};
+
+use super::{
+    catalog::Catalog,
+    context::Entry,
+    exception::Exception,
+    lookup::{Lookups, Read, Unavailable},
+    model::Problem,
+    scope::Scope,
+    settings::Settings,
+};
+use crate::{
+    api::object::Digest,
+    expr::{self, Budget, Template},
+};
+
+/// Everything outside the rule and its trigger that an evaluation may use.
+#[derive(Clone, Copy)]
+pub struct Environment<'a> {
+    pub catalog: &'a Catalog,
+    pub scope: &'a Scope,
+    pub settings: &'a Settings,
+    pub exceptions: &'a [Arc<Exception>],
+    pub lookups: &'a dyn Lookups,
+}
+
+/// What `random()` and `time_now()` answer from. The same entropy renders the same objects.
+#[derive(Clone, Copy)]
+pub struct Entropy {
+    pub seed: [u8; 32],
+    pub now: Timestamp,
+}
+
+/// What one evaluation shares among all its frames.
+pub(super) struct Run<'a> {
+    pub environment: Environment<'a>,
+    entropy: Entropy,
+    budget: Budget,
+    pub pending: Cell<bool>,
+    pub volatile: Cell<bool>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(environment: Environment<'a>, entropy: Entropy) -> Self {
+        Self { environment, entropy, budget: Budget::default(), pending: Cell::new(false), volatile: Cell::new(false) }
+    }
+
+    pub fn read(&self, read: &Read) -> Result<Vec<Value>, String> {
+        self.environment.lookups.read(read).map_err(|unavailable| match unavailable {
+            Unavailable::Failed(message) => message,
+            Unavailable::Pending => {
+                self.pending.set(true);
+                "waiting for a lookup".into()
+            }
+        })
+    }
+}
+
+/// The variables of a rule, or of one `foreach` element. Entries load when first read.
+pub(super) struct Variables<'a> {
+    run: &'a Run<'a>,
+    parent: Option<&'a Variables<'a>>,
+    given: Vec<(&'static str, Arc<Value>)>,
+    entries: &'a [Entry],
+    loaded: Vec<OnceCell<Result<Arc<Value>, expr::Error>>>,
+    site: Digest,
+}
+
+impl<'a> Variables<'a> {
+    pub fn of_rule(run: &'a Run<'a>, request: Arc<Value>, entries: &'a [Entry]) -> Self {
+        let loaded = entries.iter().map(|_| OnceCell::new()).collect();
+        Self { run, parent: None, given: vec![("request", request)], entries, loaded, site: Digest::default() }
+    }
+
+    pub fn of_element(parent: &'a Self, element: Value, index: usize, entries: &'a [Entry], site: Digest) -> Self {
+        let (element, index) = (Arc::new(element), Arc::new(Value::from(index)));
+        let given = vec![
+            ("element", element.clone()),
+            ("element0", element),
+            ("elementIndex", index.clone()),
+            ("elementIndex0", index),
+        ];
+        let loaded = entries.iter().map(|_| OnceCell::new()).collect();
+        Self { run: parent.run, parent: Some(parent), given, entries, loaded, site }
+    }
+
+    /// `purpose` keeps the `random()` calls of one part of a rule apart from those of another.
+    pub fn frame(&'a self, purpose: &str) -> Frame<'a> {
+        self.frame_before(self.entries.len(), purpose)
+    }
+
+    fn frame_before(&'a self, visible: usize, purpose: &str) -> Frame<'a> {
+        Frame { run: self.run, variables: self, visible, site: Digest::of(&(self.site, purpose)), draws: Cell::new(0) }
+    }
+
+    fn get(&'a self, name: &str, visible: usize) -> Result<Option<Arc<Value>>, expr::Error> {
+        let mut earlier = self.entries.iter().zip(&self.loaded).enumerate().take(visible).rev();
+        if let Some((index, (entry, cell))) = earlier.find(|(_, (entry, _))| entry.name == name) {
+            let load = || entry.load(&self.frame_before(index, &format!("context {name}"))).map(Arc::new);
+            let described = |error| expr::Error::Scope(format!("context {name}: {error}"));
+            return cell.get_or_init(|| load().map_err(described)).clone().map(Some);
+        }
+        match (self.given.iter().find(|(given, _)| *given == name), self.parent) {
+            (Some((_, value)), _) => Ok(Some(value.clone())),
+            (None, Some(parent)) => parent.get(name, parent.entries.len()),
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+pub(super) struct Frame<'a> {
+    pub run: &'a Run<'a>,
+    variables: &'a Variables<'a>,
+    /// An entry sees only those before it.
+    visible: usize,
+    site: Digest,
+    draws: Cell<u64>,
+}
+
+impl Frame<'_> {
+    /// Renders a field that must come out as text, such as a name.
+    pub fn text(&self, template: &Template) -> Result<String, Problem> {
+        match template.render(self)? {
+            Value::String(text) => Ok(text),
+            scalar @ (Value::Number(_) | Value::Bool(_)) => Ok(scalar.to_string()),
+            _ => Err(Problem::at("", "it must come out as text, and is null, a list or a map")),
+        }
+    }
+}
+
+impl expr::Scope for Frame<'_> {
+    fn variable(&self, name: &str) -> Result<Option<Arc<Value>>, expr::Error> {
+        self.variables.get(name, self.visible)
+    }
+
+    fn random_seed(&self) -> [u8; 32] {
+        self.run.volatile.set(true);
+        let draw = self.draws.replace(self.draws.get() + 1);
+        let seeded = Sha256::new().chain_update(self.run.entropy.seed);
+        seeded.chain_update(self.site.0).chain_update(draw.to_be_bytes()).finalize().into()
+    }
+
+    fn now(&self) -> Timestamp {
+        self.run.volatile.set(true);
+        self.run.entropy.now
+    }
+
+    fn default_registry(&self) -> &str {
+        &self.run.environment.settings.default_registry
+    }
+
+    fn budget(&self) -> &Budget {
+        &self.run.budget
+    }
+}
