@@ -7,6 +7,8 @@ pub const GENERATE_PREFIX: &str = "generate.kyverno.io/";
 pub const POLICY_NAME: &str = "generate.kyverno.io/policy-name";
 pub const POLICY_NAMESPACE: &str = "generate.kyverno.io/policy-namespace";
 pub const RULE_NAME: &str = "generate.kyverno.io/rule-name";
+pub const TRIGGER_KIND: &str = "generate.kyverno.io/trigger-kind";
+pub const TRIGGER_NAMESPACE: &str = "generate.kyverno.io/trigger-namespace";
 pub const TRIGGER_UID: &str = "generate.kyverno.io/trigger-uid";
 
 /// Selects every downstream, whichever policy made it.
@@ -25,4 +27,10 @@ pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration
 /// Whether a label says who generated an object, rather than being part of its content.
 pub fn is_ownership(label: &str) -> bool {
     label == MANAGED_BY || label.starts_with(GENERATE_PREFIX)
+}
+
+/// Cuts text down to a valid label value. An API group can be 253 characters long.
+pub fn fit(text: &str) -> &str {
+    let end = text.bytes().take(63).take_while(|b| b.is_ascii_alphanumeric() || b"-_.".contains(b)).count();
+    text.get(..end).unwrap_or_default().trim_matches(['-', '_', '.'])
 }

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -216,12 +216,14 @@ pub struct CloneList {
     pub selector: Option<LabelSelector>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+// The controller edits the status as JSON, to keep what Kyverno wrote there; this type only shapes the CRD.
+#[cfg(test)]
+#[derive(JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct PolicyStatus {
     /// One condition, `Ready`. Its message says what is failing and why.
     #[serde(default)]
-    pub conditions: Vec<Condition>,
+    pub conditions: Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition>,
     #[serde(default)]
     pub rulecount: RuleCount,
 }

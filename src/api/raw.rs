@@ -102,6 +102,15 @@ impl Raw {
         Ok(object)
     }
 
+    /// The status alone, which can be read even where the rest is too deep.
+    pub fn status(&self) -> Option<Value> {
+        #[derive(Deserialize)]
+        struct OnlyStatus {
+            status: Option<Value>,
+        }
+        serde_json::from_str::<OnlyStatus>(self.json()).ok()?.status
+    }
+
     /// What can still be said of an object that is too deep to parse.
     pub fn outline(&self) -> Value {
         let meta = &self.meta;

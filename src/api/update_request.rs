@@ -74,3 +74,10 @@ pub const GENERATE: &str = "generate";
 pub const PENDING: &str = "Pending";
 pub const FAILED: &str = "Failed";
 pub const COMPLETED: &str = "Completed";
+
+impl std::fmt::Display for Reference {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let kind = if self.kind.is_empty() { "trigger" } else { &self.kind };
+        write!(f, "{kind} {}{}{}", self.namespace, if self.namespace.is_empty() { "" } else { "/" }, self.name)
+    }
+}

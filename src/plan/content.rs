@@ -1,0 +1,103 @@
+//! What counts as an object's content, and the digests by which objects are compared.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value};
+
+use super::{APPLY_MANAGER, stamp::Stamp};
+use crate::api::{
+    labels,
+    object::{Digest, Object, items},
+};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Print {
+    /// The body, with the labels and annotations that the rule sets.
+    pub content: Digest,
+    /// The labels and the stamp that say where it came from.
+    pub marks: u64,
+}
+
+impl Print {
+    /// `body` holds content only; `metadata` is an object to read labels and annotations from.
+    pub(super) fn of(body: &Value, metadata: &Value, stamp: &Stamp) -> Self {
+        let pick = |map, wanted: &dyn Fn(&str) -> bool| -> BTreeMap<&str, &str> {
+            metadata.entries(map).filter(|(key, _)| wanted(key)).collect()
+        };
+        let own_labels = pick("labels", &|key| stamp.owned.labels.iter().any(|own| own == key));
+        let own_annotations = pick("annotations", &|key| stamp.owned.annotations.iter().any(|own| own == key));
+        let intent = Stamp { taken: false, pinned: false, ..stamp.clone() };
+        Self {
+            content: Digest::of(&(body, own_labels, own_annotations)),
+            marks: Digest::of(&(pick("labels", &labels::is_ownership), intent)).short(),
+        }
+    }
+}
+
+/// Leaves only content in an object, and returns an object that holds its metadata and status.
+pub(super) fn split_envelope(object: &mut Value) -> Value {
+    let Some(map) = object.as_object_mut() else { return Value::Null };
+    ["apiVersion", "kind", "metadata", "status"].into_iter().filter_map(|key| map.remove_entry(key)).collect()
+}
+
+/// A null field and an absent one mean the same to the server.
+pub(super) fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(map) => {
+            map.retain(|_, field| !field.is_null());
+            map.values_mut().for_each(drop_nulls);
+        }
+        Value::Array(list) => list.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+/// The part of a body that our server-side apply owns. A field that another writer changes leaves it.
+pub(super) fn applied_part(body: &Value, managed_fields: &Value) -> Value {
+    let ours =
+        items(managed_fields).iter().find(|entry| entry["manager"] == APPLY_MANAGER && entry["operation"] == "Apply");
+    match ours.and_then(|entry| entry["fieldsV1"].as_object()) {
+        Some(fields) if !fields.is_empty() => project(body, fields),
+        _ => Value::Object(Map::new()),
+    }
+}
+
+fn project(value: &Value, fields: &Map<String, Value>) -> Value {
+    let within = |child: &Value, fields: &Value| fields.as_object().map(|fields| project(child, fields));
+    match value {
+        _ if fields.is_empty() => value.clone(),
+        Value::Object(map) => {
+            let owned =
+                |(key, child): (&String, &Value)| Some((key.clone(), within(child, fields.get(&format!("f:{key}"))?)?));
+            map.iter().filter_map(owned).collect()
+        }
+        Value::Array(list) => {
+            let parse = |text: &str| serde_json::from_str::<Value>(text).ok();
+            let members: Vec<(bool, Value, &Value)> = (fields.iter())
+                .filter_map(|(id, child)| Some((id.starts_with("k:"), parse(id.get(2..)?)?, child)))
+                .collect();
+            let owned = |item: &Value| {
+                let has_key = |key: &Value| key.as_object().is_some_and(|key| key.iter().all(|(k, v)| item[k] == *v));
+                let (_, _, child) =
+                    members.iter().find(|(keyed, id, _)| if *keyed { has_key(id) } else { id == item })?;
+                within(item, child)
+            };
+            list.iter().filter_map(owned).collect()
+        }
+        _ => value.clone(),
+    }
+}
+
+/// JSON pointers to the leaves in which two renderings of one template differ.
+pub(super) fn differences(a: &Value, b: &Value, pointer: &str, out: &mut Vec<String>) {
+    match (a, b) {
+        (Value::Object(map), Value::Object(_)) => map.iter().for_each(|(key, child)| {
+            differences(child, &b[key], &format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")), out);
+        }),
+        (Value::Array(list), Value::Array(_)) => list.iter().enumerate().for_each(|(index, child)| {
+            differences(child, &b[index], &format!("{pointer}/{index}"), out);
+        }),
+        _ if a != b => out.push(pointer.to_owned()),
+        _ => {}
+    }
+}

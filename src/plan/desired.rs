@@ -1,0 +1,213 @@
+//! A downstream as it should be, and the body of the call that makes it so.
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    content::{Print, drop_nulls, split_envelope},
+    observed::Observed,
+    platform,
+    stamp::{Owned, Roll, Seal, Stamp},
+};
+use crate::{
+    api::{
+        labels::{self, GENERATE_PREFIX},
+        object::{Digest, items, put, take},
+        resource::{ObjectKey, Resource},
+    },
+    policy::{Rule, Wanted},
+};
+
+/// Where a downstream comes from.
+#[derive(Clone, Copy)]
+pub struct Lineage<'a> {
+    pub rule: &'a Rule,
+    pub trigger: &'a ObjectKey,
+    pub trigger_uid: &'a str,
+    /// The length of the chain of downstreams that ends in the trigger.
+    pub depth: u8,
+    pub seal: &'a Seal,
+}
+
+#[derive(Debug, Clone)]
+pub struct Desired {
+    pub key: ObjectKey,
+    pub print: Print,
+    pub stamp: Stamp,
+    pub(super) object: Value,
+    pub(super) site: Digest,
+    /// Pointers to the values that come from `random()` or the time.
+    pub(super) varying: Vec<String>,
+}
+
+/// What a write must know about the object that it replaces.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Takeover {
+    pub taken: bool,
+    pub pinned: bool,
+}
+
+impl Desired {
+    pub(super) fn new(wanted: Wanted, lineage: Lineage<'_>, roll: Option<&Roll>) -> Result<Self, String> {
+        let Wanted { key, mut body, source, origin, site } = wanted;
+        let resource = &*key.resource;
+        if body["kind"].as_str().is_some_and(|kind| kind != resource.kind) {
+            return Err(format!("data.kind differs from the target's kind, {}: remove it", resource.kind));
+        }
+        drop_nulls(&mut body);
+        let envelope = split_envelope(&mut body);
+        let cloned = source.is_some();
+        if cloned {
+            platform::strip_for_clone(resource, &mut body);
+        }
+        platform::normalise(resource, &mut body)?;
+
+        let keep = |key: &str| {
+            let ours = key == labels::STAMP || labels::is_ownership(key);
+            let sources =
+                key == labels::LAST_APPLIED || key == labels::ALLOW_CLONE_TO || platform::describes_source(key);
+            !(ours || (cloned && sources))
+        };
+        let mut own_labels = text_map(&envelope["metadata"], "labels", keep)?;
+        let annotations = text_map(&envelope["metadata"], "annotations", keep)?;
+        let owned = Owned {
+            labels: own_labels.keys().cloned().collect(),
+            annotations: annotations.keys().cloned().collect(),
+            fields: platform::fields_set(resource, &body),
+        };
+
+        let rule = &lineage.rule.id;
+        own_labels.insert(labels::MANAGED_BY.into(), labels::MANAGED_BY_KYVERNO.into());
+        own_labels.insert(labels::POLICY_NAME.into(), json!(rule.policy.name));
+        own_labels.insert(labels::POLICY_NAMESPACE.into(), json!(rule.policy.namespace));
+        own_labels.insert(labels::RULE_NAME.into(), json!(rule.name));
+        name_object(
+            &mut own_labels,
+            "trigger",
+            &lineage.trigger.resource,
+            &lineage.trigger.namespace,
+            lineage.trigger_uid,
+        );
+        if let Some(source) = &source {
+            name_object(&mut own_labels, "source", &source.resource, &source.namespace, &source.uid);
+            own_labels.insert(format!("{GENERATE_PREFIX}clone-source"), "".into());
+        }
+
+        let mut metadata = json!({"metadata": {"name": key.name, "labels": own_labels, "annotations": annotations}});
+        // A source's owners would have the copy collected, and its finalizers would never be removed from it.
+        let ties = ["ownerReferences", "finalizers"].map(|field| (field, items(&envelope["metadata"][field])));
+        let ties: Vec<_> = ties.into_iter().filter(|(_, list)| !cloned && !list.is_empty()).collect();
+        ties.iter().for_each(|(field, list)| put(&mut metadata, &["metadata", field], list.to_vec().into()));
+
+        let mut stamp = Stamp {
+            cluster: lineage.seal.cluster.clone(),
+            rule: (**rule).clone(),
+            trigger: lineage.trigger.name.to_string(),
+            origin: Stamp::origin_text(origin),
+            applied: lineage.rule.server_side_apply,
+            depth: lineage.depth,
+            ties: if ties.is_empty() { String::new() } else { Digest::of(&ties).text() },
+            cloned,
+            owned,
+            ..Stamp::default()
+        };
+        stamp.roll = roll.map(|roll| Roll {
+            result: lineage.seal.fingerprint(Print::of(&body, &metadata, &stamp).content),
+            ..roll.clone()
+        });
+        let print = Print::of(&body, &metadata, &stamp);
+
+        let mut object = body;
+        put(&mut object, &["apiVersion"], resource.api_version().into());
+        put(&mut object, &["kind"], resource.kind.as_str().into());
+        put(&mut object, &["metadata"], take(&mut metadata, &["metadata"]).unwrap_or_default());
+        if resource.namespaced {
+            put(&mut object, &["metadata", "namespace"], json!(key.namespace));
+        }
+        if !cloned && envelope["status"].is_object() {
+            put(&mut object, &["status"], envelope["status"].clone());
+        }
+        Ok(Self { key, print, stamp, object, site, varying: Vec::new() })
+    }
+
+    /// A Secret's values, as they are sent.
+    pub fn secret_values(&self) -> impl Iterator<Item = &str> {
+        let data = self.object["data"].as_object().filter(|_| self.key.resource.is_secret());
+        data.into_iter().flat_map(Map::values).filter_map(Value::as_str)
+    }
+
+    pub fn has_varying_values(&self) -> bool {
+        !self.varying.is_empty()
+    }
+
+    /// The body for a create or an apply. With `live`, its random values stay.
+    pub fn body(&self, takeover: Takeover, live: Option<&Value>, seal: &Seal) -> Value {
+        let mut object = self.object.clone();
+        for pointer in &self.varying {
+            if let (Some(ours), Some(theirs)) =
+                (object.pointer_mut(pointer), live.and_then(|live| live.pointer(pointer)))
+            {
+                *ours = theirs.clone();
+            }
+        }
+        let stamp = Stamp { taken: takeover.taken, pinned: takeover.pinned, ..self.stamp.clone() };
+        put(&mut object, &["metadata", "annotations", labels::STAMP], stamp.write(&self.key, seal).into());
+        object
+    }
+
+    /// Adds to a body what others keep on the object, since an update replaces all of it.
+    pub fn carry_over(&self, body: &mut Value, observed: &Observed) {
+        let theirs = observed.theirs();
+        for map in ["labels", "annotations"] {
+            for (key, value) in theirs["metadata"][map].as_object().into_iter().flatten() {
+                if body["metadata"][map][key].is_null() {
+                    put(body, &["metadata", map, key], value.clone());
+                }
+            }
+        }
+        for field in ["ownerReferences", "finalizers"] {
+            let mut list = items(&body["metadata"][field]).to_vec();
+            let same =
+                |a: &Value, b: &Value| a == b || (a.is_object() && a["kind"] == b["kind"] && a["name"] == b["name"]);
+            let others =
+                items(&theirs["metadata"][field]).iter().filter(|other| !list.iter().any(|own| same(own, other)));
+            list.extend(others.cloned().collect::<Vec<_>>());
+            if !list.is_empty() {
+                put(body, &["metadata", field], list.into());
+            }
+        }
+        if theirs["status"].is_object() {
+            put(body, &["status"], theirs["status"].clone());
+        }
+        platform::carry_over(&self.key.resource, body, &theirs);
+    }
+}
+
+/// The object without the marks that make it ours.
+pub fn released(mut object: Value) -> Value {
+    if let Some(own) = object.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+        own.retain(|key, _| !labels::is_ownership(key));
+    }
+    take(&mut object, &["metadata", "annotations", labels::STAMP]);
+    object
+}
+
+fn text_map(metadata: &Value, map: &str, keep: impl Fn(&str) -> bool) -> Result<Map<String, Value>, String> {
+    let entry = |(key, value): (&String, &Value)| match value {
+        Value::String(_) => Ok((key.clone(), value.clone())),
+        Value::Number(_) | Value::Bool(_) => Ok((key.clone(), value.to_string().into())),
+        _ => Err(format!("data.metadata.{map}.{key} must come out as text")),
+    };
+    match &metadata[map] {
+        Value::Null => Ok(Map::new()),
+        Value::Object(entries) => entries.iter().filter(|(key, _)| keep(key)).map(entry).collect(),
+        _ => Err(format!("data.metadata.{map} must come out as a map")),
+    }
+}
+
+fn name_object(labels: &mut Map<String, Value>, role: &str, resource: &Resource, namespace: &str, uid: &str) {
+    let Resource { group, version, kind, .. } = resource;
+    let parts = [("group", &**group), ("version", version), ("kind", kind), ("namespace", namespace), ("uid", uid)];
+    for (part, value) in parts {
+        labels.insert(format!("{GENERATE_PREFIX}{role}-{part}"), labels::fit(value).into());
+    }
+}

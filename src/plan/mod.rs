@@ -1,0 +1,25 @@
+//! Wanted and observed objects in, actions out. No I/O.
+//!
+//! A [`Desired`] and an [`Observed`] object are compared by [`Print`], so that neither needs to be kept in memory.
+
+mod content;
+mod decide;
+mod desired;
+mod observed;
+mod platform;
+mod render;
+mod stamp;
+#[cfg(test)]
+mod tests;
+
+pub use content::Print;
+pub use decide::{Fate, Removal, is_replaceable, removal};
+pub use desired::{Desired, Lineage, Takeover, released};
+pub use observed::{Observed, Owner};
+pub use render::{Rendering, render};
+pub use stamp::{Roll, Seal, Stamp};
+
+/// The field manager of creates and updates.
+pub const MANAGER: &str = "offshoot";
+/// Kyverno's name, so that the fields it applied are ours to change.
+pub const APPLY_MANAGER: &str = "kyverno-generate";

@@ -1,0 +1,182 @@
+//! What is remembered of an object that a rule made or wants: identity, version and digests.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    APPLY_MANAGER, MANAGER,
+    content::{Print, applied_part, drop_nulls, split_envelope},
+    platform,
+    stamp::{Roll, Seal, Stamp},
+};
+use crate::{
+    api::{
+        labels,
+        object::{Digest, Object, put},
+        raw::Raw,
+        resource::{ObjectKey, Text},
+    },
+    policy::{PolicyId, RuleId},
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Provenance {
+    /// Labels say who made it, and anyone can write those: Kyverno's object, or a copy of one of ours.
+    Claimed,
+    /// We made it in another cluster, from which it was restored.
+    Restored,
+    Sealed,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Owner {
+    pub rule: Arc<RuleId>,
+    pub trigger_uid: Text,
+    pub trigger_namespace: Text,
+    /// Empty without a stamp.
+    pub trigger_name: Text,
+    /// Identifies the policy and the trigger by their names, which outlast a restore and a renamed rule.
+    pub lineage: u64,
+    pub origin: u64,
+    pub provenance: Provenance,
+    pub cloned: bool,
+    pub taken: bool,
+    pub pinned: bool,
+}
+
+impl Owner {
+    pub fn lineage_of(policy: &PolicyId, kind: &str, namespace: &str, name: &str) -> u64 {
+        Digest::of(&(policy, kind, namespace, name)).short()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Observed {
+    pub uid: Box<str>,
+    pub version: u64,
+    pub print: Print,
+    pub owner: Option<Owner>,
+    pub terminating: bool,
+    /// Whether the watch on downstreams sees it.
+    pub labelled: bool,
+    /// Most objects have none of this.
+    extra: Option<Box<Extra>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq)]
+struct Extra {
+    /// What others keep on the object, as JSON.
+    theirs: Box<str>,
+    roll: Option<Roll>,
+    rival: Option<Box<str>>,
+}
+
+impl Observed {
+    pub fn read(raw: &Raw, key: &ObjectKey, seal: &Seal) -> Self {
+        let mut body = raw.parse_whole(&key.resource).unwrap_or_else(|_| raw.outline());
+        drop_nulls(&mut body);
+        let envelope = split_envelope(&mut body);
+        let found = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, key, seal));
+        let (stamp, sealed) = found.unwrap_or_default();
+
+        let mut theirs = platform::split_off(&key.resource, &mut body, &stamp.owned.fields);
+        if stamp.applied {
+            body = applied_part(&body, &envelope["metadata"]["managedFields"]);
+        }
+        let mut print = Print::of(&body, &envelope, &stamp);
+        if !sealed {
+            print.marks = 0;
+        }
+        for (map, own) in [("labels", &stamp.owned.labels), ("annotations", &stamp.owned.annotations)] {
+            let is_ours = |key: &str| key == labels::STAMP || labels::is_ownership(key) || own.iter().any(|k| k == key);
+            for (key, value) in envelope.entries(map).filter(|(key, _)| !is_ours(key)) {
+                put(&mut theirs, &["metadata", map, key], value.into());
+            }
+        }
+        for field in ["ownerReferences", "finalizers"].into_iter().filter(|f| envelope["metadata"][f].is_array()) {
+            put(&mut theirs, &["metadata", field], envelope["metadata"][field].clone());
+        }
+        // Without a status subresource, an update would wipe the status.
+        let status_apart = raw.writers().iter().any(|writer| writer.subresource.as_deref() == Some("status"));
+        if !status_apart && envelope["status"].as_object().is_some_and(|status| !status.is_empty()) {
+            put(&mut theirs, &["status"], envelope["status"].clone());
+        }
+
+        let others = raw.writers().iter().filter(|writer| writer.subresource.is_none());
+        let rival =
+            others.filter(|w| !matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER))).max_by_key(|w| &w.time);
+        let extra = Extra {
+            theirs: if theirs.is_null() { Box::default() } else { theirs.to_string().into() },
+            roll: stamp.roll.clone().filter(|_| sealed),
+            rival: rival.and_then(|writer| writer.manager.as_deref()).map(Box::from),
+        };
+        Self {
+            uid: raw.uid().into(),
+            version: raw.version(),
+            print,
+            owner: owner(raw, stamp, sealed, seal),
+            terminating: raw.is_terminating(),
+            labelled: is_labelled(raw),
+            extra: (extra != Extra::default()).then(|| Box::new(extra)),
+        }
+    }
+
+    /// Whether the two call for the same action.
+    pub fn is_like(&self, other: &Self) -> bool {
+        (&self.uid, self.print, &self.owner, self.terminating)
+            == (&other.uid, other.print, &other.owner, other.terminating)
+    }
+
+    pub(super) fn theirs(&self) -> Value {
+        self.extra.as_ref().and_then(|extra| serde_json::from_str(&extra.theirs).ok()).unwrap_or_default()
+    }
+
+    pub fn roll(&self) -> Option<&Roll> {
+        self.extra.as_ref()?.roll.as_ref()
+    }
+
+    /// The field manager that wrote last, other than ours.
+    pub fn rival(&self) -> Option<&str> {
+        self.extra.as_ref()?.rival.as_deref()
+    }
+
+    /// Who made it, if the stamp proves that.
+    pub fn proven_owner(&self) -> Option<&Owner> {
+        self.owner.as_ref().filter(|owner| owner.provenance > Provenance::Claimed)
+    }
+}
+
+fn is_labelled(raw: &Raw) -> bool {
+    raw.label(labels::MANAGED_BY) == Some(labels::MANAGED_BY_KYVERNO) && raw.label(labels::POLICY_NAME).is_some()
+}
+
+fn owner(raw: &Raw, stamp: Stamp, sealed: bool, seal: &Seal) -> Option<Owner> {
+    let label = |key: &str| raw.label(key).unwrap_or_default();
+    let origin = stamp.origin();
+    let (rule, provenance) = if sealed {
+        (stamp.rule, if stamp.cluster == seal.cluster { Provenance::Sealed } else { Provenance::Restored })
+    } else if is_labelled(raw) {
+        let policy = PolicyId::new(label(labels::POLICY_NAMESPACE), label(labels::POLICY_NAME));
+        (RuleId { policy, name: label(labels::RULE_NAME).into() }, Provenance::Claimed)
+    } else {
+        return None;
+    };
+    Some(Owner {
+        lineage: Owner::lineage_of(
+            &rule.policy,
+            label(labels::TRIGGER_KIND),
+            label(labels::TRIGGER_NAMESPACE),
+            &stamp.trigger,
+        ),
+        rule: Arc::new(rule),
+        trigger_uid: label(labels::TRIGGER_UID).into(),
+        trigger_namespace: label(labels::TRIGGER_NAMESPACE).into(),
+        trigger_name: stamp.trigger.into(),
+        origin,
+        provenance,
+        cloned: stamp.cloned,
+        taken: stamp.taken,
+        pinned: stamp.pinned && sealed,
+    })
+}

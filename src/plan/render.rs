@@ -1,0 +1,90 @@
+//! Evaluates a rule into desired objects, keeping random values and times for as long as nothing else changes.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use super::{
+    content::differences,
+    desired::{Desired, Lineage},
+    stamp::Roll,
+};
+use crate::{
+    api::resource::ObjectKey,
+    policy::{Entropy, Environment, Evaluation, Problem, Request, evaluate},
+};
+
+/// Each earlier roll costs an evaluation.
+const MAX_ROLLS: usize = 64;
+/// Changes every field of a printed time.
+const OTHER_TIME: i64 = 400 * 86_400 + 3_661;
+
+#[derive(Debug, Default)]
+pub struct Rendering {
+    /// Its `wanted` has become `desired`.
+    pub evaluation: Evaluation,
+    pub desired: Vec<Desired>,
+}
+
+/// `earlier` gives the rolls that this trigger's objects were rendered from, given the keys that it wants now.
+pub fn render(
+    request: Request<'_>,
+    environment: Environment<'_>,
+    lineage: Lineage<'_>,
+    fresh: &Roll,
+    earlier: impl FnOnce(&[Desired]) -> Vec<(ObjectKey, Roll)>,
+) -> Rendering {
+    let with = |nonce: &str, time: i64| {
+        let entropy = Entropy { seed: lineage.seal.seed(nonce), now: Timestamp::from_second(time).unwrap_or_default() };
+        let mut evaluation = evaluate(lineage.rule, request, environment, entropy);
+        let roll = evaluation.volatile.then(|| Roll { nonce: nonce.into(), time, result: String::new() });
+        let mut desired = Vec::new();
+        for wanted in std::mem::take(&mut evaluation.wanted) {
+            match Desired::new(wanted, lineage, roll.as_ref()) {
+                Ok(object) => desired.push(object),
+                Err(message) => evaluation.errors.push(Problem::at("generate", message)),
+            }
+        }
+        Rendering { evaluation, desired }
+    };
+    let mut rendering = with(&fresh.nonce, fresh.time);
+    if !rendering.evaluation.volatile || rendering.evaluation.pending {
+        return rendering;
+    }
+
+    let earlier = earlier(&rendering.desired);
+    let mut rolls: Vec<(&str, i64)> = Vec::new();
+    for (_, roll) in &earlier {
+        if rolls.len() < MAX_ROLLS && !rolls.contains(&(&roll.nonce, roll.time)) {
+            rolls.push((&roll.nonce, roll.time));
+        }
+    }
+    let (mut kept, mut shared, mut any_changed) = (HashMap::new(), HashMap::new(), false);
+    for (nonce, time) in rolls {
+        for object in with(nonce, time).desired {
+            let mut before = earlier.iter().filter(|(key, _)| *key == object.key).peekable();
+            if before.peek().is_none() {
+                shared.entry(object.site).or_insert(object);
+            } else if before.any(|(_, roll)| Some(roll) == object.stamp.roll.as_ref()) {
+                kept.entry(object.site).or_insert(object);
+            } else {
+                any_changed = true;
+            }
+        }
+    }
+    // A new element of a list shares the roll of the others, so that a password in the rule's context stays one.
+    if kept.is_empty() && any_changed {
+        shared.clear();
+    }
+    let probe: HashMap<_, _> =
+        with("probe", fresh.time.saturating_add(OTHER_TIME)).desired.into_iter().map(|d| (d.site, d.object)).collect();
+    for object in &mut rendering.desired {
+        if let Some(old) = kept.remove(&object.site).or_else(|| shared.remove(&object.site)) {
+            *object = old;
+        }
+        if let Some(other) = probe.get(&object.site) {
+            differences(&object.object, other, "", &mut object.varying);
+        }
+    }
+    rendering
+}

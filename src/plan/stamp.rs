@@ -1,0 +1,137 @@
+//! The annotation on every downstream that says what we made it from, sealed so that nobody else can write one.
+
+use hmac::{Hmac, KeyInit, Mac};
+use serde::{Deserialize, Serialize};
+use sha2::Sha256;
+
+use crate::{
+    api::{object::Digest, resource::ObjectKey},
+    policy::RuleId,
+};
+
+const FORMAT: u32 = 1;
+
+/// The install's secret key, and the cluster that it is running in.
+#[derive(Clone)]
+pub struct Seal {
+    mac: Hmac<Sha256>,
+    pub cluster: String,
+}
+
+impl Seal {
+    pub fn new(key: &[u8], cluster_uid: &str) -> Result<Self, hmac::digest::InvalidLength> {
+        Ok(Self { mac: Hmac::new_from_slice(key)?, cluster: short_hex(Digest::of(&cluster_uid).short()) })
+    }
+
+    fn keyed(&self, purpose: &str, value: &impl Serialize) -> [u8; 32] {
+        self.mac.clone().chain_update(purpose).chain_update(Digest::of(value).0).finalize().into_bytes().into()
+    }
+
+    pub(super) fn seed(&self, nonce: &str) -> [u8; 32] {
+        self.keyed("seed", &nonce)
+    }
+
+    /// A fingerprint of content that tells a reader of metadata nothing about it.
+    pub(super) fn fingerprint(&self, content: Digest) -> String {
+        Digest::truncated(self.keyed("content", &content)).text()
+    }
+
+    /// Records that the server, given `sent`, stored `returned`: its defaults and its webhooks' changes.
+    pub fn receipt(&self, sent: Digest, returned: Digest) -> u64 {
+        Digest::truncated(self.keyed("receipt", &(sent, returned))).short()
+    }
+
+    /// Covers the object's identity, so that a copy made by someone else does not pass as ours.
+    fn of(&self, key: &ObjectKey, stamp: &str) -> String {
+        Digest::truncated(self.keyed("stamp", &(key.parts(), stamp))).text()
+    }
+}
+
+fn short_hex(value: u64) -> String {
+    format!("{value:016x}")
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What `random()` and `time_now()` were rendered from. The nonce is useless without the key.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roll {
+    pub nonce: String,
+    pub time: i64,
+    /// A fingerprint of what came out.
+    pub result: String,
+}
+
+impl Roll {
+    pub fn new(nonce: u64, time: i64) -> Self {
+        Self { nonce: short_hex(nonce), time, result: String::new() }
+    }
+}
+
+/// The metadata keys and platform fields that the rule sets. The others belong to someone else.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Owned {
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub fields: Vec<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stamp {
+    pub cluster: String,
+    pub rule: RuleId,
+    /// The trigger's name, which Kyverno's labels leave out.
+    pub trigger: String,
+    pub origin: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub cloned: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub applied: bool,
+    /// How many downstreams lie between this one and an object that someone else made.
+    #[serde(skip_serializing_if = "is_default")]
+    pub depth: u8,
+    #[serde(skip_serializing_if = "is_default")]
+    pub owned: Owned,
+    /// A digest of the owner references and finalizers that the rule sets.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ties: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub roll: Option<Roll>,
+    /// Someone else made the object, so it is released instead of deleted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub taken: bool,
+    /// Its random values predate our key, so they are carried over instead of rendered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pinned: bool,
+}
+
+impl Stamp {
+    pub(super) fn origin_text(origin: u64) -> String {
+        short_hex(origin)
+    }
+
+    pub(super) fn origin(&self) -> u64 {
+        u64::from_str_radix(&self.origin, 16).unwrap_or_default()
+    }
+
+    /// The annotation's text: format, seal and JSON.
+    pub(super) fn write(&self, key: &ObjectKey, seal: &Seal) -> String {
+        let json = serde_json::to_string(self).unwrap_or_default();
+        format!("v{FORMAT} {} {json}", seal.of(key, &json))
+    }
+
+    /// Reads an annotation, and says whether its seal is ours.
+    pub fn read(text: &str, key: &ObjectKey, seal: &Seal) -> Option<(Self, bool)> {
+        let (mark, json) = text.strip_prefix(&format!("v{FORMAT} "))?.split_once(' ')?;
+        // Comparing digests keeps the time taken from telling how much of a forged seal is right.
+        let sealed = Digest::of(&mark) == Digest::of(&seal.of(key, json));
+        Some((serde_json::from_str(json).ok()?, sealed))
+    }
+}
