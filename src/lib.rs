@@ -1,4 +1,13 @@
 //! Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
+//!
+//! The command line is the interface; `docs/architecture.md` explains the modules. Imports point down this list:
+//! `cli`, `controller`, `cluster` and `telemetry`, `plan`, `policy`, `expr`, `api`.
 
 mod api;
+pub mod cli;
+mod cluster;
+mod controller;
 mod expr;
+mod plan;
+mod policy;
+mod telemetry;

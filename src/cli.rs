@@ -1,0 +1,88 @@
+//! Commands and flags.
+
+use std::{net::SocketAddr, process::ExitCode};
+
+use clap::{Args, Parser, Subcommand, value_parser};
+use tracing::level_filters::LevelFilter;
+
+use crate::{
+    cluster::RateLimit,
+    controller::{self, Options},
+    policy::is_namespace_name,
+    telemetry::logs,
+};
+
+/// Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the controller against the cluster in KUBECONFIG, or the one it is running in
+    Run(Run),
+}
+
+#[derive(Args)]
+struct Run {
+    /// The namespace that holds the controller's settings, key, ledgers and UpdateRequests
+    #[arg(long, default_value = "offshoot", value_parser = namespace)]
+    namespace: String,
+    /// Where to serve /metrics, /healthz and /readyz
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8000")]
+    listen: SocketAddr,
+    /// Honour the PolicyExceptions in this namespace, or in every one with '*' [default: none]
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace_or_all)]
+    exception_namespace: Option<String>,
+    /// Kinds that a namespaced Policy may not write, separated by commas
+    #[arg(long, value_name = "KINDS", default_value = "ResourceQuota", value_delimiter = ',')]
+    namespaced_deny_kinds: Vec<String>,
+    /// API calls per second, over time
+    #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    qps: u32,
+    /// API calls that may be made at once after a quiet period
+    #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=1_000_000))]
+    burst: u32,
+    /// Downstreams that are reconciled at the same time
+    #[arg(long, default_value_t = 24, value_parser = value_parser!(u16).range(1..=1024))]
+    workers: u16,
+    #[arg(long, value_enum, default_value = "text")]
+    log_format: logs::Format,
+    /// One of off, error, warn, info and debug; debug logs every write
+    #[arg(long, value_name = "LEVEL", default_value = "info")]
+    log_level: LevelFilter,
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    if is_namespace_name(text) { Ok(text.into()) } else { Err("use at most 63 lower-case letters, digits and '-'") }
+}
+
+fn namespace_or_all(text: &str) -> Result<String, &'static str> {
+    if text == "*" { Ok(text.into()) } else { namespace(text) }
+}
+
+/// Runs the command in this process's arguments.
+pub fn main() -> ExitCode {
+    let Command::Run(run) = Cli::parse().command;
+    logs::init(run.log_format, run.log_level);
+    let options = Options {
+        namespace: run.namespace,
+        listen: run.listen,
+        exception_namespace: run.exception_namespace,
+        namespaced_deny_kinds: run.namespaced_deny_kinds.iter().map(|kind| kind.trim().to_owned()).collect(),
+        rate_limit: RateLimit { per_second: run.qps, burst: run.burst },
+        workers: run.workers.into(),
+    };
+    // The work is waiting on the API server, and one thread keeps both memory and locking small.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(controller::run(options))) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! The one client. Every request passes its scope's check as it is about to be sent.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, header};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kube::core::Status;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::{
+    error::ApiError,
+    transport::{self, DEADLINE, RateLimit, Verb},
+};
+use crate::{
+    api::{raw::Raw, resource::ObjectKey, selection::Selection},
+    plan::{APPLY_MANAGER, MANAGER},
+    policy::{Access, Scope},
+    telemetry::Metrics,
+};
+
+const MAX_REPLY_BYTES: usize = 32 << 20;
+const JSON: &str = "application/json";
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Write {
+    Create,
+    /// A create that the server checks and does not store.
+    TryCreate,
+    Update,
+    UpdateStatus,
+    Apply,
+}
+
+#[derive(Clone)]
+pub struct Client {
+    pub(super) kube: kube::Client,
+    scope: Scope,
+}
+
+impl Client {
+    pub fn connect(config: kube::Config, limit: RateLimit, metrics: Arc<Metrics>) -> kube::Result<Self> {
+        Ok(Self { kube: transport::connect(config, limit, metrics)?, scope: Scope::Cluster })
+    }
+
+    /// The same client, acting for a policy.
+    pub fn scoped(&self, scope: Scope) -> Self {
+        Self { kube: self.kube.clone(), scope }
+    }
+
+    fn path_of(&self, key: &ObjectKey, access: Access) -> Result<String, ApiError> {
+        self.scope.permit(access, &key.resource, &key.namespace).map_err(ApiError::Refused)?;
+        Ok(key.path())
+    }
+
+    pub async fn get(&self, key: &ObjectKey) -> Result<Option<Raw>, ApiError> {
+        match self.call("get", Method::GET, self.path_of(key, Access::Read)?, None).await {
+            // A bare 404 means that the kind is not served, which says nothing about the object.
+            Err(error) if error.is_absence_of(&key.resource.plural, &key.name) => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    /// Reads a selection live, by name where it names one object.
+    pub async fn read(&self, selection: &Selection) -> Result<Vec<Raw>, ApiError> {
+        match selection.key() {
+            Some(key) => Ok(self.get(&key).await?.into_iter().collect()),
+            None => self.list(selection, 0).await,
+        }
+    }
+
+    /// The first objects of a selection. A limit of zero is no limit.
+    pub async fn list(&self, selection: &Selection, limit: usize) -> Result<Vec<Raw>, ApiError> {
+        #[derive(Deserialize)]
+        struct List {
+            items: Option<Vec<Raw>>,
+        }
+        self.scope.permit(Access::Read, &selection.resource, &selection.namespace).map_err(ApiError::Refused)?;
+        let list: List =
+            self.call("list", Method::GET, format!("{}&limit={limit}", selection.list_path()), None).await?;
+        Ok(list.items.unwrap_or_default())
+    }
+
+    /// Reads a path whose scope was checked when it was resolved.
+    pub async fn get_path(&self, path: &str) -> Result<Option<Value>, ApiError> {
+        match self.call("get", Method::GET, path.to_owned(), None).await {
+            Err(error) if error.is_not_found() => Ok(None),
+            reply => reply.map(Some),
+        }
+    }
+
+    pub async fn write(&self, how: Write, key: &ObjectKey, body: &Value) -> Result<Raw, ApiError> {
+        let (own, collection) = (self.path_of(key, Access::Write)?, || key.resource.path(&key.namespace));
+        let (verb, method, path) = match how {
+            Write::Create => ("create", Method::POST, format!("{}?fieldManager={MANAGER}", collection())),
+            Write::TryCreate => ("create", Method::POST, format!("{}?dryRun=All", collection())),
+            Write::Update => ("update", Method::PUT, format!("{own}?fieldManager={MANAGER}")),
+            Write::UpdateStatus => ("update", Method::PUT, format!("{own}/status?fieldManager={MANAGER}")),
+            Write::Apply => ("patch", Method::PATCH, format!("{own}?fieldManager={APPLY_MANAGER}&force=true")),
+        };
+        self.call(verb, method, path, Some(body)).await
+    }
+
+    /// Deletes the object only if it still has this UID and, if one is given, this version.
+    pub async fn delete(&self, key: &ObjectKey, uid: &str, version: Option<u64>) -> Result<(), ApiError> {
+        let options = json!({
+            "preconditions": {"uid": uid, "resourceVersion": version.map(|version| version.to_string())},
+            "propagationPolicy": "Background",
+        });
+        match self.call("delete", Method::DELETE, self.path_of(key, Access::Write)?, Some(&options)).await {
+            Err(error) if !error.is_absence_of(&key.resource.plural, &key.name) => Err(error),
+            Ok(serde::de::IgnoredAny) | Err(_) => Ok(()),
+        }
+    }
+
+    async fn call<T: DeserializeOwned>(
+        &self,
+        verb: &'static str,
+        method: Method,
+        path: String,
+        body: Option<&Value>,
+    ) -> Result<T, ApiError> {
+        let content_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { JSON };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::ACCEPT, JSON)
+            .header(header::CONTENT_TYPE, content_type)
+            .extension(Verb(verb))
+            .body(body.map(Value::to_string).unwrap_or_default().into_bytes().into())
+            .map_err(|error| ApiError::Refused(format!("cannot build the request: {error}")))?;
+        let response = self.kube.send(request).await?;
+        let code = response.status();
+        let bytes = collect(response.into_body()).await?;
+        if code.is_success() {
+            // The parser's message could quote the reply.
+            return serde_json::from_slice(&bytes)
+                .map_err(|_| ApiError::Transport("the reply is not readable JSON".into()));
+        }
+        let status = serde_json::from_slice::<Status>(&bytes).ok().filter(|status| !status.message.is_empty());
+        let status = status.unwrap_or_else(|| Status::failure(&format!("the API server answered {code}"), ""));
+        Err(ApiError::Server(status.with_code(code.as_u16()).boxed()))
+    }
+}
+
+async fn collect(body: kube::client::Body) -> Result<Bytes, ApiError> {
+    match tokio::time::timeout(DEADLINE, Limited::new(body, MAX_REPLY_BYTES).collect()).await {
+        Ok(Ok(collected)) => Ok(collected.to_bytes()),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::Refused(format!(
+            "the reply is larger than {} MiB: select fewer objects",
+            MAX_REPLY_BYTES >> 20
+        ))),
+        Ok(Err(error)) => Err(ApiError::transport(&*error)),
+        Err(elapsed) => Err(ApiError::transport(&elapsed)),
+    }
+}

@@ -1,0 +1,103 @@
+//! Failed calls, in the API server's own words plus what to do.
+
+use std::{error::Error, sync::LazyLock};
+
+use kube::core::Status;
+use regex::Regex;
+
+use crate::api::labels::AGGREGATE_ROLE;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ApiError {
+    /// The policy's scope does not allow the call, so it was never sent.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{}{}", .0.message, remedy(.0))]
+    Server(Box<Status>),
+    #[error("{0}")]
+    Transport(String),
+}
+
+impl From<kube::Error> for ApiError {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Server(status),
+            other => Self::transport(&other),
+        }
+    }
+}
+
+impl ApiError {
+    pub(super) fn transport(error: &(dyn Error + 'static)) -> Self {
+        let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+        Self::Transport(format!("no answer from the API server: {cause}"))
+    }
+
+    fn status(&self) -> Option<&Status> {
+        match self {
+            Self::Server(status) => Some(status),
+            _ => None,
+        }
+    }
+
+    fn code(&self) -> u16 {
+        self.status().map_or(0, |status| status.code)
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == 404
+    }
+
+    /// The object exists already, or changed since we saw it.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == 409
+    }
+
+    pub fn is_expired(&self) -> bool {
+        self.code() == 410
+    }
+
+    /// We may not use the verb, or the kind does not have it.
+    pub fn is_denied(&self) -> bool {
+        matches!(self.code(), 403 | 405)
+    }
+
+    /// A 404 that names this very object. One for a Role that a binding refers to is a failure like any other.
+    pub fn is_absence_of(&self, plural: &str, name: &str) -> bool {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        self.is_not_found() && details.is_some_and(|details| details.kind == plural && details.name == name)
+    }
+
+    pub fn is_namespace_gone(&self, namespace: &str) -> bool {
+        let causes = self.status().and_then(|status| status.details.as_ref()).into_iter().flat_map(|d| &d.causes);
+        self.is_absence_of("namespaces", namespace) || causes.into_iter().any(|c| c.reason == "NamespaceTerminating")
+    }
+
+    pub fn is_immutable_field(&self) -> bool {
+        self.code() == 422 && (self.says("field is immutable") || self.says("cannot change roleRef"))
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        self.code() == 403 && self.says("exceeded quota")
+    }
+
+    fn says(&self, words: &str) -> bool {
+        self.status().is_some_and(|status| status.message.contains(words))
+    }
+}
+
+fn remedy(status: &Status) -> String {
+    static MISSING_RIGHT: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"cannot (\w+) resource "([^"]+)""#).ok());
+    let grant = |what: &str| format!("; grant {what} in a ClusterRole labelled {AGGREGATE_ROLE}=true");
+    let missing =
+        MISSING_RIGHT.as_ref().and_then(|pattern| pattern.captures(&status.message)).map(|found| found.extract());
+    match (status.code, missing) {
+        (403, Some((_, [verb, resource]))) => grant(&format!("{verb} on {resource}")),
+        (403, None) if status.message.contains("attempting to grant RBAC permissions") => {
+            grant("bind (for a role: escalate) on roles or clusterroles")
+        }
+        (400 | 422, _) => "; correct the rule".into(),
+        _ => String::new(),
+    }
+}

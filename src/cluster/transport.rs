@@ -1,0 +1,67 @@
+//! The layer under every call, the watchers' too: rate limit, deadline, `Retry-After` and metrics.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{Request, Response, StatusCode, header::RETRY_AFTER};
+use kube::client::Body;
+use tokio::time::{Instant, timeout};
+use tower::{BoxError, service_fn};
+
+use super::limiter::Limiter;
+use crate::telemetry::Metrics;
+
+/// Longer than the 30 seconds that the server gives an admission webhook, so that its own error reaches us.
+pub const DEADLINE: Duration = Duration::from_secs(40);
+
+#[derive(Debug, Clone, Copy)]
+pub struct RateLimit {
+    pub per_second: u32,
+    pub burst: u32,
+}
+
+/// The verb to count a call under, where the method does not tell.
+#[derive(Clone, Copy)]
+pub struct Verb(pub &'static str);
+
+pub fn connect(mut config: kube::Config, limit: RateLimit, metrics: Arc<Metrics>) -> kube::Result<kube::Client> {
+    // kube's own retries would pass beneath the limit and the count.
+    config.default_retry = false;
+    let agent = concat!("offshoot/", env!("CARGO_PKG_VERSION"));
+    config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
+    let namespace = config.default_namespace.clone();
+    let direct = kube::Client::try_from(config)?;
+    let limiter = Arc::new(Limiter::new(limit.per_second, limit.burst));
+    let service = service_fn(move |request: Request<Body>| {
+        let (direct, limiter, metrics) = (direct.clone(), limiter.clone(), metrics.clone());
+        async move {
+            let verb = verb(&request);
+            limiter.acquire().await;
+            let started = Instant::now();
+            let reply = timeout(DEADLINE, direct.send(request)).await;
+            let response =
+                reply.map_err(|_| BoxError::from("the API server did not answer in time")).and_then(|r| Ok(r?));
+            let code = response.as_ref().ok().map(Response::status);
+            metrics.api_calls.with_label_values(&[verb, code.as_ref().map_or("0", StatusCode::as_str)]).inc();
+            metrics.api_call_seconds.observe(started.elapsed().as_secs_f64());
+            if let Some(pause) = response.as_ref().ok().and_then(retry_after) {
+                limiter.pause(pause);
+            }
+            response
+        }
+    });
+    Ok(kube::Client::new(service, namespace))
+}
+
+fn verb(request: &Request<Body>) -> &'static str {
+    match request.extensions().get::<Verb>() {
+        Some(verb) => verb.0,
+        None if request.uri().query().is_some_and(|query| query.contains("watch=true")) => "watch",
+        None if request.uri().query().is_some() => "list",
+        None => "get",
+    }
+}
+
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    let seconds = response.headers().get(RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    (!response.status().is_success()).then(|| Duration::from_secs(seconds))
+}

@@ -1,0 +1,230 @@
+//! Evaluates items from the caches, and turns what they want into claims.
+
+use std::collections::HashSet;
+
+use super::{
+    failures::summarise,
+    namespaces::Presence,
+    queue::Lane,
+    reads::CacheLookups,
+    rules::{Item, ItemId, RuleState, Standing},
+    slots::{Claim, Mode},
+    state::State,
+    triggers::Maker,
+};
+use crate::{
+    api::{object::Digest, raw::TooDeep, resource::ObjectKey},
+    plan::{self, Desired, Lineage, Owner, Rendering, Roll},
+    policy::{Candidate, Environment, Operations, Problem, Read, Request},
+};
+
+/// A rule whose downstreams trigger it again would otherwise never end.
+const MAX_CHAIN: u8 = 8;
+
+struct Evaluated {
+    rendering: Rendering,
+    reads: Vec<Read>,
+    /// Only says what the trigger would want if the rule served it.
+    dormant: bool,
+    /// No verdict is possible, and that is nobody's fault.
+    undecided: bool,
+}
+
+impl State {
+    pub fn evaluate_item(&mut self, id: &ItemId, lane: Lane) {
+        self.item_mut(id).into_iter().for_each(|item| item.queued = None);
+        let Some((rule, item)) = self.rule(&id.rule).filter(|rule| rule.running).zip(self.item(id)) else { return };
+        let once = !rule.rule.synchronize || item.is_deleted();
+        if once && item.operations == Operations::NONE && !(item.eligible && rule.rule.follows_surroundings()) {
+            return;
+        }
+        let Evaluated { rendering: Rendering { evaluation, desired }, mut reads, mut dormant, undecided } =
+            self.run(rule, item);
+        let decided = !undecided && !evaluation.pending && evaluation.errors.is_empty();
+        let vanishing = !item.is_deleted() && self.namespaces.presence(&item.trigger.key.namespace) != Presence::Live;
+
+        let Some(item) = self.item_mut(id) else { return };
+        if once && dormant && evaluation.applies && item.applied == Some(false) {
+            (item.operations, dormant) = (Operations::EITHER, false);
+        }
+        if decided {
+            item.applied = Some(evaluation.applies);
+        }
+        item.standing = match (decided, evaluation.excepted, evaluation.missing.is_empty()) {
+            (false, ..) => Standing::Unknown,
+            (true, true, _) => Standing::Excepted,
+            (true, false, false) => Standing::Waiting,
+            (true, false, true) => Standing::Known,
+        };
+        let passed_over = !once && dormant && evaluation.applies && item.operations != Operations::NONE;
+        if once && dormant && !evaluation.pending {
+            reads.clear();
+        }
+        self.set_reads(id, reads);
+        self.set_pending(id, evaluation.pending);
+        if evaluation.pending {
+            self.set_claims(id, Vec::new(), Mode::Passive, true, lane);
+            return;
+        }
+
+        let problems = evaluation.errors.iter().chain(&evaluation.missing).filter(|_| !dormant && !vanishing);
+        self.set_failure(id, None, summarise(problems));
+        let mode = match (once, dormant) {
+            (true, true) => return,
+            (true, false) => Mode::Once,
+            (false, true) => Mode::Passive,
+            (false, false) => Mode::Standing,
+        };
+        if passed_over {
+            self.note_passed_over(id);
+        }
+        self.set_claims(id, desired, mode, !decided, lane);
+        self.wake_held(&id.trigger);
+        self.finish_if_done(id);
+    }
+
+    fn run(&self, state: &RuleState, item: &Item) -> Evaluated {
+        let (rule, trigger) = (&state.rule, &item.trigger);
+        let mut result = Evaluated {
+            rendering: Rendering::default(),
+            reads: Vec::new(),
+            dormant: item.operations == Operations::NONE,
+            undecided: false,
+        };
+        let depth = match trigger.maker {
+            // What a tenant's policy made is the tenant's doing, and exempts nothing from a cluster policy.
+            Maker::Us { for_tenant, .. }
+                if rule.skip_generated_triggers && (!for_tenant || rule.id.policy.is_namespaced()) =>
+            {
+                return result;
+            }
+            Maker::Unproven if rule.skip_generated_triggers && self.slots.is_being_adopted(&trigger.key) => {
+                return result;
+            }
+            Maker::Us { depth, .. } => depth.saturating_add(1),
+            Maker::Other | Maker::Unproven => 0,
+        };
+        if self.foundation.settings.filters_out(&trigger.key) {
+            result.rendering.evaluation.excepted = true;
+            return result;
+        }
+        let namespace = self.namespaces.get(&trigger.key.namespace);
+        if namespace.is_none()
+            && !trigger.key.namespace.is_empty()
+            && state.tests_namespace_labels()
+            && !item.is_deleted()
+        {
+            result.undecided = true;
+            return result;
+        }
+        if trigger.too_deep {
+            result.rendering.evaluation.errors.push(Problem::at("", format!("cannot read the trigger: {TooDeep}")));
+            return result;
+        }
+
+        let lookups = CacheLookups::new(&self.reads);
+        let environment = Environment {
+            catalog: &self.kinds.catalog,
+            scope: &state.scope,
+            settings: &self.foundation.settings,
+            exceptions: &state.exceptions,
+            lookups: &lookups,
+        };
+        let lineage = Lineage { rule, trigger: &trigger.key, trigger_uid: &trigger.uid, depth, seal: &self.seal };
+        let (object, old_object) = (trigger.object(), item.old.as_ref().map(|old| old.object()));
+        let namespace_labels = namespace.map(|namespace| &*namespace.labels).unwrap_or_default();
+        // A deletion can reach us twice, by watch and by UpdateRequest, and must render the same names both times.
+        let nonce = if item.is_deleted() { Digest::of(&(&trigger.uid, &rule.id)).short() } else { rand::random() };
+        let fresh = Roll::new(nonce, jiff::Timestamp::now().as_second());
+        let render = |operations| {
+            let candidate = Candidate { resource: &trigger.key.resource, object: &object, namespace_labels };
+            let request = Request { trigger: candidate, old_object: old_object.as_ref(), operations };
+            plan::render(request, environment, lineage, &fresh, |desired| self.earlier_rolls(state, item, desired))
+        };
+        result.rendering = render(if result.dormant { Operations::EITHER } else { item.operations });
+        let inapplicable =
+            |rendering: &Rendering| !rendering.evaluation.applies && rendering.evaluation.errors.is_empty();
+        if rule.synchronize && !item.is_deleted() && inapplicable(&result.rendering) {
+            if !result.dormant && rule.tells_operations_apart() && item.operations != Operations::EITHER {
+                (result.rendering, result.dormant) = (render(Operations::EITHER), true);
+            }
+            // The change that made it apply, and the object before it, were lost with the last process.
+            result.undecided = rule.reads_old_object && item.changed_at == 0;
+        }
+        if depth >= MAX_CHAIN && !result.rendering.desired.is_empty() {
+            result.rendering.desired.clear();
+            let message =
+                format!("stopped a chain of {MAX_CHAIN} downstreams that each trigger the next: narrow match");
+            result.rendering.evaluation.errors.push(Problem::at("skipBackgroundRequests", message));
+        }
+        result.reads = lookups.into_asked();
+        result
+    }
+
+    /// What is stored comes before what is only claimed, so that a restored password wins over a new one.
+    fn earlier_rolls(&self, state: &RuleState, item: &Item, desired: &[Desired]) -> Vec<(ObjectKey, Roll)> {
+        let (trigger, policy) = (&item.trigger.key, &state.rule.id.policy);
+        let lineage = Owner::lineage_of(policy, &trigger.resource.kind, &trigger.namespace, &trigger.name);
+        let mut seen = HashSet::new();
+        let keys = desired.iter().map(|object| &object.key).chain(self.slots.rolled_for(lineage)).chain(&item.claims);
+        let slots: Vec<_> =
+            keys.filter(|key| seen.insert(*key)).filter_map(|key| Some((key, self.slots.get(key)?))).collect();
+        let stored = slots.iter().filter_map(|(key, slot)| {
+            // Each deletion is an event of its own, also of a name that was deleted before.
+            let fits = |owner: &Owner| {
+                owner.rule.policy == *policy && (!item.is_deleted() || owner.trigger_uid == item.trigger.uid)
+            };
+            let observed = slot.observed.as_ref().filter(|observed| observed.proven_owner().is_some_and(fits))?;
+            Some((*key, observed.roll()?))
+        });
+        let claimed = slots.iter().flat_map(|(key, slot)| {
+            let own = slot.claims.iter().filter(|claim| claim.item.rule == state.rule.id);
+            own.filter_map(|claim| Some((*key, claim.roll.as_deref()?)))
+        });
+        stored.chain(claimed).map(|(key, roll)| (key.clone(), roll.clone())).collect()
+    }
+
+    /// With `incomplete`, earlier claims stay, unable to write, so that their objects are not taken for unwanted.
+    fn set_claims(&mut self, id: &ItemId, desired: Vec<Desired>, mode: Mode, incomplete: bool, lane: Lane) {
+        let earlier = self.item_mut(id).map(|item| std::mem::take(&mut item.claims)).unwrap_or_default();
+        let mut keys = Vec::with_capacity(desired.len());
+        for object in &desired {
+            let key =
+                ObjectKey::new(&object.key.resource, self.text(&object.key.namespace), self.text(&object.key.name));
+            let roll = object.stamp.roll.clone().map(Box::new);
+            self.claim(&key, Claim { item: id.clone(), print: Some(object.print), roll, mode }, lane);
+            keys.push(key);
+        }
+        let current: HashSet<&ObjectKey> = desired.iter().map(|object| &object.key).collect();
+        for key in earlier.into_iter().filter(|key| !current.contains(key)) {
+            if incomplete {
+                self.slots.suspend_claim(&key, id);
+                self.queue_slot(&key, lane);
+                keys.push(key);
+            } else {
+                self.withdraw(&key, id, lane);
+            }
+        }
+        self.item_mut(id).into_iter().for_each(|item| item.claims = std::mem::take(&mut keys).into());
+        self.slots.remember_rendering(desired);
+    }
+
+    /// Ends work that is done only once, when its last object is in place.
+    pub fn finish_if_done(&mut self, id: &ItemId) {
+        let synchronized = self.rule(&id.rule).is_some_and(|rule| rule.rule.synchronize);
+        let done = |item: &&mut Item| {
+            item.queued.is_none()
+                && item.claims.is_empty()
+                && matches!(item.standing, Standing::Known | Standing::Excepted)
+        };
+        match self.item_mut(id).filter(done) {
+            Some(item) if item.is_deleted() => self.end_item(id, None),
+            Some(item) if !synchronized => {
+                item.operations = Operations::NONE;
+                self.set_reads(id, Vec::new());
+                self.note_finished(&id.rule);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,174 @@
+//! The watches that run whatever the policies say, and the settings and exceptions that they bring.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::{
+    events::Event,
+    queue::Lane,
+    state::{Feed, Role, State},
+};
+use crate::{
+    api::{
+        labels,
+        raw::Raw,
+        resource::{ObjectKey, well_known},
+        selection::Selection,
+    },
+    cluster::watch::Update,
+    policy::{Exception, Problem, Settings},
+};
+
+const SETTINGS_NAME: &str = "kyverno";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Base {
+    ClusterPolicies,
+    Policies,
+    Exceptions,
+    Settings,
+    Crds,
+    Ledgers,
+    Namespaces,
+    Requests,
+}
+
+pub struct Foundation {
+    pub feeds: BTreeMap<Base, Feed>,
+    pub settings: Settings,
+    /// By namespace and name, with the generation that was compiled.
+    pub exceptions: BTreeMap<ObjectKey, (Box<str>, i64, Result<Arc<Exception>, Problem>)>,
+    was_synced: bool,
+    /// What `/readyz` says.
+    pub ready: bool,
+}
+
+impl Foundation {
+    pub fn new(own_namespace: &str) -> Self {
+        let settings = Settings::read(&Value::Null, own_namespace);
+        Self { feeds: BTreeMap::new(), settings, exceptions: BTreeMap::new(), was_synced: false, ready: false }
+    }
+}
+
+/// Is told each object's state: present, or gone.
+type Handler = fn(&mut State, &ObjectKey, Option<&Raw>);
+
+impl State {
+    pub fn start_foundation(&mut self) {
+        let own = self.options.namespace.clone();
+        self.follow(Base::ClusterPolicies, Selection::all(&well_known::CLUSTER_POLICY), Self::on_policy);
+        self.follow(Base::Policies, Selection::all(&well_known::POLICY), Self::on_policy);
+        self.follow(Base::Crds, Selection::all(&well_known::CRD), Self::on_crd);
+        let settings = Selection::all(&well_known::CONFIG_MAP).within(own).named(SETTINGS_NAME);
+        self.follow(Base::Settings, settings, Self::on_settings);
+        if let Some(namespace) = self.options.exception_namespace.as_deref() {
+            let selection =
+                Selection::all(&well_known::EXCEPTION).within(if namespace == "*" { "" } else { namespace });
+            self.follow(Base::Exceptions, selection, Self::on_exception);
+        }
+        self.follow_updates(Base::Namespaces, Selection::all(&well_known::NAMESPACE), Self::on_namespace);
+    }
+
+    /// Reads the ledgers and UpdateRequests afresh, so that nothing the last leader stored is missed.
+    pub fn promote(&mut self) {
+        self.role = Role::Promoted;
+        let ledgers = Selection::all(&well_known::CONFIG_MAP).within(self.options.namespace.as_str());
+        self.follow(Base::Ledgers, ledgers.labelled(labels::LEDGER), Self::on_ledger);
+        self.follow_requests();
+    }
+
+    pub fn follow_requests(&mut self) {
+        let requests = Selection::all(&well_known::UPDATE_REQUEST).within(self.options.namespace.as_str());
+        self.follow_updates(Base::Requests, requests, Self::on_request);
+    }
+
+    pub fn finish_promotion(&mut self) {
+        if self.role == Role::Promoted && self.is_synced(Base::Ledgers) {
+            self.role = Role::Leader;
+            self.stale_policies.extend(self.policies.keys().cloned());
+        }
+    }
+
+    pub fn is_synced(&self, base: Base) -> bool {
+        self.foundation.feeds.get(&base).is_some_and(|feed| feed.synced)
+    }
+
+    pub fn foundation_is_synced(&mut self) -> bool {
+        let of_leader = |base: &Base| matches!(base, Base::Ledgers | Base::Requests);
+        let Foundation { feeds, was_synced, .. } = &mut self.foundation;
+        *was_synced =
+            *was_synced || (self.kinds.is_known() && feeds.iter().all(|(base, feed)| feed.synced || of_leader(base)));
+        *was_synced
+    }
+
+    fn follow_updates(
+        &mut self,
+        base: Base,
+        selection: Selection,
+        mut handle: impl FnMut(&mut Self, Update) + Send + 'static,
+    ) {
+        let feed = self.link.feed(selection, move |state, update| {
+            state.readiness_stale |= state.foundation.feeds.get_mut(&base).is_some_and(|feed| feed.note(&update));
+            handle(state, update);
+        });
+        self.foundation.feeds.insert(base, feed);
+    }
+
+    fn follow(&mut self, base: Base, selection: Selection, handle: Handler) {
+        let resource = selection.resource.clone();
+        let mut in_this_list: HashMap<ObjectKey, bool> = HashMap::new();
+        self.follow_updates(base, selection, move |state, update| match update {
+            Update::Listing => in_this_list.values_mut().for_each(|seen| *seen = false),
+            Update::Seen(raw) => {
+                let key = ObjectKey::new(&resource, raw.namespace(), raw.name());
+                handle(state, &key, Some(&raw));
+                in_this_list.insert(key, true);
+            }
+            Update::Gone(raw) => {
+                let key = ObjectKey::new(&resource, raw.namespace(), raw.name());
+                in_this_list.remove(&key);
+                handle(state, &key, None);
+            }
+            Update::Listed => in_this_list.extract_if(|_, seen| !*seen).for_each(|(key, _)| handle(state, &key, None)),
+            Update::Health(_) => {}
+        });
+    }
+
+    fn on_settings(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
+        let object = raw.and_then(|raw| raw.parse(&key.resource).ok()).unwrap_or_default();
+        let settings = Settings::read(&object["data"], &self.options.namespace);
+        if settings != self.foundation.settings {
+            tracing::info!("settings loaded from {key}");
+            self.foundation.settings = settings;
+            self.requeue_items(Lane::Bulk, |_| true, |_| true);
+        }
+    }
+
+    fn on_exception(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
+        let exceptions = &mut self.foundation.exceptions;
+        match raw {
+            None => drop(exceptions.remove(key)),
+            Some(raw)
+                if exceptions
+                    .get(key)
+                    .is_some_and(|(uid, generation, _)| **uid == *raw.uid() && *generation == raw.generation()) =>
+            {
+                return;
+            }
+            Some(raw) => {
+                let object = raw.parse(&key.resource).map_err(|error| Problem::at("", error));
+                let compiled = object.and_then(|object| Exception::compile(&object)).map(Arc::new);
+                if let Err(problem) = &compiled {
+                    tracing::warn!("{key} has no effect: {problem}");
+                    self.emit(Event::warning(key, raw.uid(), format!("this exception has no effect: {problem}")));
+                }
+                self.foundation.exceptions.insert(key.clone(), (raw.uid().into(), raw.generation(), compiled));
+            }
+        }
+        self.stale_policies.extend(self.policies.keys().cloned());
+    }
+}

@@ -1,0 +1,82 @@
+//! Readiness, and the gauges, which are read from the state when they are scraped.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use prometheus::IntGaugeVec;
+
+use super::state::{Role, Shared, State};
+use crate::{
+    api::update_request::{COMPLETED, FAILED, PENDING},
+    telemetry::{Metrics, server::Health},
+};
+
+pub struct Probe {
+    metrics: Arc<Metrics>,
+    shared: Mutex<Weak<Shared>>,
+}
+
+impl Probe {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self { metrics, shared: Mutex::default() }
+    }
+
+    pub fn observe(&self, shared: &Arc<Shared>) {
+        *self.shared.lock() = Arc::downgrade(shared);
+    }
+}
+
+impl Health for Probe {
+    fn is_ready(&self) -> bool {
+        self.shared.lock().upgrade().is_some_and(|shared| shared.state.lock().caches_have_synced())
+    }
+
+    fn metrics(&self) -> prometheus::Result<String> {
+        if let Some(shared) = self.shared.lock().upgrade() {
+            shared.state.lock().set_gauges();
+        }
+        self.metrics.text()
+    }
+}
+
+fn set_counts<'a>(gauge: &IntGaugeVec, labels: &[&str], values: impl Iterator<Item = &'a str> + Clone) {
+    for label in labels {
+        set(gauge, label, values.clone().filter(|value| value == label).count());
+    }
+}
+
+fn set(gauge: &IntGaugeVec, label: &str, count: usize) {
+    gauge.with_label_values(&[label]).set(count.try_into().unwrap_or(i64::MAX));
+}
+
+impl State {
+    /// Stays true, so that a new policy's first list does not take the Pod out of its Service.
+    fn caches_have_synced(&mut self) -> bool {
+        self.catch_up();
+        let synced = self.foundation_is_synced() && self.role != Role::Promoted;
+        self.foundation.ready =
+            self.foundation.ready || (synced && self.rules().all(|rule| self.watches_have_settled(rule)));
+        self.foundation.ready
+    }
+
+    fn set_gauges(&self) {
+        let (metrics, queue) = (&self.metrics, &self.queue);
+        // A standby's queue is only a list of what it would look at.
+        let leading = usize::from(self.role == Role::Leader);
+        set(&metrics.queue_depth, "fresh", leading * (queue.items.fresh.len() + queue.slots.fresh.len()));
+        set(&metrics.queue_depth, "bulk", leading * (queue.items.bulk.len() + queue.slots.bulk.len()));
+        set(&metrics.queue_depth, "waiting", leading * queue.parked());
+        let waits =
+            [&queue.slots.fresh, &queue.slots.bulk].into_iter().filter_map(|lane| Some(lane.front()?.1.elapsed()));
+        metrics.queue_oldest_seconds.set(waits.max().filter(|_| leading > 0).unwrap_or_default().as_secs_f64());
+
+        set_counts(&metrics.update_requests, &[PENDING, FAILED, COMPLETED], self.requests.states());
+        let live = self.policies.values().filter_map(|policy| policy.live.as_ref());
+        let is_ready = live.map(|live| if live.status["conditions"][0]["status"] == "True" { "true" } else { "false" });
+        set_counts(&metrics.policies, &["true", "false"], is_ready);
+        let feeds = self.foundation.feeds.values().chain(self.slots.feeds.values()).chain(self.reads.feeds());
+        let health: Vec<_> =
+            feeds.chain(self.triggers.values().map(|watch| &watch.feed)).map(|feed| feed.health.label()).collect();
+        set_counts(&metrics.watches, &["starting", "live", "polling", "denied", "failing"], health.iter().copied());
+    }
+}

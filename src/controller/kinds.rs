@@ -1,0 +1,115 @@
+//! Keeps the catalog of kinds current as CRDs come and go.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use tokio::time::{sleep, timeout};
+
+use super::{
+    foundation::Base,
+    state::{Shared, State},
+};
+use crate::{
+    api::{
+        raw::Raw,
+        resource::{ObjectKey, Resource, Text},
+    },
+    cluster::{backoff, discovery::discover},
+    policy::Catalog,
+};
+
+/// A CRD is served a moment after it is stored, and shows in discovery a moment after that.
+const RECHECKS: [Duration; 4] =
+    [Duration::from_millis(300), Duration::from_secs(1), Duration::from_secs(3), Duration::from_secs(10)];
+/// An aggregated API arrives without a CRD to announce it.
+const SLOW_RECHECK: Duration = Duration::from_secs(300);
+const DEBOUNCE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub struct Kinds {
+    pub catalog: Catalog,
+    /// The UID of each CRD that is not being deleted, by its name.
+    crds: HashMap<Text, Text>,
+    /// Discovery can go on listing the kinds of these for a while.
+    departed: HashSet<Text>,
+}
+
+impl Kinds {
+    pub fn is_known(&self) -> bool {
+        self.catalog.resources().next().is_some()
+    }
+
+    pub fn crd_uid(&self, resource: &Resource) -> Option<&Text> {
+        self.crds.get(resource.qualified_plural().as_str())
+    }
+}
+
+impl State {
+    pub fn on_crd(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
+        match raw.filter(|raw| !raw.is_terminating()) {
+            Some(raw) => {
+                self.kinds.departed.remove(&key.name);
+                self.kinds.crds.insert(key.name.clone(), raw.uid().into());
+                if self.is_synced(Base::Crds) {
+                    self.signals.discovery.notify_one();
+                }
+            }
+            None => {
+                self.kinds.crds.remove(&key.name);
+                self.kinds.departed.insert(key.name.clone());
+                self.set_catalog(&self.kinds.catalog.clone());
+            }
+        }
+    }
+
+    fn set_catalog(&mut self, found: &Catalog) {
+        let served =
+            found.resources().filter(|resource| !self.kinds.departed.contains(resource.qualified_plural().as_str()));
+        let catalog: Catalog = served.cloned().collect();
+        if catalog != self.kinds.catalog {
+            self.kinds.catalog = catalog;
+            self.stale_policies.extend(self.policies.keys().cloned());
+            // A kind named by an expression or in a lookup may be known now, or no longer.
+            self.requeue_items(super::queue::Lane::Bulk, |_| true, |item| !item.is_known() || !item.reads.is_empty());
+        }
+    }
+
+    fn awaits_a_kind(&self) -> bool {
+        let unknown = |rule: &super::rules::RuleState| {
+            !rule.binding.unknown_triggers.is_empty() || !rule.binding.unknown_targets.is_empty()
+        };
+        self.rules().any(unknown)
+    }
+}
+
+pub async fn keep_current(shared: Arc<Shared>) {
+    let (mut failures, mut rechecks) = (0, RECHECKS.iter());
+    loop {
+        let previous = shared.state.lock().kinds.catalog.clone();
+        match discover(&shared.client, &previous).await {
+            Ok(found) => shared.state.lock().set_catalog(&found),
+            Err(error) => {
+                tracing::warn!(%error, "cannot discover the cluster's kinds");
+                sleep(backoff::PLUMBING.delay(failures)).await;
+                failures += 1;
+                continue;
+            }
+        }
+        failures = 0;
+        shared.signals.work.notify_one();
+        loop {
+            let patience = rechecks.next().copied().unwrap_or(SLOW_RECHECK);
+            if timeout(patience, shared.signals.discovery.notified()).await.is_ok() {
+                rechecks = RECHECKS.iter();
+                sleep(DEBOUNCE).await;
+                break;
+            }
+            if shared.state.lock().awaits_a_kind() {
+                break;
+            }
+        }
+    }
+}

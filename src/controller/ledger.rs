@@ -1,0 +1,283 @@
+//! Keeps each policy's ledger: written before its first downstream, removed after its last.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::{Instant, timeout};
+
+use super::{
+    ledger_format::{Progress, Record, RuleRecord, Unreadable, key_of},
+    marks::Mark,
+    namespaces::Presence,
+    pace::Pace,
+    queue::Lane,
+    slots::{Slot, Turn},
+    state::{Role, Shared, State},
+};
+use crate::{
+    api::{
+        raw::Raw,
+        resource::{ObjectKey, Resource, Text},
+    },
+    cluster::{ApiError, Client, Write},
+    policy::{PolicyId, Problem, RuleId},
+};
+
+pub const TICK: Duration = Duration::from_millis(250);
+/// Lets a burst of work share one write, and puts a checkpoint's time past the second of that work.
+const SAVE_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Ledger {
+    pub record: Record,
+    pub unreadable: Option<Problem>,
+    /// Why it cannot be written.
+    pub error: Option<String>,
+    /// The ConfigMap's UID, if there is one.
+    stored_as: Option<Text>,
+    /// Counts the changes that must be stored before any downstream is written.
+    revision: u64,
+    stored_revision: u64,
+    save_at: Option<Instant>,
+    /// The checkpoints have moved since they were stored.
+    pub behind: bool,
+    pace: Pace,
+}
+
+impl Ledger {
+    pub fn is_stored(&self) -> bool {
+        self.stored_revision == self.revision
+    }
+}
+
+struct Save {
+    policy: PolicyId,
+    key: ObjectKey,
+    record: Record,
+    stored_as: Option<Text>,
+    revision: u64,
+}
+
+pub async fn keep(shared: Arc<Shared>) {
+    loop {
+        let saves = shared.state.lock().ledgers_to_save(false);
+        save_all(&shared, saves).await;
+        let _ = timeout(TICK, shared.signals.ledger.notified()).await;
+    }
+}
+
+/// Stores every checkpoint that has moved, so that the next start replays nothing.
+pub async fn flush(shared: &Shared) {
+    let saves = shared.state.lock().ledgers_to_save(true);
+    save_all(shared, saves).await;
+}
+
+async fn save_all(shared: &Shared, saves: Vec<Save>) {
+    let one = |save: Save| async move {
+        let result = store(&shared.client, &save).await;
+        shared.state.lock().saved(&save, result);
+        shared.signals.work.notify_one();
+    };
+    futures::StreamExt::for_each_concurrent(futures::stream::iter(saves), 8, one).await;
+}
+
+async fn store(client: &Client, save: &Save) -> Result<Option<Text>, ApiError> {
+    if save.record.rules.is_empty() {
+        if let Some(uid) = &save.stored_as {
+            client
+                .delete(&save.key, uid, None)
+                .await
+                .or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })?;
+        }
+        return Ok(None);
+    }
+    let body = save.record.to_config_map(&save.key);
+    let (first, second) =
+        if save.stored_as.is_some() { (Write::Update, Write::Create) } else { (Write::Create, Write::Update) };
+    let stored = match client.write(first, &save.key, &body).await {
+        Err(error) if error.is_conflict() || error.is_not_found() => client.write(second, &save.key, &body).await,
+        reply => reply,
+    };
+    Ok(Some(stored?.uid().into()))
+}
+
+impl State {
+    pub fn on_ledger(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
+        let Some(raw) = raw else {
+            let owner = self.policies.iter_mut().find(|(id, _)| key_of(&key.namespace, id) == *key);
+            if let Some(ledger) =
+                owner.map(|(_, policy)| &mut policy.ledger).filter(|ledger| ledger.stored_as.is_some())
+            {
+                (ledger.stored_as, ledger.revision) = (None, ledger.revision + 1);
+            }
+            return;
+        };
+        // From then on, what is in memory is the newer.
+        if self.role != Role::Promoted {
+            return;
+        }
+        match Record::from_config_map(&raw.parse(&key.resource).unwrap_or_default()) {
+            Ok(record) if key_of(&key.namespace, &record.policy) == *key => {
+                let ledger = &mut self.policies.entry(record.policy.clone()).or_default().ledger;
+                (ledger.record, ledger.stored_as) = (record, Some(raw.uid().into()));
+            }
+            Err(Unreadable::Newer(policy)) => {
+                let message = format!("{key} was written by a later release: upgrade again, or delete it");
+                self.policies.entry(policy).or_default().ledger.unreadable = Some(Problem::at("", message));
+            }
+            Ok(_) | Err(Unreadable::Damaged) => tracing::warn!("{key} is not a readable ledger, and is ignored"),
+        }
+    }
+
+    /// Brings the record in line with the policy's rules. Those of deleted rules stay until they are cleaned up.
+    pub fn record_policy(&mut self, id: &PolicyId) {
+        let Some(policy) = self.policies.get_mut(id).filter(|policy| policy.invalid.is_none()) else { return };
+        let Some(live) = &policy.live else { return };
+        let (record, before) = (&mut policy.ledger.record, policy.ledger.stored_as.is_some());
+        let old = record.clone();
+        let reborn = record.uid != live.uid || record.cluster != self.seal.cluster;
+        // Its version moves with every write to its status or labels; its creation time does not.
+        let born = if live.generation == 1 { Mark { time: live.created, ..live.edited } } else { live.edited };
+        if reborn {
+            (record.policy, record.uid, record.first_seen) = (id.clone(), live.uid.clone(), born.version);
+            record.cluster.clone_from(&self.seal.cluster);
+        }
+        (record.generation, record.delete_stateful) = (live.generation, live.delete_stateful);
+        if let Some(crd) = self.kinds.crd_uid(&id.key().resource) {
+            record.crd = crd.clone();
+        }
+        let mut toggled = false;
+        for (name, state) in &policy.rules {
+            let (rule, is_new) = (&state.rule, reborn || !record.rules.contains_key(name));
+            let entry = record.rules.entry(name.clone()).or_default();
+            if is_new {
+                *entry = RuleRecord { born, kinds: std::mem::take(&mut entry.kinds), ..RuleRecord::default() };
+            }
+            let backfilled = (rule.generate_existing && !rule.synchronize).then(|| format!("{:x}", rule.reach));
+            let backfills = backfilled.is_some() && backfilled != entry.progress.backfilled;
+            if is_new || backfills || entry.synchronize != rule.synchronize {
+                let start = if backfills { Mark::default() } else { born };
+                entry.progress = Progress { start, namespaces: born.version, ..Progress::default() };
+            }
+            toggled |= !is_new && entry.synchronize != rule.synchronize;
+            (entry.synchronize, entry.orphan, entry.progress.backfilled) = (rule.synchronize, rule.orphan, backfilled);
+            entry.kinds.extend(state.binding.targets.iter().cloned());
+        }
+        if *record != old && (before || !record.rules.is_empty()) {
+            policy.ledger.revision += 1;
+        }
+        if (reborn || old.generation != live.generation) && !policy.rules.is_empty() {
+            let cause = format!("generation {}", live.generation);
+            self.begin_rollout(id, &cause, true);
+        }
+        if toggled {
+            let made_here = |slot: &Slot| {
+                slot.observed.as_ref().and_then(|o| o.proven_owner()).is_some_and(|o| o.rule.policy == *id)
+            };
+            let keys: Vec<ObjectKey> =
+                self.slots.iter().filter(|(_, slot)| made_here(slot)).map(|(key, _)| key.clone()).collect();
+            keys.iter().for_each(|key| self.queue_slot(key, Lane::Bulk));
+        }
+    }
+
+    /// Notes a kind that an expression named, so that it is watched, and searched when the rule goes.
+    pub fn record_kind(&mut self, rule: &RuleId, kind: &Arc<Resource>) {
+        let Some(ledger) = self.policies.get_mut(&rule.policy).map(|policy| &mut policy.ledger) else { return };
+        if ledger.record.rules.get_mut(&rule.name).is_some_and(|record| record.kinds.insert(kind.clone())) {
+            ledger.revision += 1;
+            (self.watches_stale, self.readiness_stale) = (true, true);
+        }
+    }
+
+    pub fn save_progress(&mut self, policy: &PolicyId) {
+        if let Some(policy) = self.policies.get_mut(policy) {
+            policy.ledger.save_at.get_or_insert_with(|| Instant::now() + SAVE_AFTER);
+        }
+    }
+
+    fn is_cleaned_up(&self, rule: &RuleId, record: &RuleRecord) -> bool {
+        let mut kinds = record.kinds.iter().filter_map(|kind| self.kinds.catalog.current(kind));
+        let unfinished = |(key, slot): (&ObjectKey, &Slot)| {
+            let observed = slot.observed.as_ref().filter(|observed| !observed.terminating);
+            let owner = observed.and_then(|observed| observed.proven_owner()).filter(|owner| *owner.rule == *rule);
+            // A create that is under way may be this rule's.
+            (matches!(slot.turn, Turn::Running(_)) && slot.claims.is_empty())
+                || owner.is_some_and(|owner| {
+                    self.namespaces.presence(&key.namespace) == Presence::Live
+                        && self.awaits_clean_up(&key.resource, owner)
+                })
+        };
+        !record.synchronize
+            || (kinds.all(|kind| self.slots.feeds.get(kind).is_some_and(|feed| feed.synced))
+                && !self.slots.iter().any(unfinished))
+    }
+
+    fn retire_rules(&mut self) {
+        let mut finished = Vec::new();
+        for (id, policy) in &self.policies {
+            for (name, record) in policy.ledger.record.rules.iter().filter(|(name, _)| !policy.may_have_rule(name)) {
+                let rule = RuleId { policy: id.clone(), name: name.clone() };
+                finished.extend(self.is_cleaned_up(&rule, record).then_some(rule));
+            }
+        }
+        for rule in finished {
+            if let Some(policy) = self.policies.get_mut(&rule.policy) {
+                policy.ledger.record.rules.remove(&rule.name);
+                policy.ledger.revision += 1;
+                self.watches_stale = true;
+                self.signals.work.notify_one();
+            }
+        }
+        self.policies.retain(|_, policy| {
+            let Ledger { record, stored_as, unreadable, .. } = &policy.ledger;
+            policy.live.is_some() || !record.rules.is_empty() || stored_as.is_some() || unreadable.is_some()
+        });
+    }
+
+    fn ledgers_to_save(&mut self, stopping: bool) -> Vec<Save> {
+        if self.role != if stopping { Role::Stopping } else { Role::Leader } {
+            return Vec::new();
+        }
+        if !stopping {
+            self.catch_up();
+            self.retire_rules();
+        }
+        let now = Instant::now();
+        let is_due = |ledger: &Ledger| {
+            let progress = ledger.save_at.is_some_and(|at| stopping || at <= now) || (stopping && ledger.behind);
+            ledger.unreadable.is_none() && ledger.pace.allows(Duration::ZERO) && (progress || !ledger.is_stored())
+        };
+        let due: Vec<PolicyId> =
+            self.policies.iter().filter(|(_, policy)| is_due(&policy.ledger)).map(|(id, _)| id.clone()).collect();
+        let save = |id: PolicyId| {
+            self.note_progress(&id);
+            self.prune_receipts(&id);
+            let ledger = &mut self.policies.get_mut(&id)?.ledger;
+            (ledger.save_at, ledger.behind) = (None, false);
+            Some(Save {
+                key: key_of(&self.options.namespace, &id),
+                record: ledger.record.clone(),
+                stored_as: ledger.stored_as.clone(),
+                revision: ledger.revision,
+                policy: id,
+            })
+        };
+        due.into_iter().filter_map(save).collect()
+    }
+
+    fn saved(&mut self, save: &Save, result: Result<Option<Text>, ApiError>) {
+        let Some(ledger) = self.policies.get_mut(&save.policy).map(|policy| &mut policy.ledger) else { return };
+        ledger.pace.note(result.is_ok());
+        match result {
+            Ok(stored_as) => {
+                self.queue.progressed |= !ledger.is_stored();
+                (ledger.stored_as, ledger.stored_revision, ledger.error) = (stored_as, save.revision, None);
+            }
+            Err(error) => {
+                tracing::warn!(policy = %save.policy, %error, "cannot write {}", save.key);
+                (ledger.error, ledger.save_at) =
+                    (Some(format!("cannot write {}: {error}", save.key)), Some(Instant::now()));
+            }
+        }
+        self.signals.report.notify_one();
+    }
+}

@@ -1,0 +1,147 @@
+//! What is stored about a policy, so that it can be cleaned up after, and new triggers told from old.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::marks::Mark;
+use crate::{
+    api::{
+        labels,
+        object::Digest,
+        resource::{ObjectKey, Resource, Text, well_known},
+    },
+    policy::PolicyId,
+};
+
+const FORMAT: &str = "v1";
+const FIELD: &str = "ledger.json";
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Record {
+    pub policy: PolicyId,
+    pub uid: Text,
+    pub generation: i64,
+    /// Orders policies that were created in the same second.
+    pub first_seen: u64,
+    /// Versions mean nothing in another cluster.
+    pub cluster: String,
+    /// The UID of the policy's CRD.
+    pub crd: Text,
+    pub delete_stateful: bool,
+    pub rules: BTreeMap<Text, RuleRecord>,
+    pub receipts: Receipts,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct RuleRecord {
+    pub synchronize: bool,
+    pub orphan: Option<bool>,
+    /// Every kind that it has generated.
+    pub kinds: BTreeSet<Arc<Resource>>,
+    pub born: Mark,
+    /// Triggers made under the rule that came to match by an operation which it does not list.
+    pub passed_over: BTreeSet<Text>,
+    /// The rest is for rules without `synchronize`, whose work is done once.
+    pub progress: Progress,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Progress {
+    /// The rule's reach when it last set out to serve existing triggers.
+    pub backfilled: Option<String>,
+    /// For a kind that has no checkpoint yet.
+    pub start: Mark,
+    /// By qualified plural. Up to here every trigger is done, or is in `owed`.
+    pub checkpoints: BTreeMap<String, Mark>,
+    pub owed: BTreeSet<Text>,
+    /// The version up to which changes to namespaces' labels have been acted on.
+    pub namespaces: u64,
+}
+
+/// Stored as base64 of big-endian numbers.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Receipts(pub BTreeSet<u64>);
+
+impl From<Receipts> for String {
+    fn from(receipts: Receipts) -> Self {
+        BASE64_STANDARD_NO_PAD.encode(receipts.0.into_iter().flat_map(u64::to_be_bytes).collect::<Vec<_>>())
+    }
+}
+
+impl TryFrom<String> for Receipts {
+    type Error = base64::DecodeError;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        Ok(Self(BASE64_STANDARD_NO_PAD.decode(text)?.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect()))
+    }
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Unreadable {
+    /// A later release wrote it, so it must not be overwritten.
+    Newer(PolicyId),
+    Damaged,
+}
+
+pub fn key_of(namespace: &str, policy: &PolicyId) -> ObjectKey {
+    ObjectKey::new(&well_known::CONFIG_MAP, namespace, format!("offshoot-ledger-{}", Digest::of(policy).hex()))
+}
+
+impl Record {
+    pub fn to_config_map(&self, key: &ObjectKey) -> Value {
+        json!({
+            "metadata": {"name": key.name, "labels": {labels::LEDGER: FORMAT}},
+            "data": {"policy": self.policy.to_string(), FIELD: json!(self).to_string()},
+        })
+    }
+
+    pub fn from_config_map(object: &Value) -> Result<Self, Unreadable> {
+        if object["metadata"]["labels"][labels::LEDGER] != FORMAT {
+            let policy = object["data"]["policy"].as_str().map(PolicyId::from_reference);
+            return Err(policy.map_or(Unreadable::Damaged, Unreadable::Newer));
+        }
+        serde_json::from_str(object["data"][FIELD].as_str().unwrap_or_default()).map_err(|_| Unreadable::Damaged)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every later release has to read this text.
+    const STORED_V1: &str = r#"{"cluster":"c1","crd":"crd-uid","deleteStateful":true,"firstSeen":7,"generation":2,
+        "policy":{"name":"p","namespace":"team"},"receipts":"AAAAAAAAAAE","uid":"policy-uid",
+        "rules":{"r":{"born":{"time":50,"version":7},"orphan":false,"passedOver":["t1"],"synchronize":true,
+          "kinds":[{"group":"","kind":"Secret","namespaced":true,"plural":"secrets","version":"v1"}],
+          "progress":{"backfilled":"1f","checkpoints":{"namespaces":{"time":60,"version":9}},"namespaces":8,
+            "owed":["t2"],"start":{"time":0,"version":0}}}}}"#;
+
+    fn config_map(format: &str, text: &str) -> Value {
+        json!({"metadata": {"labels": {labels::LEDGER: format}}, "data": {"policy": "team/p", FIELD: text}})
+    }
+
+    #[test]
+    fn format_one_opens_whole() {
+        let record = Record::from_config_map(&config_map("v1", STORED_V1)).unwrap();
+        assert_eq!(record.receipts.0, BTreeSet::from([1]));
+        assert_eq!(json!(record), serde_json::from_str::<Value>(STORED_V1).unwrap());
+        let key = key_of("offshoot", &record.policy);
+        assert_eq!(Record::from_config_map(&record.to_config_map(&key)), Ok(record));
+    }
+
+    #[test]
+    fn a_newer_format_is_told_from_damage() {
+        assert_eq!(Record::from_config_map(&config_map("v2", "?")), Err(Unreadable::Newer(PolicyId::new("team", "p"))));
+        assert_eq!(Record::from_config_map(&config_map("v1", "{")), Err(Unreadable::Damaged));
+    }
+}

@@ -1,0 +1,79 @@
+//! Tells from an object alone whether it was created or changed after some moment.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{api::raw::Raw, policy::Operations};
+
+/// A moment in the cluster's history. Times have one-second steps, so the resourceVersion decides.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark {
+    pub version: u64,
+    pub time: i64,
+}
+
+/// What an object's metadata says about its past.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct History {
+    pub version: u64,
+    pub created: i64,
+    /// The last write to anything but its status.
+    pub touched: i64,
+    edited: bool,
+    /// The write that gave it its version may have been to its status.
+    status_last: bool,
+}
+
+impl History {
+    pub fn of(raw: &Raw) -> Self {
+        let times = |of_status: bool| {
+            let writers =
+                raw.writers().iter().filter(move |w| (w.subresource.as_deref() == Some("status")) == of_status);
+            writers.filter_map(|writer| Some(writer.time.as_ref()?.0.as_second()))
+        };
+        let created = raw.created();
+        let touched = times(false).fold(created, i64::max);
+        Self {
+            version: raw.version(),
+            created,
+            touched,
+            edited: touched > created || times(false).count() > 1 || raw.generation() > 1,
+            status_last: times(true).any(|time| time >= touched),
+        }
+    }
+
+    /// What may have happened to the object after the mark. The default mark is before everything.
+    pub fn since(self, mark: Mark) -> Operations {
+        let changed = self.version > mark.version && !(self.status_last && self.touched < mark.time);
+        if mark == Mark::default() {
+            Operations::EITHER
+        } else if self.created > mark.time || (changed && self.created == mark.time) {
+            Operations::CREATE | Operations::UPDATE.when(self.edited)
+        } else {
+            Operations::UPDATE.when(changed)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_what_happened_after_a_mark() {
+        let mark = Mark { version: 100, time: 50 };
+        let cases = [
+            ("made earlier in the same second", (99, 50, 50, false), Operations::NONE),
+            ("made later in the same second", (101, 50, 50, false), Operations::CREATE),
+            ("made later, before the policy's version last moved", (90, 51, 51, false), Operations::CREATE),
+            ("made later and edited", (120, 51, 60, false), Operations::EITHER),
+            ("old, and edited since", (120, 10, 60, false), Operations::UPDATE),
+            ("old, with a label removed, which leaves no time", (120, 10, 10, false), Operations::UPDATE),
+            ("old, and only its status written since", (120, 10, 10, true), Operations::NONE),
+            ("old, edited since, and then its status", (120, 10, 60, true), Operations::UPDATE),
+        ];
+        for (case, (version, created, touched, status_last), expected) in cases {
+            let history = History { version, created, touched, edited: touched > created, status_last };
+            assert_eq!(history.since(mark), expected, "{case}");
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! The controller.
+//!
+//! ```text
+//! watches ─> items (rule, trigger) ─> evaluate ─> claims on slots ─> next step ─> call ─> status, records, Events
+//! ```
+//!
+//! Watches update one [`state::State`]. Evaluating an *item* needs no call, and leaves a *claim* on the *slot* of each
+//! object that it wants. Slots are what is queued for calls, so one object is never written by two workers, and an
+//! object goes only when no claim is left on it.
+
+mod confirm;
+mod dispatch;
+mod downstreams;
+mod evaluation;
+mod events;
+mod failures;
+mod foundation;
+mod health;
+mod key;
+mod kinds;
+mod ledger;
+mod ledger_format;
+mod marks;
+mod namespaces;
+mod outcomes;
+mod pace;
+mod policies;
+mod progress;
+mod queue;
+mod reads;
+mod reconcile;
+mod records;
+mod redact;
+mod removal;
+mod requests;
+mod rollout;
+mod rules;
+mod slots;
+mod state;
+mod status;
+mod steps;
+mod triggers;
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{SignalKind, signal},
+    time::timeout,
+};
+
+use self::{health::Probe, state::Shared};
+use crate::{
+    cluster::{Client, RateLimit, watch::Task},
+    telemetry::{Metrics, server},
+};
+
+/// How long each of the steps of a shutdown may take.
+const GRACE: Duration = Duration::from_millis(600);
+
+pub struct Options {
+    pub namespace: String,
+    pub listen: SocketAddr,
+    pub exception_namespace: Option<String>,
+    pub namespaced_deny_kinds: Arc<[String]>,
+    pub rate_limit: RateLimit,
+    pub workers: usize,
+}
+
+/// Runs until SIGTERM or SIGINT.
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut stop = std::pin::pin!(async move {
+        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+        tracing::info!("stopping");
+    });
+    let config = kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG, or run in a Pod")?;
+    let listener = TcpListener::bind(options.listen).await;
+    let listener = listener.with_context(|| format!("cannot listen on {}: choose another --listen", options.listen))?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, listen = %options.listen, "starting");
+
+    let metrics = Arc::new(Metrics::new()?);
+    let probe = Arc::new(Probe::new(metrics.clone()));
+    let _server = Task::spawn(server::serve(listener, probe.clone()));
+    let client =
+        Client::connect(config, options.rate_limit, metrics.clone()).context("cannot set up the API client")?;
+    let seal = tokio::select! {
+        seal = key::load(&client, &options.namespace) => seal,
+        () = &mut stop => return Ok(()),
+    };
+
+    let (shared, timers) = Shared::new(Arc::new(options), client, seal, metrics);
+    probe.observe(&shared);
+    shared.state.lock().start_foundation();
+    shared.state.lock().promote();
+    let _tasks = [
+        Task::spawn(kinds::keep_current(shared.clone())),
+        Task::spawn(dispatch::run(shared.clone(), timers)),
+        Task::spawn(ledger::keep(shared.clone())),
+        Task::spawn(status::report(shared.clone())),
+        Task::spawn(records::keep(shared.clone())),
+        Task::spawn(requests::serve(shared.clone())),
+        Task::spawn(events::send(shared.clone())),
+    ];
+    stop.await;
+    let _ = timeout(GRACE, dispatch::drain(&shared)).await;
+    let _ = timeout(GRACE, futures::future::join(ledger::flush(&shared), records::flush(&shared))).await;
+    Ok(())
+}

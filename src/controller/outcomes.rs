@@ -1,0 +1,210 @@
+//! Records what a downstream's calls came to: success, backoff, or a fight with another writer.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    events::Event,
+    queue::Lane,
+    rules::ItemId,
+    slots::{Mode, Turn},
+    state::State,
+    steps::{Order, intent},
+};
+use crate::{
+    api::{raw::Raw, resource::ObjectKey},
+    cluster::backoff,
+    plan::Removal,
+};
+
+/// Repairs of one object, each soon after the last, before we slow down.
+const QUICK_REPAIRS: u32 = 5;
+const FIGHT_ENDS_AFTER: Duration = Duration::from_secs(10);
+const LONGEST_FIGHT_PAUSE: Duration = Duration::from_secs(30);
+/// Early retries skip the bulk lane: a RoleBinding is often only a moment ahead of its Role.
+const FRESH_RETRIES: u32 = 3;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Created,
+    Updated,
+    Replaced,
+    Deleted,
+    Released,
+    Unchanged,
+    Failed,
+}
+
+impl Outcome {
+    fn label(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Updated => "updated",
+            Self::Replaced => "replaced",
+            Self::Deleted => "deleted",
+            Self::Released => "released",
+            Self::Unchanged => "unchanged",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+fn fight_pause(repairs: u32) -> Duration {
+    let pause = repairs.checked_sub(QUICK_REPAIRS).map(|extra| Duration::from_secs(1 << extra.min(8)));
+    pause.unwrap_or_default().min(LONGEST_FIGHT_PAUSE)
+}
+
+impl State {
+    pub fn fetched(&mut self, key: &ObjectKey, found: Option<&Raw>) {
+        match found {
+            Some(raw) => drop(self.observe(key, raw)),
+            None => drop(self.slots.set_observed(key, None)),
+        }
+    }
+
+    pub fn wrote(&mut self, key: &ObjectKey, order: &Order, raw: &Raw, outcome: Outcome) {
+        let (id, print) = (&order.item, order.desired.print);
+        tracing::debug!(rule = %id.rule, "{} {key}", outcome.label());
+        self.observe(key, raw);
+        let slot = self.slots.get_or_add(key);
+        let returned = match slot.observed.as_ref().filter(|observed| observed.version == raw.version()) {
+            Some(observed) => observed.print,
+            None => crate::plan::Observed::read(raw, key, &self.seal).print,
+        };
+        let standing = slot.claims.iter().any(|claim| claim.item == *id && claim.mode == Mode::Standing);
+        if standing && slot.settled == intent(print) {
+            let (trouble, now) = (slot.trouble_mut(), Instant::now());
+            let quick =
+                trouble.last_repair.is_some_and(|last| now < last + fight_pause(trouble.repairs) + FIGHT_ENDS_AFTER);
+            trouble.repairs = if quick { trouble.repairs.saturating_add(1) } else { 1 };
+            trouble.last_repair = Some(now);
+            trouble.hold_until = Some(now + fight_pause(trouble.repairs));
+            trouble.rival = order.observed.as_ref().and_then(|observed| observed.rival()).map(Box::from);
+        }
+        if !standing {
+            self.save_progress(&id.rule.policy);
+        } else if returned.content != print.content {
+            slot.receipt = self.seal.receipt(print.content, returned.content);
+            let receipt = slot.receipt;
+            self.record_receipt(&id.rule.policy, receipt);
+        }
+
+        let newly_taken =
+            order.takeover.taken && order.observed.as_ref().is_some_and(|old| old.proven_owner().is_none());
+        if newly_taken {
+            let note = format!("policy {} took over {key}, which it will release instead of deleting", id.rule);
+            self.emit_for(id, |policy, uid| {
+                Event::warning(policy, uid, note).because("TakenOver").about(key, raw.uid())
+            });
+        }
+        if outcome == Outcome::Created {
+            self.announce_creation(id, key, raw.uid());
+        }
+    }
+
+    pub fn removed(&mut self, key: &ObjectKey, id: &ItemId, removal: Removal, uid: &str) {
+        if let Removal::Release(why) = removal {
+            tracing::info!(rule = %id.rule, "released {key}: {why}");
+            let note = format!("policy {} released {key} instead of deleting it: {why}", id.rule);
+            self.emit_for(id, |policy, policy_uid| {
+                Event::normal(policy, policy_uid, "Released", note.clone()).about(key, uid)
+            });
+            self.emit(Event::normal(key, uid, "Released", note));
+        } else {
+            tracing::info!(rule = %id.rule, "deleted {key}");
+        }
+        if self.slots.get(key).and_then(|slot| slot.observed.as_ref()).is_some_and(|observed| *observed.uid == *uid) {
+            self.slots.set_observed(key, None);
+        }
+        self.slots.get_or_add(key).trouble_mut().proven = None;
+    }
+
+    /// Says who keeps undoing our repairs, and arranges to look again when the fight would be over.
+    pub fn ongoing_fight(&mut self, key: &ObjectKey) -> Option<String> {
+        let trouble = self.slots.get_mut(key)?.trouble.as_mut()?;
+        let ends = trouble.last_repair? + fight_pause(trouble.repairs) + FIGHT_ENDS_AFTER;
+        if ends <= Instant::now() {
+            (trouble.repairs, trouble.last_repair) = (0, None);
+            return None;
+        }
+        self.queue.wake_at(key, ends);
+        let rival =
+            trouble.rival.as_ref().map_or("another writer".into(), |manager| format!("field manager {manager:?}"));
+        (trouble.repairs >= QUICK_REPAIRS).then(|| {
+            format!("{rival} keeps changing or deleting {key}, so repairs are slowed down: stop it, or change the rule")
+        })
+    }
+
+    pub fn retry_later(&mut self, key: &ObjectKey) {
+        let trouble = self.slots.get_or_add(key).trouble_mut();
+        let at = Instant::now() + backoff::WORK.delay(trouble.failures);
+        (trouble.retry_at, trouble.failures) = (Some(at), trouble.failures.saturating_add(1));
+        self.queue.wake_at(key, at);
+        self.metrics.retries.inc();
+    }
+
+    pub fn call_failed(&mut self, key: &ObjectKey, item: Option<ItemId>, message: String) {
+        self.retry_later(key);
+        let Some(slot) = self.slots.get(key) else { return };
+        let claimant = || slot.claims.iter().find(|claim| claim.mode != Mode::Passive).map(|claim| claim.item.clone());
+        let owner = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref());
+        let concerned =
+            |id: &ItemId| slot.claims.iter().any(|c| c.item == *id) || owner.is_some_and(|o| o.rule == id.rule);
+        let blame = item.or_else(claimant).filter(concerned).map(|id| (id, message));
+        self.blame(key, blame.into_iter().collect());
+    }
+
+    pub fn timer_fired(&mut self, key: &ObjectKey) {
+        let failures = self.slots.get(key).and_then(|slot| slot.trouble.as_ref()).map_or(0, |trouble| trouble.failures);
+        self.queue_slot(key, if failures <= FRESH_RETRIES { Lane::Fresh } else { Lane::Bulk });
+    }
+
+    /// Replaces the failures that are reported because of this downstream.
+    pub fn blame(&mut self, key: &ObjectKey, blame: Vec<(ItemId, String)>) {
+        let Some(slot) = self.slots.get_mut(key).filter(|slot| slot.trouble.is_some() || !blame.is_empty()) else {
+            return;
+        };
+        let now: Vec<ItemId> = blame.iter().map(|(id, _)| id.clone()).collect();
+        let before = std::mem::replace(&mut slot.trouble_mut().blamed, now.clone());
+        let still: std::collections::HashSet<&ItemId> = now.iter().collect();
+        before.iter().filter(|id| !still.contains(id)).for_each(|id| self.set_failure(id, Some(key), None));
+        blame.into_iter().for_each(|(id, message)| self.set_failure(&id, Some(key), Some(message)));
+    }
+
+    pub fn clear_trouble(&mut self, key: &ObjectKey, blame: Vec<(ItemId, String)>) {
+        if let Some(trouble) = self.slots.get_mut(key).and_then(|slot| slot.trouble.as_mut()) {
+            (trouble.failures, trouble.retry_at, trouble.farewell) = (0, None, None);
+        }
+        self.blame(key, blame);
+        if let Some(slot) = self.slots.get_mut(key) {
+            slot.trouble.take_if(|trouble| trouble.blamed.is_empty() && trouble.last_repair.is_none());
+        }
+    }
+
+    pub fn end_turn(&mut self, key: &ObjectKey, outcome: Option<Outcome>, since: Instant) {
+        self.queue.running -= 1;
+        if let Some(outcome) = outcome {
+            self.metrics.reconciles.with_label_values(&[outcome.label()]).inc();
+            self.metrics.reconcile_seconds.observe(since.elapsed().as_secs_f64());
+            self.metrics.writes_skipped.inc_by(u64::from(outcome == Outcome::Unchanged));
+        }
+        // No watch would tell us when an object without our labels changes.
+        if self.slots.get(key).and_then(|slot| slot.observed.as_ref()).is_some_and(|observed| !observed.labelled)
+            && outcome.is_none_or(|outcome| matches!(outcome, Outcome::Unchanged | Outcome::Failed))
+        {
+            self.slots.set_observed(key, None);
+        }
+        let Some(slot) = self.slots.get_mut(key) else { return };
+        let again = std::mem::take(&mut slot.turn);
+        if !self.queue.is_parked(key) {
+            slot.ticket = None;
+        }
+        if let Turn::Running(Some(lane)) = again {
+            self.queue_slot(key, lane);
+        } else if slot.claims.is_empty() && slot.observed.is_none() {
+            self.blame(key, Vec::new());
+            self.slots.remove(key);
+        }
+    }
+}

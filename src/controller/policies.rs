@@ -1,0 +1,168 @@
+//! Follows policies: compiles them, and replaces their rules when they or the cluster's kinds change.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use serde_json::Value;
+
+use super::{
+    failures::Failures,
+    ledger::Ledger,
+    marks::{History, Mark},
+    pace::Pace,
+    rollout::Rollout,
+    rules::RuleState,
+    state::{Role, State},
+};
+use crate::{
+    api::{
+        labels,
+        policy::RuleCount,
+        raw::Raw,
+        resource::{ObjectKey, Text},
+    },
+    policy::{self, Binding, Exception, Policy, PolicyId, Problem, Rule, Scope},
+};
+
+/// Outlives its policy for as long as there is something to clean up.
+#[derive(Default)]
+pub struct PolicyState {
+    pub live: Option<LivePolicy>,
+    /// Why none of its rules runs.
+    pub invalid: Option<Problem>,
+    pub rules: BTreeMap<Text, RuleState>,
+    pub ledger: Ledger,
+    pub failures: Failures,
+    pub rollout: Option<Rollout>,
+    pub status_pace: Pace,
+    pub records_pace: Pace,
+}
+
+pub struct LivePolicy {
+    pub uid: Text,
+    pub generation: i64,
+    pub version: u64,
+    pub created: i64,
+    /// When the spec became what it is.
+    pub edited: Mark,
+    pub delete_stateful: bool,
+    pub compiled: Result<Arc<Policy>, Problem>,
+    pub counts: RuleCount,
+    pub status: Value,
+}
+
+impl PolicyState {
+    /// Whether a rule of this name is in the policy, or may be because the policy cannot be read.
+    pub fn may_have_rule(&self, name: &str) -> bool {
+        let compiled = self.live.as_ref().and_then(|live| live.compiled.as_ref().ok());
+        self.invalid.is_some()
+            || self.rules.contains_key(name)
+            || compiled.is_some_and(|policy| policy.suspended.iter().any(|problem| problem.rule == name))
+    }
+}
+
+impl State {
+    pub fn on_policy(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
+        let id = PolicyId::new(&key.namespace, &key.name);
+        let known = self.policies.get_mut(&id).and_then(|policy| policy.live.as_mut());
+        let Some(raw) = raw else {
+            tracing::info!(policy = %id, "policy deleted");
+            self.policies.get_mut(&id).into_iter().for_each(|policy| policy.live = None);
+            self.stale_policies.insert(id);
+            return;
+        };
+        let object =
+            raw.parse(&key.resource).map_err(|error| Problem::at("", format!("cannot read the policy: {error}")));
+        let (status, delete_stateful) =
+            (raw.status().unwrap_or_default(), raw.annotation(labels::DELETE_STATEFUL) == Some("true"));
+        match known.filter(|live| *live.uid == *raw.uid() && live.generation == raw.generation()) {
+            // The reply to our status write can overtake the watch.
+            Some(live) if live.delete_stateful == delete_stateful => {
+                if raw.version() >= live.version {
+                    (live.version, live.status) = (raw.version(), status);
+                }
+                return;
+            }
+            Some(live) => (live.delete_stateful, live.version, live.status) = (delete_stateful, raw.version(), status),
+            None => {
+                tracing::info!(policy = %id, generation = raw.generation(), "policy loaded");
+                let live = LivePolicy {
+                    uid: raw.uid().into(),
+                    generation: raw.generation(),
+                    version: raw.version(),
+                    created: raw.created(),
+                    edited: Mark { version: raw.version(), time: History::of(raw).touched },
+                    counts: object.as_ref().map(policy::count_rules).unwrap_or_default(),
+                    compiled: object.and_then(|object| policy::compile(&object)).map(Arc::new),
+                    delete_stateful,
+                    status,
+                };
+                self.policies.entry(id.clone()).or_default().live = Some(live);
+            }
+        }
+        self.stale_policies.insert(id);
+    }
+
+    pub fn rebuild_policy(&mut self, id: &PolicyId) {
+        let Some(policy) = self.policies.get(id) else { return };
+        let scope = self.scope_of(id);
+        let bound = match policy.ledger.unreadable.clone() {
+            Some(problem) => Err(problem),
+            None => policy.live.as_ref().map_or(Ok(Vec::new()), |live| self.bind_rules(live, &scope)),
+        };
+        let (rules, invalid) = bound.map_or_else(|problem| (Vec::new(), Some(problem)), |rules| (rules, None));
+        if let Some(problem) = invalid.as_ref().filter(|problem| policy.invalid.as_ref() != Some(problem)) {
+            tracing::warn!(policy = %id, "invalid policy: {problem}");
+        }
+
+        // The items of a policy that was deleted and made again are not the new one's.
+        let reborn =
+            policy.live.as_ref().is_none_or(|live| live.uid != policy.ledger.record.uid) && self.role == Role::Leader;
+        let continues = |old: &RuleState| {
+            !reborn && rules.iter().any(|(rule, _)| rule.id == old.rule.id && rule.synchronize == old.rule.synchronize)
+        };
+        let ended: Vec<_> =
+            policy.rules.values().filter(|old| !continues(old)).map(|old| old.rule.id.clone()).collect();
+        self.note_progress(id);
+        ended.iter().for_each(|rule| self.end_rule(rule));
+
+        for (rule, binding) in rules {
+            let exceptions = self.exceptions_for(&rule);
+            let Some(policy) = self.policies.get_mut(id) else { return };
+            let unknown = !binding.unknown_triggers.is_empty() || !binding.unknown_targets.is_empty();
+            if unknown && policy.rules.get(&rule.id.name).is_none_or(|old| !Arc::ptr_eq(&old.rule, &rule)) {
+                self.signals.discovery.notify_one();
+            }
+            match policy.rules.get_mut(&rule.id.name) {
+                Some(old) => old.revise(rule, binding, exceptions),
+                None => drop(
+                    policy.rules.insert(rule.id.name.clone(), RuleState::new(rule, binding, exceptions, scope.clone())),
+                ),
+            }
+        }
+        self.policies.get_mut(id).into_iter().for_each(|policy| policy.invalid = invalid.clone());
+        if self.role == Role::Leader {
+            self.record_policy(id);
+        } else if self.role == Role::Standby && self.policies.get(id).is_some_and(|policy| policy.live.is_none()) {
+            self.policies.remove(id);
+        }
+        (self.watches_stale, self.readiness_stale) = (true, true);
+    }
+
+    pub fn scope_of(&self, id: &PolicyId) -> Scope {
+        Scope::of(id, &self.options.namespaced_deny_kinds)
+    }
+
+    fn bind_rules(&self, live: &LivePolicy, scope: &Scope) -> Result<Vec<(Arc<Rule>, Binding)>, Problem> {
+        let bind = |rule: &Arc<Rule>| {
+            let binding =
+                policy::bind(rule, &self.kinds.catalog, scope).map_err(|problem| problem.in_rule(&rule.id.name))?;
+            Ok((rule.clone(), binding))
+        };
+        live.compiled.as_ref().map_err(Clone::clone)?.rules.iter().map(bind).collect()
+    }
+
+    fn exceptions_for(&self, rule: &Rule) -> Vec<Arc<Exception>> {
+        let valid = self.foundation.exceptions.values().filter_map(|(_, _, compiled)| compiled.as_ref().ok());
+        valid.filter(|exception| exception.names(&rule.id)).cloned().collect()
+    }
+}

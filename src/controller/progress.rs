@@ -1,0 +1,138 @@
+//! The parts of a ledger that move with the work: checkpoints and receipts.
+
+use std::collections::BTreeSet;
+
+use super::{
+    ledger_format::{Progress, RuleRecord},
+    marks::Mark,
+    rules::{Item, ItemId, RuleState},
+    state::State,
+    triggers::Trigger,
+};
+use crate::policy::{Operations, PolicyId, RuleId};
+
+/// Past this many unfinished triggers, the checkpoint waits for them instead of listing them.
+const MAX_OWED: usize = 256;
+const MAX_PASSED_OVER: usize = 1_000;
+/// About 430 KB of a ConfigMap's 1 MiB. An object without its receipt costs one write after a restart.
+const MAX_RECEIPTS: usize = 40_000;
+const FEW_RECEIPTS: usize = 64;
+
+impl Progress {
+    fn checkpoint(&self, kind: &str) -> Mark {
+        self.checkpoints.get(kind).copied().unwrap_or(self.start)
+    }
+}
+
+impl State {
+    fn record(&self, rule: &RuleId) -> Option<&RuleRecord> {
+        self.policies.get(&rule.policy)?.ledger.record.rules.get(&rule.name)
+    }
+
+    /// What happened to a trigger while the rule was not watching it, and whether the rule serves it at all.
+    pub fn recall(&self, id: &RuleId, trigger: &Trigger, has_item: bool) -> (Operations, bool) {
+        let Some((state, record)) = self.rule(id).zip(self.record(id)) else { return (Operations::NONE, false) };
+        let (rule, history) = (&state.rule, trigger.history);
+        let since_birth = history.since(record.born);
+        let eligible = rule.generate_existing || since_birth != Operations::NONE;
+        let operations = if rule.synchronize {
+            let existing = Operations::EITHER.when(rule.generate_existing && history.created <= record.born.time);
+            let unlisted = Operations::CREATE.when(record.passed_over.contains(&trigger.uid));
+            existing | since_birth.without(unlisted).when(!has_item)
+        } else {
+            let progress = &record.progress;
+            let namespace =
+                self.namespaces.get(&trigger.key.namespace).filter(|_| eligible && rule.tests_namespace_labels());
+            let owed =
+                progress.owed.contains(&trigger.uid) || namespace.is_some_and(|own| own.version > progress.namespaces);
+            history.since(progress.checkpoint(&trigger.key.resource.qualified_plural())) | Operations::EITHER.when(owed)
+        };
+        (operations, eligible)
+    }
+
+    /// Moves a policy's checkpoints up to what its running rules have done.
+    pub fn note_progress(&mut self, id: &PolicyId) {
+        let Some(policy) = self.policies.get(id) else { return };
+        let running = policy.rules.values().filter(|state| state.running);
+        let moved: Vec<_> =
+            running.filter_map(|state| Some((state.rule.id.name.clone(), self.advanced(state)?))).collect();
+        if let Some(policy) = self.policies.get_mut(id) {
+            policy.ledger.record.rules.extend(moved);
+        }
+    }
+
+    fn advanced(&self, state: &RuleState) -> Option<RuleRecord> {
+        let mut record = self.record(&state.rule.id)?.clone();
+        let complete = state.sees_every_trigger();
+        record.passed_over.retain(|uid| !complete || state.items.contains_key(uid));
+        if state.rule.synchronize {
+            return Some(record);
+        }
+        let is_due = |item: &&Item| item.operations != Operations::NONE && !item.is_deleted();
+        let mut due: Vec<&Trigger> = state.items.values().filter(is_due).map(|item| &*item.trigger).collect();
+        due.sort_by_key(|trigger| trigger.history.version);
+        let (listed, rest) = due.split_at(due.len().min(MAX_OWED));
+        let progress = &mut record.progress;
+        progress.owed.retain(|uid| !complete && !state.items.contains_key(uid));
+        progress.owed.extend(listed.iter().map(|trigger| trigger.uid.clone()));
+        if state.items.values().all(|item| item.queued.is_none()) {
+            progress.namespaces = progress.namespaces.max(self.namespaces.version);
+        }
+        let now = jiff::Timestamp::now().as_second();
+        for (selection, watch) in state.seeded.iter().filter_map(|selection| self.triggers.get_key_value(selection)) {
+            let kind = selection.resource.qualified_plural();
+            let reached = Mark { version: watch.version.max(progress.checkpoint(&kind).version), time: now };
+            let waiting =
+                rest.iter().filter(|trigger| trigger.key.resource == selection.resource).map(|trigger| trigger.history);
+            let mark = waiting.fold(reached, |mark, history| Mark {
+                version: mark.version.min(history.version.saturating_sub(1)),
+                time: mark.time.min(history.touched),
+            });
+            progress.checkpoints.insert(kind, mark);
+        }
+        Some(record)
+    }
+
+    /// A trigger that needed no write moves the checkpoint in memory only, so that it costs no call.
+    pub fn note_finished(&mut self, rule: &RuleId) {
+        let progress = self.record(rule).map(|record| &record.progress);
+        if progress.is_some_and(|p| !p.owed.is_empty() || (p.checkpoints.is_empty() && p.backfilled.is_some())) {
+            self.save_progress(&rule.policy);
+        }
+        self.policies.get_mut(&rule.policy).into_iter().for_each(|policy| policy.ledger.behind = true);
+    }
+
+    /// Keeps the next start from taking a trigger for one that matched when it was created.
+    pub fn note_passed_over(&mut self, id: &ItemId) {
+        let Some((item, record)) = self.item(id).zip(self.record(&id.rule)) else { return };
+        let misleading = item.trigger.history.since(record.born).without(item.operations) != Operations::NONE;
+        if !misleading || record.passed_over.len() >= MAX_PASSED_OVER {
+            return;
+        }
+        let record =
+            self.policies.get_mut(&id.rule.policy).and_then(|policy| policy.ledger.record.rules.get_mut(&id.rule.name));
+        if record.is_some_and(|record| record.passed_over.insert(id.trigger.clone())) {
+            self.save_progress(&id.rule.policy);
+        }
+    }
+
+    pub fn record_receipt(&mut self, id: &PolicyId, receipt: u64) {
+        let receipts = self.policies.get_mut(id).map(|policy| &mut policy.ledger.record.receipts.0);
+        if receipts.is_some_and(|receipts| receipts.len() < MAX_RECEIPTS && receipts.insert(receipt)) {
+            self.save_progress(id);
+        }
+    }
+
+    /// Forgets receipts that no object relies on, once every object has had its turn.
+    pub fn prune_receipts(&mut self, id: &PolicyId) {
+        let Some(policy) = self.policies.get_mut(id) else { return };
+        let settled = self.queue.is_idle() && self.queue.parked() == 0 && policy.invalid.is_none();
+        if policy.ledger.record.receipts.0.len() > FEW_RECEIPTS
+            && settled
+            && policy.rules.values().all(|rule| rule.running)
+        {
+            let used: BTreeSet<u64> = self.slots.iter().map(|(_, slot)| slot.receipt).collect();
+            policy.ledger.record.receipts.0.retain(|receipt| used.contains(receipt));
+        }
+    }
+}

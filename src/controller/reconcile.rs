@@ -1,0 +1,181 @@
+//! Carries out the steps for one downstream. This is where its calls are made.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    confirm::LiveReads,
+    outcomes::Outcome,
+    queue::Lane,
+    redact::redact,
+    rules::ItemId,
+    state::Shared,
+    steps::{Attempt, Order, Step},
+};
+use crate::{
+    api::{object::put, raw::Raw, resource::ObjectKey},
+    cluster::{ApiError, Client, Write},
+    plan::{self, Removal},
+};
+
+/// Enough for a fetch, a confirmation and a write that each meet one surprise.
+const MAX_STEPS: usize = 8;
+
+enum Failure {
+    /// A cache is behind, or the object keeps changing. Nobody is to blame yet.
+    Behind,
+    Call {
+        item: Option<ItemId>,
+        message: String,
+    },
+}
+
+impl Failure {
+    fn of(item: Option<&ItemId>, action: &str, key: &ObjectKey, error: &impl std::fmt::Display) -> Self {
+        Self::Call { item: item.cloned(), message: format!("cannot {action} {key}: {error}") }
+    }
+}
+
+pub async fn reconcile(shared: Arc<Shared>, live: Arc<LiveReads>, key: ObjectKey, lane: Lane, since: Instant) {
+    let mut run = Run { shared: &shared, key: &key, outcome: None };
+    let result = run.steps(&live, lane, since).await;
+    let mut state = shared.state.lock();
+    let outcome = match result {
+        Ok(()) => run.outcome,
+        Err(Failure::Behind) => {
+            state.retry_later(&key);
+            run.outcome
+        }
+        Err(Failure::Call { item, message }) => {
+            state.call_failed(&key, item, message);
+            Some(Outcome::Failed)
+        }
+    };
+    state.end_turn(&key, outcome, since);
+}
+
+struct Run<'a> {
+    shared: &'a Shared,
+    key: &'a ObjectKey,
+    outcome: Option<Outcome>,
+}
+
+impl Run<'_> {
+    async fn steps(&mut self, live: &LiveReads, lane: Lane, since: Instant) -> Result<(), Failure> {
+        let Self { shared, key, .. } = *self;
+        let mut attempt = Attempt { lane, fetched: false, confirmed: Vec::new(), written: None };
+        for _ in 0..MAX_STEPS {
+            let step = shared.state.lock().next_step(key, &attempt);
+            let surprised = match step {
+                Step::Rest => return Ok(()),
+                Step::Right => {
+                    self.outcome.get_or_insert(Outcome::Unchanged);
+                    return Ok(());
+                }
+                Step::Fetch => true,
+                Step::Confirm(item, checks) => {
+                    let agreed = live.confirm(shared, &checks, since).await;
+                    if !agreed.map_err(|error| Failure::of(Some(&item), "check the inputs of", key, &error))? {
+                        return Err(Failure::Behind);
+                    }
+                    attempt.confirmed = checks;
+                    false
+                }
+                Step::Write(order) => match self.write(&order).await {
+                    Ok((raw, outcome)) => {
+                        shared.state.lock().wrote(key, &order, &raw, outcome);
+                        (self.outcome, attempt.written) = (Some(outcome), Some(order.desired.print));
+                        false
+                    }
+                    Err(error) if error.is_namespace_gone(&key.namespace) => {
+                        shared.state.lock().drop_for_namespace(key, true);
+                        return Ok(());
+                    }
+                    Err(error) if self.is_surprise(&error) && !attempt.fetched => true,
+                    Err(error) => {
+                        let action = if order.observed.is_some() { "update" } else { "create" };
+                        return Err(Failure::of(Some(&order.item), action, key, &redact(error.to_string(), &order)));
+                    }
+                },
+                Step::Remove { item, removal, uid, version } => {
+                    match self.remove(&item, removal, &uid, version).await {
+                        Ok(outcome) => {
+                            shared.state.lock().removed(key, &item, removal, &uid);
+                            self.outcome = Some(outcome);
+                            false
+                        }
+                        Err(error) if self.is_surprise(&error) && !attempt.fetched => true,
+                        Err(error) => return Err(Failure::of(Some(&item), "remove", key, &error)),
+                    }
+                }
+            };
+            if surprised {
+                let found = shared.client.get(key).await.map_err(|error| Failure::of(None, "read", key, &error))?;
+                shared.state.lock().fetched(key, found.as_ref());
+                attempt.fetched = true;
+            }
+        }
+        Err(Failure::Behind)
+    }
+
+    /// The object is not as we thought: someone else's, changed, or gone.
+    fn is_surprise(&self, error: &ApiError) -> bool {
+        error.is_conflict() || error.is_absence_of(&self.key.resource.plural, &self.key.name)
+    }
+
+    async fn write(&self, order: &Order) -> Result<(Raw, Outcome), ApiError> {
+        let (key, client) = (self.key, self.shared.client.scoped(order.scope.clone()));
+        let live = if order.takeover.pinned { self.read(&client).await? } else { None };
+        let body = order.desired.body(order.takeover, live.as_ref(), &self.shared.seal);
+        let Some(observed) = &order.observed else {
+            return Ok((self.create(&client, order, body).await?, Outcome::Created));
+        };
+        let mut update = body.clone();
+        put(&mut update, &["metadata", "resourceVersion"], observed.version.to_string().into());
+        put(&mut update, &["metadata", "uid"], (*observed.uid).into());
+        let how = if order.desired.stamp.applied { Write::Apply } else { Write::Update };
+        if how == Write::Update {
+            order.desired.carry_over(&mut update, observed);
+        }
+        match client.write(how, key, &update).await {
+            Err(error) if error.is_immutable_field() && plan::is_replaceable(&key.resource) => {
+                match client.write(Write::TryCreate, key, &body).await {
+                    Err(refusal) if !refusal.is_conflict() && !refusal.is_over_quota() => return Err(refusal),
+                    _ => client.delete(key, &observed.uid, Some(observed.version)).await?,
+                }
+                Ok((self.create(&client, order, body).await?, Outcome::Replaced))
+            }
+            reply => Ok((reply?, Outcome::Updated)),
+        }
+    }
+
+    async fn create(&self, client: &Client, order: &Order, mut body: Value) -> Result<Raw, ApiError> {
+        if !order.desired.stamp.applied {
+            return client.write(Write::Create, self.key, &body).await;
+        }
+        // No object has this version, so the apply creates, or conflicts instead of taking over unnoticed.
+        put(&mut body, &["metadata", "resourceVersion"], "1".into());
+        client.write(Write::Apply, self.key, &body).await
+    }
+
+    async fn read(&self, client: &Client) -> Result<Option<Value>, ApiError> {
+        let parse = |raw: Raw| raw.parse(&self.key.resource).map_err(|error| ApiError::Refused(error.to_string()));
+        client.get(self.key).await?.map(parse).transpose()
+    }
+
+    async fn remove(&self, item: &ItemId, removal: Removal, uid: &str, version: u64) -> Result<Outcome, ApiError> {
+        let scope = self.shared.state.lock().scope_of(&item.rule.policy);
+        let client = self.shared.client.scoped(scope);
+        if removal == Removal::Delete {
+            return client.delete(self.key, uid, Some(version)).await.map(|()| Outcome::Deleted);
+        }
+        if let Some(object) = self.read(&client).await? {
+            let mut body = plan::released(object);
+            put(&mut body, &["metadata", "resourceVersion"], version.to_string().into());
+            client.write(Write::Update, self.key, &body).await?;
+        }
+        Ok(Outcome::Released)
+    }
+}

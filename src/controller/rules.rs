@@ -1,0 +1,294 @@
+//! A running rule and its items: one for each trigger that it could match.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    queue::Lane,
+    slots::Farewell,
+    state::{Role, State},
+    triggers::Trigger,
+};
+use crate::{
+    api::{
+        resource::{ObjectKey, Resource, Text},
+        selection::Selection,
+    },
+    policy::{Binding, Exception, Operations, Read, Rule, RuleId, Scope},
+};
+
+/// A deleted trigger lives on only in memory and in an UpdateRequest, so failing ones cannot pile up for ever.
+const MAX_DELETED_TRIGGERS: usize = 10_000;
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ItemId {
+    /// The trigger's UID.
+    pub trigger: Text,
+    pub rule: Arc<RuleId>,
+}
+
+pub struct RuleState {
+    pub rule: Arc<Rule>,
+    pub binding: Binding,
+    pub exceptions: Vec<Arc<Exception>>,
+    pub scope: Scope,
+    /// Its watches have settled and its items have been brought in line with them.
+    pub running: bool,
+    /// The trigger watches whose objects it has been given.
+    pub seeded: Vec<Selection>,
+    pub items: HashMap<Text, Item>,
+    /// Items that wait for a lookup's first answer.
+    pub pending: HashSet<Text>,
+    pub deleted_triggers: usize,
+}
+
+pub struct Item {
+    pub trigger: Arc<Trigger>,
+    /// The trigger before its last change, for a rule that reads `request.oldObject`.
+    pub old: Option<Arc<Trigger>>,
+    /// The version of the last change that we saw happen; zero if we saw none.
+    pub changed_at: u64,
+    /// What has happened to the trigger under the rule. For work that is done once, what is still to be done.
+    pub operations: Operations,
+    /// It is not one of the old triggers that the rule leaves alone.
+    pub eligible: bool,
+    pub applied: Option<bool>,
+    pub standing: Standing,
+    pub queued: Option<Lane>,
+    pub claims: Box<[ObjectKey]>,
+    pub reads: Box<[Arc<Read>]>,
+}
+
+/// How far an item's claims can be trusted to be all that it wants.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Standing {
+    Known,
+    /// Known, with a source missing.
+    Waiting,
+    Unknown,
+    Excepted,
+}
+
+impl Item {
+    fn new(trigger: Arc<Trigger>) -> Self {
+        Self {
+            trigger,
+            old: None,
+            changed_at: 0,
+            operations: Operations::NONE,
+            eligible: false,
+            applied: None,
+            standing: Standing::Known,
+            queued: None,
+            claims: Box::default(),
+            reads: Box::default(),
+        }
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.queued.is_none() && matches!(self.standing, Standing::Known | Standing::Waiting)
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.operations == Operations::DELETE
+    }
+}
+
+impl RuleState {
+    pub fn new(rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>, scope: Scope) -> Self {
+        let (seeded, items, pending) = Default::default();
+        Self { rule, binding, exceptions, scope, running: false, seeded, items, pending, deleted_triggers: 0 }
+    }
+
+    /// Stops the rule until its watches suit the new version. Its items and their claims stay meanwhile.
+    pub fn revise(&mut self, rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>) {
+        let same_exceptions = self.exceptions.iter().map(Arc::as_ptr).eq(exceptions.iter().map(Arc::as_ptr));
+        if !(Arc::ptr_eq(&self.rule, &rule) && self.binding == binding && same_exceptions) {
+            (self.rule, self.binding, self.exceptions) = (rule, binding, exceptions);
+            self.running = false;
+            self.seeded.clear();
+        }
+    }
+
+    /// Whether a trigger that has no item is one that the rule does not match.
+    pub fn sees_every_trigger(&self) -> bool {
+        self.running && self.binding.unknown_triggers.is_empty() && self.seeded.len() == self.binding.triggers.len()
+    }
+
+    pub fn tests_namespace_labels(&self) -> bool {
+        self.rule.tests_namespace_labels() || self.exceptions.iter().any(|exception| exception.tests_namespace_labels())
+    }
+
+    pub fn may_make(&self, resource: &Resource) -> bool {
+        self.binding.has_open_targets || self.binding.targets.iter().any(|own| own.is(&resource.group, &resource.kind))
+    }
+}
+
+impl State {
+    pub fn watches_have_settled(&self, rule: &RuleState) -> bool {
+        let trigger = |selection| {
+            self.triggers
+                .get(selection)
+                .is_some_and(|watch| watch.serves(&rule.rule.id) || watch.feed.trouble().is_some())
+        };
+        rule.binding.triggers.iter().all(trigger)
+            && rule.binding.targets.iter().all(|kind| self.slots.feeds.get(kind).is_some_and(|feed| feed.is_settled()))
+            && rule.binding.reads.iter().all(|read| self.reads.is_settled(read))
+    }
+
+    pub fn start_ready_rules(&mut self) {
+        if self.role != Role::Leader {
+            return;
+        }
+        let mut changed = Vec::new();
+        for rule in self.rules().filter(|rule| rule.running || self.watches_have_settled(rule)) {
+            let served =
+                |selection: &&Selection| self.triggers.get(*selection).is_some_and(|w| w.serves(&rule.rule.id));
+            let usable: Vec<Selection> = rule.binding.triggers.iter().filter(served).cloned().collect();
+            if !rule.running || usable != rule.seeded {
+                changed.push((rule.rule.id.clone(), usable));
+            }
+        }
+        for (id, usable) in changed {
+            self.note_progress(&id.policy);
+            self.seed(&id, usable);
+        }
+    }
+
+    /// Brings a rule's items in line with its trigger watches.
+    fn seed(&mut self, id: &Arc<RuleId>, usable: Vec<Selection>) {
+        let watches = usable.iter().filter_map(|selection| self.triggers.get(selection));
+        let mut triggers: Vec<Arc<Trigger>> = watches.flat_map(|watch| watch.triggers()).cloned().collect();
+        // In the order in which a checkpoint can pass them.
+        triggers.sort_by_key(|trigger| trigger.history.version);
+        let Some(rule) = self.rule_mut(id) else { return };
+        (rule.running, rule.seeded) = (true, usable);
+        let present: HashSet<&Text> = triggers.iter().map(|trigger| &trigger.uid).collect();
+        let absent = rule.items.values().filter(|item| !item.is_deleted() && !present.contains(&item.trigger.uid));
+        let absent: Vec<_> = absent.map(|item| item.trigger.clone()).collect();
+        let (complete, seeded) = (rule.sees_every_trigger(), rule.seeded.clone());
+        for trigger in absent {
+            let ObjectKey { resource, namespace, .. } = &trigger.key;
+            let covers = |s: &Selection| {
+                s.resource == *resource && s.labels.is_empty() && (s.namespace.is_empty() || s.namespace == *namespace)
+            };
+            if seeded.iter().any(covers) {
+                self.trigger_deleted(id, trigger);
+            } else {
+                let item = ItemId { trigger: trigger.uid.clone(), rule: id.clone() };
+                self.end_item(&item, complete.then_some(Farewell::Seen));
+            }
+        }
+        triggers.iter().for_each(|trigger| self.trigger_seen(id, trigger, None, None, Lane::Bulk));
+        self.requeue_items(Lane::Bulk, |rule| rule.rule.id == *id, Item::is_deleted);
+    }
+
+    /// `happened` is what the watch saw. Without it, the ledger and the trigger's own history tell.
+    pub fn trigger_seen(
+        &mut self,
+        id: &Arc<RuleId>,
+        trigger: &Arc<Trigger>,
+        old: Option<&Arc<Trigger>>,
+        happened: Option<Operations>,
+        lane: Lane,
+    ) {
+        let Some(state) = self.rule(id) else { return };
+        let rule = state.rule.clone();
+        if !rule.matcher.could_match(&trigger.key.resource, &trigger.object()) {
+            return self.trigger_left(id, &trigger.uid);
+        }
+        let known = state.items.get(&trigger.uid).map(|item| item.trigger.clone());
+        let missed = Operations::UPDATE.when(known.as_ref().is_some_and(|known| known.digest != trigger.digest));
+        let seen = happened.unwrap_or(missed);
+        let recalled = happened.is_none().then(|| self.recall(id, trigger, known.is_some()));
+        let view_changed = known.is_none_or(|known| known.view != trigger.view || known.maker != trigger.maker);
+
+        let Some(state) = self.rule_mut(id) else { return };
+        let item = state.items.entry(trigger.uid.clone()).or_insert_with(|| Item::new(trigger.clone()));
+        let before = item.operations;
+        item.trigger = trigger.clone();
+        item.operations = before | seen | recalled.map_or(Operations::NONE, |(operations, _)| operations);
+        item.eligible |= item.operations != Operations::NONE || recalled.is_some_and(|(_, eligible)| eligible);
+        if seen != Operations::NONE {
+            item.changed_at = trigger.history.version;
+            item.old = old.filter(|_| rule.reads_old_object).cloned();
+        }
+        let reads_change = seen != Operations::NONE && (!rule.synchronize || rule.tells_operations_apart());
+        let starts = (before == Operations::NONE) != (item.operations == Operations::NONE);
+        if view_changed || reads_change || starts || happened.is_none() {
+            self.queue_item(ItemId { trigger: trigger.uid.clone(), rule: id.clone() }, lane);
+        }
+    }
+
+    /// The trigger no longer matches, or is gone.
+    pub fn trigger_left(&mut self, rule: &Arc<RuleId>, uid: &Text) {
+        let id = ItemId { trigger: uid.clone(), rule: rule.clone() };
+        let Some(item) = self.item(&id) else { return };
+        let farewell = if item.standing == Standing::Excepted { Farewell::Excepted } else { Farewell::Seen };
+        if item.queued.is_some() || self.policies.get(&rule.policy).is_some_and(|policy| policy.failures.has(&id)) {
+            self.metrics.work_dropped.with_label_values(&["trigger_gone"]).inc();
+        }
+        self.end_item(&id, Some(farewell));
+    }
+
+    pub fn trigger_deleted(&mut self, rule: &Arc<RuleId>, trigger: Arc<Trigger>) {
+        self.trigger_left(rule, &trigger.uid);
+        let Some(state) = self.rule_mut(rule) else { return };
+        let matcher = &state.rule.matcher;
+        if !matcher.runs_on_delete() || !matcher.could_match(&trigger.key.resource, &trigger.object()) {
+            return;
+        }
+        if state.deleted_triggers >= MAX_DELETED_TRIGGERS {
+            tracing::error!(%rule, "too many DELETE triggers are waiting; dropping {}", trigger.key);
+            return self.metrics.work_dropped.with_label_values(&["over_limit"]).inc();
+        }
+        state.deleted_triggers += 1;
+        let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
+        state.items.insert(trigger.uid.clone(), Item { operations: Operations::DELETE, ..Item::new(trigger) });
+        self.queue_item(id, Lane::Fresh);
+    }
+
+    /// Forgets an item. Its downstreams are then judged like any that nothing claims.
+    pub fn end_item(&mut self, id: &ItemId, farewell: Option<Farewell>) {
+        self.set_reads(id, Vec::new());
+        let Some(rule) = self.rule_mut(&id.rule) else { return };
+        let Some(item) = rule.items.remove(&id.trigger) else { return };
+        rule.deleted_triggers -= usize::from(item.is_deleted());
+        self.set_pending(id, false);
+        self.set_failure(id, None, None);
+        let lane = if farewell.is_some() { Lane::Fresh } else { Lane::Bulk };
+        item.claims.iter().for_each(|key| self.withdraw(key, id, lane));
+        let held = self.wake_held(&id.trigger);
+        if let Some(farewell) = farewell {
+            item.claims.iter().chain(&held).for_each(|key| self.slots.note_farewell(key, id, farewell));
+        }
+    }
+
+    pub fn end_rule(&mut self, id: &Arc<RuleId>) {
+        let triggers: Vec<Text> = self.rule(id).into_iter().flat_map(|rule| rule.items.keys()).cloned().collect();
+        for trigger in triggers {
+            self.end_item(&ItemId { trigger, rule: id.clone() }, None);
+        }
+        self.policies.get_mut(&id.policy).and_then(|policy| policy.rules.remove(&id.name));
+    }
+
+    pub fn requeue_items(&mut self, lane: Lane, of: impl Fn(&RuleState) -> bool, which: impl Fn(&Item) -> bool) {
+        let mut chosen = Vec::new();
+        for rule in self.rules().filter(|rule| of(rule)) {
+            let items = rule.items.iter().filter(|(_, item)| which(item));
+            chosen.extend(items.map(|(uid, _)| ItemId { trigger: uid.clone(), rule: rule.rule.id.clone() }));
+        }
+        chosen.into_iter().for_each(|id| self.queue_item(id, lane));
+    }
+
+    pub fn set_pending(&mut self, id: &ItemId, pending: bool) {
+        let Some(rule) = self.rule_mut(&id.rule) else { return };
+        if pending {
+            rule.pending.insert(id.trigger.clone());
+        } else if rule.pending.remove(&id.trigger) && rule.pending.is_empty() {
+            self.queue.progressed = true;
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! One slot for each downstream: the items that claim it, and the object that is there.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    sync::Arc,
+};
+
+use tokio::time::Instant;
+
+use super::{
+    queue::Lane,
+    rollout::Ticket,
+    rules::ItemId,
+    state::{Feed, State},
+};
+use crate::{
+    api::resource::{ObjectKey, Resource, well_known},
+    plan::{Desired, Observed, Print, Roll},
+};
+
+/// A trigger's rules are evaluated together, and its downstreams written together soon after.
+const RECENT_RENDERINGS: usize = 8;
+
+#[derive(Default)]
+pub struct Slots {
+    /// In order of namespace.
+    by_key: BTreeMap<ObjectKey, Box<Slot>>,
+    pub feeds: HashMap<Arc<Resource>, Feed>,
+    /// Objects with random values, by [`crate::plan::Owner::lineage`]: their names may not be found otherwise.
+    rolled: HashMap<u64, HashSet<ObjectKey>>,
+    /// Content is not kept. This only spares evaluating a rule once for each of its objects.
+    recent: VecDeque<HashMap<ObjectKey, Desired>>,
+}
+
+#[derive(Default)]
+pub struct Slot {
+    pub claims: Vec<Claim>,
+    pub observed: Option<Observed>,
+    /// The newest resourceVersion heard of. Replies and watch events overtake each other.
+    pub version: u64,
+    pub in_this_list: bool,
+    /// Proves that the content differs from what we sent only by what the server did to it.
+    pub receipt: u64,
+    /// Identifies what was wanted when the object was last right.
+    pub settled: u64,
+    pub turn: Turn,
+    pub ticket: Option<Ticket>,
+    pub trouble: Option<Box<Trouble>>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Claim {
+    pub item: ItemId,
+    /// Nothing while the item cannot be evaluated.
+    pub print: Option<Print>,
+    pub roll: Option<Box<Roll>>,
+    pub mode: Mode,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Mode {
+    Standing,
+    /// Withdrawn once the object is there.
+    Once,
+    /// The trigger is not served, but will be if it turns out to have this downstream already.
+    Passive,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Turn {
+    #[default]
+    Idle,
+    Queued(Lane),
+    /// With the lane to run in again, if something changed meanwhile.
+    Running(Option<Lane>),
+}
+
+/// How the watch showed the owning trigger go or stop matching.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Farewell {
+    Seen,
+    Excepted,
+}
+
+/// What only a few slots need at any time.
+#[derive(Default)]
+pub struct Trouble {
+    pub failures: u32,
+    /// Cut short by any change.
+    pub retry_at: Option<Instant>,
+    /// Not cut short: the pause after a deletion, or in a fight.
+    pub hold_until: Option<Instant>,
+    pub repairs: u32,
+    pub last_repair: Option<Instant>,
+    pub rival: Option<Box<str>>,
+    pub blamed: Vec<ItemId>,
+    pub farewell: Option<Farewell>,
+    /// The UID that was last proven ours, and whether it was taken over. Marks can be stripped.
+    pub proven: Option<(Box<str>, bool)>,
+}
+
+impl Slot {
+    pub fn trouble_mut(&mut self) -> &mut Trouble {
+        self.trouble.get_or_insert_default()
+    }
+}
+
+impl Slots {
+    pub fn get(&self, key: &ObjectKey) -> Option<&Slot> {
+        self.by_key.get(key).map(|slot| &**slot)
+    }
+
+    pub fn get_mut(&mut self, key: &ObjectKey) -> Option<&mut Slot> {
+        self.by_key.get_mut(key).map(|slot| &mut **slot)
+    }
+
+    /// With the slot's own key, which has the API version that its claims use.
+    pub fn entry_mut(&mut self, key: &ObjectKey) -> Option<(ObjectKey, &mut Slot)> {
+        self.by_key.range_mut(key..=key).next().map(|(key, slot)| (key.clone(), &mut **slot))
+    }
+
+    pub fn get_or_add(&mut self, key: &ObjectKey) -> &mut Slot {
+        self.by_key.entry(key.clone()).or_default()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Slot)> {
+        self.by_key.iter().map(|(key, slot)| (key, &**slot))
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&ObjectKey, &mut Slot)> {
+        self.by_key.iter_mut().map(|(key, slot)| (key, &mut **slot))
+    }
+
+    pub fn remove(&mut self, key: &ObjectKey) {
+        self.by_key.remove(key);
+    }
+
+    /// Returns the object that was there.
+    pub fn set_observed(&mut self, key: &ObjectKey, observed: Option<Observed>) -> Option<Observed> {
+        let lineage = |observed: &Option<Observed>| {
+            observed.as_ref().filter(|observed| observed.roll().is_some())?.owner.as_ref().map(|owner| owner.lineage)
+        };
+        let new_lineage = lineage(&observed);
+        let slot = self.get_or_add(key);
+        let old = std::mem::replace(&mut slot.observed, observed);
+        let still_proven = slot.observed.as_ref().is_some_and(|new| new.proven_owner().is_some());
+        if let Some((old, owner)) =
+            old.as_ref().filter(|_| !still_proven).and_then(|old| Some((old, old.proven_owner()?)))
+        {
+            slot.trouble_mut().proven = Some((old.uid.clone(), owner.taken));
+        }
+        if let Some(lineage) = lineage(&old)
+            && self.rolled.get_mut(&lineage).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+        {
+            self.rolled.remove(&lineage);
+        }
+        if let Some(lineage) = new_lineage {
+            self.rolled.entry(lineage).or_default().insert(key.clone());
+        }
+        old
+    }
+
+    pub fn rolled_for(&self, lineage: u64) -> impl Iterator<Item = &ObjectKey> {
+        self.rolled.get(&lineage).into_iter().flatten()
+    }
+
+    /// Whether an object with a downstream's labels and no valid seal is about to get one.
+    pub fn is_being_adopted(&self, key: &ObjectKey) -> bool {
+        self.get(key).is_some_and(|slot| {
+            let owner = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref());
+            let by_owner = |claim: &Claim| owner.is_some_and(|owner| owner.rule.policy == claim.item.rule.policy);
+            slot.claims.iter().any(|claim| by_owner(claim) && !claim.item.rule.policy.is_namespaced())
+        })
+    }
+
+    pub fn suspend_claim(&mut self, key: &ObjectKey, item: &ItemId) {
+        let claims = self.get_mut(key).into_iter().flat_map(|slot| &mut slot.claims);
+        claims.filter(|claim| claim.item == *item).for_each(|claim| claim.print = None);
+    }
+
+    pub fn note_farewell(&mut self, key: &ObjectKey, item: &ItemId, farewell: Farewell) {
+        let owned = |slot: &&mut Slot| {
+            let owner = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref());
+            owner.is_some_and(|owner| owner.trigger_uid == item.trigger && owner.rule == item.rule)
+        };
+        self.get_mut(key).filter(owned).into_iter().for_each(|slot| slot.trouble_mut().farewell = Some(farewell));
+    }
+
+    pub fn remember_rendering(&mut self, desired: Vec<Desired>) {
+        if !desired.is_empty() {
+            self.recent.truncate(RECENT_RENDERINGS - 1);
+            self.recent.push_front(desired.into_iter().map(|object| (object.key.clone(), object)).collect());
+        }
+    }
+
+    pub fn take_rendering(&mut self, key: &ObjectKey, print: Print) -> Option<Desired> {
+        let rendering =
+            self.recent.iter_mut().find(|objects| objects.get(key).is_some_and(|own| own.print == print))?;
+        rendering.remove(key)
+    }
+
+    pub fn forget_renderings(&mut self) {
+        self.recent.clear();
+    }
+}
+
+impl State {
+    pub fn claim(&mut self, key: &ObjectKey, claim: Claim, lane: Lane) {
+        if let Some((own, _)) = self.slots.entry_mut(key).filter(|(own, _)| own.resource != key.resource) {
+            // The object's content depends on the API version that it is read at.
+            self.slots.set_observed(&own, None);
+            let slot = self.slots.by_key.remove(&own).unwrap_or_default();
+            self.slots.by_key.insert(key.clone(), Box::new(Slot { version: 0, ..*slot }));
+        }
+        let slot = self.slots.get_or_add(key);
+        let (item, active) = (claim.item.clone(), claim.mode != Mode::Passive);
+        match slot.claims.iter_mut().find(|own| own.item == claim.item) {
+            Some(own) if *own == claim => return,
+            Some(own) => *own = claim,
+            None => {
+                slot.claims.reserve_exact(usize::from(slot.claims.is_empty()));
+                slot.claims.push(claim);
+            }
+        }
+        if let Some(trouble) = slot.trouble.as_mut().filter(|_| active) {
+            (trouble.retry_at, trouble.farewell) = (None, None);
+        }
+        if active && slot.ticket.is_none() {
+            slot.ticket = self.policies.get(&item.rule.policy).and_then(|policy| policy.rollout.as_ref()?.ticket());
+        }
+        if active {
+            self.record_kind(&item.rule, &key.resource);
+        }
+        self.queue_slot(key, lane);
+    }
+
+    pub fn withdraw(&mut self, key: &ObjectKey, item: &ItemId, lane: Lane) {
+        if let Some(slot) = self.slots.get_mut(key) {
+            slot.claims.retain(|claim| claim.item != *item);
+            slot.trouble.iter_mut().for_each(|trouble| trouble.retry_at = None);
+        }
+        self.set_failure(item, Some(key), None);
+        self.queue_slot(key, lane);
+    }
+
+    pub fn wake_namespace(&mut self, namespace: &str) {
+        let inside = self.slots.by_key.range_mut(ObjectKey::new(&well_known::NAMESPACE, namespace, "")..);
+        let mut keys = Vec::new();
+        for (key, slot) in inside.take_while(|(key, _)| *key.namespace == *namespace) {
+            slot.trouble.iter_mut().for_each(|trouble| trouble.retry_at = None);
+            keys.push(key.clone());
+        }
+        keys.iter().for_each(|key| self.queue_slot(key, Lane::Fresh));
+    }
+}

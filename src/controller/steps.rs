@@ -1,0 +1,335 @@
+//! Decides the next step for one downstream: who gets it, and whether it needs a write.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    confirm::Check,
+    events::Event,
+    namespaces::Presence,
+    queue::Lane,
+    rules::ItemId,
+    slots::{Claim, Mode, Slot},
+    state::State,
+};
+use crate::{
+    api::{object::Digest, resource::ObjectKey},
+    plan::{Desired, Observed, Owner, Print, Removal, Takeover},
+    policy::{Operations, PolicyId, RuleId, Scope},
+};
+
+/// How often a downstream is read by name when we may not list its kind.
+const BLIND_POLL: Duration = Duration::from_secs(30);
+
+pub enum Step {
+    /// Nothing to do until something changes.
+    Rest,
+    Right,
+    Fetch,
+    /// Make sure that the caches are not behind, then decide again.
+    Confirm(ItemId, Vec<Check>),
+    Write(Box<Order>),
+    Remove {
+        item: ItemId,
+        removal: Removal,
+        uid: Box<str>,
+        version: u64,
+    },
+}
+
+pub struct Order {
+    pub item: ItemId,
+    pub scope: Scope,
+    pub desired: Desired,
+    pub observed: Option<Observed>,
+    pub takeover: Takeover,
+    /// The rule read a Secret, so what the server quotes may be secret too.
+    pub handles_secrets: bool,
+}
+
+/// What one run of a slot has established so far.
+pub struct Attempt {
+    pub lane: Lane,
+    pub fetched: bool,
+    pub confirmed: Vec<Check>,
+    pub written: Option<Print>,
+}
+
+/// Lower wins: cluster policies, then the older policy, then the earlier rule.
+type Rank<'a> = (bool, i64, u64, &'a PolicyId, usize);
+
+pub fn intent(print: Print) -> u64 {
+    Digest::of(&(print.content, print.marks)).short()
+}
+
+impl State {
+    pub fn next_step(&mut self, key: &ObjectKey, attempt: &Attempt) -> Step {
+        self.catch_up();
+        self.adopt(key, attempt.lane);
+        let Some(slot) = self.slots.get(key) else { return Step::Rest };
+        let deleted_trigger =
+            slot.claims.iter().any(|claim| self.item(&claim.item).is_some_and(|item| item.is_deleted()));
+        match self.namespaces.presence(&key.namespace) {
+            Presence::Live => {}
+            // Nothing would bring this work back, so the server is asked.
+            Presence::Absent if deleted_trigger => {}
+            presence => {
+                self.drop_for_namespace(key, presence == Presence::Terminating);
+                return Step::Rest;
+            }
+        }
+        let waits = slot.trouble.as_ref().and_then(|trouble| trouble.retry_at.max(trouble.hold_until));
+        if let Some(until) = waits.filter(|until| *until > Instant::now() && attempt.written.is_none())
+            && (slot.claims.iter().any(|claim| claim.mode != Mode::Passive) || slot.observed.is_some())
+        {
+            self.queue.wake_at(key, until);
+            return Step::Rest;
+        }
+        let Some(winner) = self.winner(slot).cloned() else { return self.removal_step(key, attempt) };
+        let feed = self.slots.feeds.get(&key.resource);
+        let blind = feed.is_some_and(|feed| feed.is_denied());
+        let running = self.rule(&winner.item.rule).is_some_and(|rule| rule.running);
+        if !running || !(blind || feed.is_some_and(|feed| feed.synced)) {
+            self.queue.park(key, attempt.lane);
+            return Step::Rest;
+        }
+        if blind && !attempt.fetched {
+            self.queue.wake_at(key, Instant::now() + BLIND_POLL);
+            return Step::Fetch;
+        }
+        self.claimed_step(key, &winner, attempt)
+    }
+
+    /// Serves a dormant trigger once it turns out that one of its downstreams exists: after a restore or a rename.
+    fn adopt(&mut self, key: &ObjectKey, lane: Lane) {
+        let Some(slot) = self.slots.get(key) else { return };
+        let Some(owner) = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref()) else { return };
+        let made_for = |claim: &&Claim| {
+            let Some(trigger) = self.item(&claim.item).map(|item| &item.trigger) else { return false };
+            let ObjectKey { resource, namespace, name } = &trigger.key;
+            owner.rule.policy == claim.item.rule.policy
+                && (owner.trigger_uid == trigger.uid
+                    || owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name))
+        };
+        let dormant = slot.claims.iter().filter(|claim| claim.mode == Mode::Passive && claim.print.is_some());
+        for id in dormant.filter(made_for).map(|claim| claim.item.clone()).collect::<Vec<_>>() {
+            self.item_mut(&id).into_iter().for_each(|item| item.operations = Operations::EITHER);
+            self.evaluate_item(&id, lane);
+        }
+    }
+
+    fn rank<'a>(&self, rule: &'a RuleId) -> Option<Rank<'a>> {
+        let policy = self.policies.get(&rule.policy)?;
+        let position = policy.rules.get(&rule.name).map_or(0, |state| state.rule.position);
+        Some((
+            rule.policy.is_namespaced(),
+            policy.live.as_ref()?.created,
+            policy.ledger.record.first_seen,
+            &rule.policy,
+            position,
+        ))
+    }
+
+    /// Among the triggers of one rule, the one named on the object keeps it, so that a restart changes nothing.
+    fn winner<'a>(&self, slot: &'a Slot) -> Option<&'a Claim> {
+        let owner = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref());
+        let mut active = slot.claims.iter().filter(|claim| claim.mode != Mode::Passive);
+        if slot.claims.len() == 1 {
+            return active.next();
+        }
+        active.min_by_key(|claim| {
+            let newcomer = owner.is_none_or(|owner| owner.trigger_uid != claim.item.trigger);
+            let age = self.item(&claim.item).map(|item| item.trigger.history.created);
+            (self.rank(&claim.item.rule), newcomer, age, &claim.item.trigger)
+        })
+    }
+
+    /// Whether the object's maker outranks the claimant and may still want it, although it claims nothing now.
+    fn maker_prevails(&self, owner: &Owner, claimant: &ItemId) -> bool {
+        let Some(policy) =
+            self.policies.get(&owner.rule.policy).filter(|policy| policy.may_have_rule(&owner.rule.name))
+        else {
+            return false;
+        };
+        let rule = policy.rules.get(&owner.rule.name);
+        let item = rule.and_then(|rule| rule.items.get(&owner.trigger_uid));
+        if owner.rule == claimant.rule {
+            return owner.trigger_uid != claimant.trigger && item.is_some_and(|item| item.queued.is_some());
+        }
+        let undecided = rule.is_none_or(|rule| match item {
+            Some(item) => !rule.running || !rule.rule.synchronize || !item.is_known(),
+            None => !rule.sees_every_trigger(),
+        });
+        undecided && self.rank(&owner.rule).zip(self.rank(&claimant.rule)).is_some_and(|(maker, other)| maker < other)
+    }
+
+    fn claimed_step(&mut self, key: &ObjectKey, winner: &Claim, attempt: &Attempt) -> Step {
+        let (Some(slot), Some(rule)) = (self.slots.get(key), self.rule(&winner.item.rule)) else { return Step::Rest };
+        let (id, observed) = (&winner.item, slot.observed.as_ref());
+        let owner = observed.and_then(Observed::proven_owner);
+        let beats_tenant =
+            owner.is_some_and(|owner| owner.rule.policy.is_namespaced()) && !id.rule.policy.is_namespaced();
+        let prevailing = owner.filter(|owner| self.maker_prevails(owner, id));
+        if observed.is_some() && !rule.rule.synchronize && !beats_tenant {
+            return self.leave_alone(key, id, attempt);
+        }
+        if let Some(owner) = prevailing {
+            let (trigger, message) = (owner.trigger_uid.clone(), conflict(key, &owner.rule));
+            self.blame(key, vec![(id.clone(), message)]);
+            self.queue.hold(key, &trigger);
+            return Step::Rest;
+        }
+        let Some(print) = winner.print.filter(|_| !observed.is_some_and(|observed| observed.terminating)) else {
+            self.blame(key, Vec::new());
+            return Step::Rest;
+        };
+        let receipt = observed.and_then(|observed| self.proof_of_right(slot, observed, print, &id.rule));
+        if receipt.is_some() || attempt.written == Some(print) {
+            self.slots.get_mut(key).into_iter().for_each(|slot| slot.receipt = receipt.unwrap_or(slot.receipt));
+            self.settle(key, winner, print);
+            return Step::Right;
+        }
+        if !self.policies.get(&id.rule.policy).is_some_and(|policy| policy.ledger.is_stored()) {
+            self.queue.park(key, attempt.lane);
+            return Step::Rest;
+        }
+        let checks = if winner.mode == Mode::Once { self.checks_of_reads(id) } else { Vec::new() };
+        if checks != attempt.confirmed && !checks.is_empty() {
+            return Step::Confirm(id.clone(), checks);
+        }
+        // An unproven trigger may have turned out to be a downstream since it was evaluated.
+        let stale = self
+            .item(id)
+            .is_none_or(|item| item.queued.is_some() || item.trigger.maker == super::triggers::Maker::Unproven);
+        let desired = self.slots.take_rendering(key, print).filter(|_| !stale).or_else(|| {
+            self.evaluate_item(id, attempt.lane);
+            self.slots.take_rendering(key, print)
+        });
+        // If it wants something else now, that evaluation has queued the slot again.
+        desired
+            .and_then(|desired| self.order(key, id, desired))
+            .map_or(Step::Rest, |order| Step::Write(Box::new(order)))
+    }
+
+    /// If the object is right: the receipt that explains its content, or zero where it needs none.
+    fn proof_of_right(&self, slot: &Slot, observed: &Observed, print: Print, rule: &RuleId) -> Option<u64> {
+        if observed.print.marks != print.marks {
+            return None;
+        }
+        if observed.print.content == print.content {
+            return Some(0);
+        }
+        let receipt = self.seal.receipt(print.content, observed.print.content);
+        let recorded =
+            self.policies.get(&rule.policy).is_some_and(|policy| policy.ledger.record.receipts.0.contains(&receipt));
+        (recorded || slot.receipt == receipt).then_some(receipt)
+    }
+
+    fn order(&self, key: &ObjectKey, id: &ItemId, desired: Desired) -> Option<Order> {
+        let (slot, rule, item) = (self.slots.get(key)?, self.rule(&id.rule)?, self.item(id)?);
+        let takeover = slot.observed.as_ref().map_or_else(Takeover::default, |observed| {
+            let remembered =
+                slot.trouble.as_ref().and_then(|t| t.proven.as_ref()).filter(|(uid, _)| *uid == observed.uid);
+            match (observed.proven_owner(), remembered, &observed.owner) {
+                (Some(owner), ..) => Takeover {
+                    taken: owner.taken,
+                    pinned: owner.pinned && observed.roll() == desired.stamp.roll.as_ref(),
+                },
+                (None, Some((_, taken)), _) => Takeover { taken: *taken, pinned: false },
+                (None, None, Some(owner)) if owner.rule.policy == id.rule.policy => {
+                    Takeover { taken: owner.taken, pinned: desired.has_varying_values() }
+                }
+                _ => Takeover { taken: true, pinned: false },
+            }
+        });
+        let reads_secret =
+            item.reads.iter().any(|read| matches!(&**read, crate::policy::Read::Objects(s) if s.resource.is_secret()));
+        Some(Order {
+            handles_secrets: reads_secret || item.trigger.key.resource.is_secret() || key.resource.is_secret(),
+            item: id.clone(),
+            scope: rule.scope.clone(),
+            observed: slot.observed.clone(),
+            desired,
+            takeover,
+        })
+    }
+
+    /// Without `synchronize`, an object that is there stays as it is.
+    fn leave_alone(&mut self, key: &ObjectKey, id: &ItemId, attempt: &Attempt) -> Step {
+        let owner = self.slots.get(key).and_then(|slot| slot.observed.as_ref()?.owner.as_ref());
+        if owner.is_none_or(|owner| owner.rule.policy != id.rule.policy) && attempt.written.is_none() {
+            let note = format!("{key} already exists and is left as it is; with synchronize it would be taken over");
+            self.emit_for(id, |policy, uid| Event::warning(policy, uid, format!("policy {} error: {note}", id.rule)));
+        }
+        self.finish_claim(key, id);
+        // Whoever else claims it gets a turn.
+        if self.slots.get(key).is_some_and(|slot| slot.claims.iter().any(|claim| claim.mode != Mode::Passive)) {
+            self.queue_slot(key, attempt.lane);
+        }
+        self.clear_trouble(key, Vec::new());
+        Step::Right
+    }
+
+    /// The object is as the winner wants it. The other claimants learn that they lost.
+    fn settle(&mut self, key: &ObjectKey, winner: &Claim, print: Print) {
+        let Some(slot) = self.slots.get_mut(key) else { return };
+        slot.settled = intent(print);
+        let (mut blame, mut finished) = (Vec::new(), Vec::new());
+        for claim in slot.claims.iter().filter(|claim| claim.mode != Mode::Passive) {
+            let differs = claim.print.is_some_and(|own| own.content != print.content);
+            let lost = if claim.item.rule != winner.item.rule {
+                Some(conflict(key, &winner.item.rule))
+            } else {
+                differs.then(|| {
+                    format!("another trigger of this rule holds {key} with other content: give each its own name")
+                })
+            };
+            match claim.mode {
+                Mode::Once => finished.push((claim.item.clone(), lost.filter(|_| claim.item.rule != winner.item.rule))),
+                _ => blame.extend(lost.map(|message| (claim.item.clone(), message))),
+            }
+        }
+        for (id, lost) in finished {
+            if let Some(note) = lost {
+                self.emit_for(&id, |policy, uid| {
+                    Event::warning(policy, uid, format!("policy {} error: {note}", id.rule))
+                });
+            }
+            self.finish_claim(key, &id);
+        }
+        blame.extend(self.ongoing_fight(key).map(|message| (winner.item.clone(), message)));
+        self.clear_trouble(key, blame);
+    }
+
+    fn finish_claim(&mut self, key: &ObjectKey, id: &ItemId) {
+        self.slots.get_mut(key).into_iter().for_each(|slot| slot.claims.retain(|claim| claim.item != *id));
+        if let Some(item) = self.item_mut(id) {
+            item.claims = std::mem::take(&mut item.claims).into_iter().filter(|own| own != key).collect();
+        }
+        self.finish_if_done(id);
+    }
+
+    /// Standing claims stay, because a namespace of that name may come. Nothing is called or reported for them.
+    pub fn drop_for_namespace(&mut self, key: &ObjectKey, for_good: bool) {
+        let Some(slot) = self.slots.get(key) else { return };
+        let unmet = |claim: &Claim| {
+            claim.mode != Mode::Passive && claim.print.is_some_and(|print| intent(print) != slot.settled)
+        };
+        if for_good
+            && (slot.claims.iter().any(unmet)
+                || slot.trouble.as_ref().is_some_and(|t| t.failures > 0 || t.farewell.is_some()))
+        {
+            self.metrics.work_dropped.with_label_values(&["namespace_gone"]).inc();
+        }
+        let once = slot.claims.iter().filter(|claim| for_good && claim.mode == Mode::Once);
+        for id in once.map(|claim| claim.item.clone()).collect::<Vec<_>>() {
+            self.finish_claim(key, &id);
+        }
+        self.clear_trouble(key, Vec::new());
+    }
+}
+
+fn conflict(key: &ObjectKey, winner: &RuleId) -> String {
+    format!("conflict: {key} belongs to rule {} of policy {}; generate another name", winner.name, winner.policy)
+}

@@ -1,0 +1,238 @@
+//! Watches on triggers, shared by all the rules that select the same objects.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use serde_json::Value;
+
+use super::{
+    marks::History,
+    queue::Lane,
+    rules::RuleState,
+    state::{Feed, State},
+};
+use crate::{
+    api::{
+        labels,
+        object::{Digest, take},
+        raw::Raw,
+        resource::{ObjectKey, Resource, Text},
+        selection::Selection,
+    },
+    cluster::watch::Update,
+    plan::{Seal, Stamp},
+    policy::{Matcher, Operations, Projection, RuleId},
+};
+
+/// What is kept of a trigger: its identity, a digest, and the parts that rules read.
+#[derive(Debug)]
+pub struct Trigger {
+    pub key: ObjectKey,
+    pub uid: Text,
+    pub history: History,
+    /// Of everything but its status.
+    pub digest: u64,
+    /// JSON, which takes a tenth of the memory of its parsed form.
+    pub view: Box<str>,
+    pub too_deep: bool,
+    pub maker: Maker,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Maker {
+    Other,
+    /// It has a downstream's labels, which prove nothing.
+    Unproven,
+    Us {
+        depth: u8,
+        for_tenant: bool,
+    },
+}
+
+impl Trigger {
+    pub fn read(raw: &Raw, key: ObjectKey, uid: Text, projection: &Projection, seal: &Seal) -> Self {
+        let parsed = raw.parse(&key.resource);
+        let stamp = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, &key, seal));
+        let maker = match stamp {
+            Some((stamp, true)) if stamp.taken => Maker::Other,
+            Some((stamp, true)) => Maker::Us { depth: stamp.depth, for_tenant: stamp.rule.policy.is_namespaced() },
+            _ if raw.label(labels::POLICY_NAME).is_some() => Maker::Unproven,
+            _ => Maker::Other,
+        };
+        let too_deep = parsed.is_err();
+        let object = parsed.unwrap_or_else(|_| raw.outline());
+        let view = projection.apply(&object).to_string().into();
+        Self { key, uid, history: History::of(raw), digest: change_digest(object), view, too_deep, maker }
+    }
+
+    pub fn object(&self) -> Value {
+        serde_json::from_str(&self.view).unwrap_or_default()
+    }
+}
+
+pub fn change_digest(mut object: Value) -> u64 {
+    for path in [&["status"][..], &["metadata", "resourceVersion"], &["metadata", "generation"]] {
+        take(&mut object, path);
+    }
+    Digest::of(&object).short()
+}
+
+/// What one rule needs from a watch.
+#[derive(Debug, Clone, PartialEq)]
+struct Interest {
+    matcher: Matcher,
+    projection: Projection,
+    /// Without the objects that do not match, one that starts to could not be told from a new one.
+    keeps_all: bool,
+    reads_old_object: bool,
+}
+
+impl Interest {
+    fn of(state: &RuleState) -> Self {
+        let (rule, mut projection) = (&state.rule, state.rule.projection.clone());
+        state.exceptions.iter().for_each(|exception| projection.merge(&exception.projection));
+        Self {
+            matcher: rule.matcher.clone(),
+            keeps_all: rule.tells_operations_apart(),
+            reads_old_object: rule.reads_old_object,
+            projection,
+        }
+    }
+}
+
+pub struct TriggerWatch {
+    pub feed: Feed,
+    /// With whether a list has been made since the rule asked.
+    rules: BTreeMap<Arc<RuleId>, (Interest, bool)>,
+    /// By UID, with whether the list under way has shown it. Terminating objects count as gone.
+    objects: HashMap<Text, (Arc<Trigger>, bool)>,
+    /// Every change up to this resourceVersion has been handed to the rules.
+    pub version: u64,
+    listed_version: u64,
+}
+
+impl TriggerWatch {
+    pub fn serves(&self, rule: &RuleId) -> bool {
+        !self.feed.is_denied() && self.rules.get(rule).is_some_and(|(_, listed)| *listed)
+    }
+
+    pub fn get(&self, uid: &str) -> Option<&Arc<Trigger>> {
+        self.objects.get(uid).map(|(trigger, _)| trigger)
+    }
+
+    pub fn triggers(&self) -> impl Iterator<Item = &Arc<Trigger>> {
+        self.objects.values().map(|(trigger, _)| trigger)
+    }
+
+    /// The parts to keep of an object, or nothing if no rule is concerned with it.
+    fn projection_for(&self, resource: &Resource, raw: &Raw) -> Option<Projection> {
+        let (outline, mut wanted, mut projection) = (raw.outline(), false, Projection::default());
+        for (interest, _) in self.rules.values() {
+            let matches = interest.matcher.could_match(resource, &outline);
+            wanted |= matches || interest.keeps_all;
+            if matches || interest.reads_old_object {
+                projection.merge(&interest.projection);
+            } else {
+                // Enough to see again that it does not match.
+                interest.matcher.add_reads(&mut projection);
+            }
+        }
+        wanted.then_some(projection)
+    }
+}
+
+impl State {
+    pub fn align_trigger_watches(&mut self) {
+        let mut wanted: HashMap<Selection, BTreeMap<Arc<RuleId>, Interest>> = HashMap::new();
+        for rule in self.rules() {
+            for selection in &rule.binding.triggers {
+                wanted.entry(selection.clone()).or_default().insert(rule.rule.id.clone(), Interest::of(rule));
+            }
+        }
+        self.triggers.retain(|selection, _| wanted.contains_key(selection));
+        for (selection, interests) in wanted {
+            let start = || {
+                let own = selection.clone();
+                self.link.feed(selection.clone(), move |state, update| state.on_trigger_update(&own, update))
+            };
+            let Some(watch) = self.triggers.get_mut(&selection) else {
+                let rules = interests.into_iter().map(|(id, interest)| (id, (interest, false))).collect();
+                let watch =
+                    TriggerWatch { feed: start(), rules, objects: HashMap::new(), version: 0, listed_version: 0 };
+                self.triggers.insert(selection, watch);
+                continue;
+            };
+            watch.rules.retain(|id, (old, _)| interests.get(id) == Some(old));
+            // What a new rule needs may have been thrown away, so the watch lists again.
+            if watch.rules.len() < interests.len() {
+                watch.feed = start();
+                for (id, interest) in interests {
+                    watch.rules.entry(id).or_insert((interest, false));
+                }
+            }
+        }
+    }
+
+    fn on_trigger_update(&mut self, selection: &Selection, update: Update) {
+        let Some(watch) = self.triggers.get_mut(selection) else { return };
+        self.readiness_stale |= watch.feed.note(&update);
+        match update {
+            Update::Listing => watch.objects.values_mut().for_each(|(_, seen)| *seen = false),
+            Update::Seen(raw) => self.on_trigger(selection, &raw, raw.is_terminating()),
+            Update::Gone(raw) => self.on_trigger(selection, &raw, true),
+            Update::Listed => {
+                let gone: Vec<_> = watch.objects.extract_if(|_, (_, seen)| !*seen).map(|(_, (old, _))| old).collect();
+                watch.version = watch.version.max(watch.listed_version);
+                watch.rules.values_mut().for_each(|(_, listed)| *listed = true);
+                for rule in self.listeners(selection) {
+                    gone.iter().for_each(|trigger| self.trigger_deleted(&rule, trigger.clone()));
+                }
+            }
+            Update::Health(_) => {}
+        }
+    }
+
+    fn listeners(&self, selection: &Selection) -> Vec<Arc<RuleId>> {
+        let rules = self.triggers.get(selection).into_iter().flat_map(|watch| watch.rules.keys());
+        rules.filter(|id| self.rule(id).is_some_and(|rule| rule.seeded.contains(selection))).cloned().collect()
+    }
+
+    fn on_trigger(&mut self, selection: &Selection, raw: &Raw, gone: bool) {
+        let Some(watch) = self.triggers.get_mut(selection) else { return };
+        // A list is in order of name, so its versions count only once it is whole.
+        let (lane, version) = if watch.feed.listing {
+            (Lane::Bulk, &mut watch.listed_version)
+        } else {
+            (Lane::Fresh, &mut watch.version)
+        };
+        *version = raw.version().max(*version);
+        let old = watch.objects.remove(raw.uid()).map(|(old, _)| old);
+        let is_bookkeeping = raw.namespace() == self.options.namespace
+            && (raw.label(labels::LEDGER).is_some() || raw.label(labels::RECORD).is_some());
+        let projection = watch.projection_for(&selection.resource, raw).filter(|_| !is_bookkeeping);
+        let new = projection.map(|projection| {
+            let key = ObjectKey::new(&selection.resource, self.text(raw.namespace()), self.text(raw.name()));
+            let uid = self.text(raw.uid());
+            Arc::new(Trigger::read(raw, key, uid, &projection, &self.seal))
+        });
+        if let (Some(new), Some(watch), false) = (&new, self.triggers.get_mut(selection), gone) {
+            watch.objects.insert(new.uid.clone(), (new.clone(), true));
+        }
+        for rule in self.listeners(selection) {
+            match (&old, &new) {
+                (Some(old), new) if gone => self.trigger_deleted(&rule, new.as_ref().unwrap_or(old).clone()),
+                (Some(old), None) => self.trigger_left(&rule, &old.uid),
+                (old, Some(new)) if !gone => {
+                    let happened = match old {
+                        Some(old) => Operations::UPDATE.when(old.digest != new.digest),
+                        None => Operations::CREATE,
+                    };
+                    self.trigger_seen(&rule, new, old.as_ref(), Some(happened), lane);
+                }
+                _ => {}
+            }
+        }
+    }
+}

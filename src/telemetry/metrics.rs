@@ -1,0 +1,77 @@
+//! The metrics. No label holds the name of an object, so their number is fixed.
+
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder,
+    core::Collector, exponential_buckets,
+};
+
+pub struct Metrics {
+    registry: Registry,
+    pub reconciles: IntCounterVec,
+    pub reconcile_seconds: Histogram,
+    pub writes_skipped: IntCounter,
+    pub work_dropped: IntCounterVec,
+    pub retries: IntCounter,
+    pub queue_depth: IntGaugeVec,
+    pub queue_oldest_seconds: Gauge,
+    pub api_calls: IntCounterVec,
+    pub api_call_seconds: Histogram,
+    pub update_requests: IntGaugeVec,
+    pub policies: IntGaugeVec,
+    pub watches: IntGaugeVec,
+    pub events_dropped: IntCounter,
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let registry = Registry::new();
+        #[cfg(target_os = "linux")]
+        registry.register(Box::new(prometheus::process_collector::ProcessCollector::for_self()))?;
+        fn add<M: Collector + Clone + 'static>(registry: &Registry, metric: Result<M>) -> Result<M> {
+            let metric = metric?;
+            registry.register(Box::new(metric.clone())).map(|()| metric)
+        }
+        let opts = |name: &str, help: &str| Opts::new(name, help).namespace("offshoot");
+        let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
+        let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
+        let gauges = |name, help, label| add(&registry, IntGaugeVec::new(opts(name, help), &[label]));
+        let seconds = |name, help| {
+            let buckets = exponential_buckets(0.001, 2.5, 12)?;
+            add(&registry, Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(buckets)))
+        };
+        let metrics = Self {
+            reconciles: counters("reconciles_total", "Reconciles of a downstream, by outcome.", &["outcome"])?,
+            reconcile_seconds: seconds(
+                "reconcile_duration_seconds",
+                "Time from queueing a downstream to finishing it.",
+            )?,
+            writes_skipped: counter("writes_skipped_total", "Writes not made because the object was already right.")?,
+            work_dropped: counters("work_dropped_total", "Work dropped because its subject is gone.", &["reason"])?,
+            retries: counter("retries_total", "Retries scheduled after a failure.")?,
+            queue_depth: gauges("queue_depth", "Work waiting, by lane.", "lane")?,
+            queue_oldest_seconds: add(
+                &registry,
+                Gauge::with_opts(opts("queue_oldest_seconds", "How long the oldest queued downstream has waited.")),
+            )?,
+            api_calls: counters("api_calls_total", "Calls to the API server; code 0 is no reply.", &["verb", "code"])?,
+            api_call_seconds: seconds("api_call_duration_seconds", "Time until the API server answers.")?,
+            update_requests: gauges("update_requests", "UpdateRequests in the controller's namespace.", "state")?,
+            policies: gauges("policies", "Policies, by their Ready condition.", "ready")?,
+            watches: gauges("watches", "Watches, by health.", "health")?,
+            events_dropped: counter("events_dropped_total", "Events left out to keep within the limits.")?,
+            registry,
+        };
+        // A series that exists from the start can be alerted on from its first increase.
+        for outcome in ["created", "updated", "replaced", "deleted", "released", "unchanged", "failed"] {
+            metrics.reconciles.with_label_values(&[outcome]);
+        }
+        for reason in ["namespace_gone", "trigger_gone", "over_limit"] {
+            metrics.work_dropped.with_label_values(&[reason]);
+        }
+        Ok(metrics)
+    }
+
+    pub fn text(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}
