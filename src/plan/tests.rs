@@ -1,1 +1,222 @@
+//! Rules and live objects in, verdicts and bodies out.
 
+use serde_json::{Value, json};
+
+use super::{observed::Provenance, *};
+use crate::{
+    api::{
+        labels,
+        object::{put, take},
+        raw::Raw,
+        resource::{ObjectKey, well_known},
+    },
+    policy::{
+        Candidate, Environment, Operations, Request, Scope, Settings, compile,
+        tests::{Objects, catalog, policy_with, yaml},
+    },
+};
+
+fn seal() -> Seal {
+    Seal::new(b"0123456789abcdef", "cluster").unwrap()
+}
+
+fn rendered(policy: &Value, objects: &str, nonce: u64, earlier: &[Desired]) -> Vec<Desired> {
+    let (catalog, settings, seal) = (catalog(), Settings::read(&Value::Null, "own"), seal());
+    let lookups = Objects(serde_json::from_value(yaml(objects)).unwrap());
+    let environment = Environment {
+        catalog: &catalog,
+        scope: &Scope::Cluster,
+        settings: &settings,
+        exceptions: &[],
+        lookups: &lookups,
+    };
+    let (rule, key) = (compile(policy).unwrap().rules.remove(0), ObjectKey::new(&well_known::CONFIG_MAP, "team", "in"));
+    let object = json!({"metadata": {"name": "in", "namespace": "team"}});
+    let trigger = Candidate { resource: &key.resource, object: &object, namespace_labels: &[] };
+    let request = Request { trigger, old_object: None, operations: Operations::CREATE };
+    let lineage = Lineage { rule: &rule, trigger: &key, trigger_uid: "uid-1", depth: 0, seal: &seal };
+    let rolls = |_: &[Desired]| earlier.iter().map(|old| (old.key.clone(), old.stamp.roll.clone().unwrap())).collect();
+    let rendering = render(request, environment, lineage, &Roll::new(nonce, 1_000 * nonce as i64), rolls);
+    assert_eq!(rendering.evaluation.errors, []);
+    rendering.desired
+}
+
+fn desired(changes: &str) -> Desired {
+    rendered(&policy_with("", changes), "[]", 1, &[]).remove(0)
+}
+
+fn body(desired: &Desired) -> Value {
+    desired.body(Takeover::default(), None, &seal())
+}
+
+fn edited(desired: &Desired, path: &[&str], value: Value) -> Value {
+    let mut live = body(desired);
+    if value.is_null() {
+        take(&mut live, path);
+    } else {
+        put(&mut live, path, value);
+    }
+    live
+}
+
+fn observe(live: &Value, key: &ObjectKey) -> Observed {
+    Observed::read(&Raw::from(live), key, &seal())
+}
+
+#[test]
+fn tells_drift_from_what_belongs_to_others() {
+    let wanted = desired("generate.data: {metadata: {labels: {n: 1}, annotations: {a: b}}, data: {k: v}}");
+    let cases: [(&[&str], Value, bool); 12] = [
+        (&["data", "k"], json!("edited"), true),
+        (&["data", "k"], Value::Null, true),
+        (&["data", "added"], json!("v"), true),
+        (&["metadata", "labels", "n"], json!("2"), true),
+        (&["metadata", "annotations", "a"], Value::Null, true),
+        (&["metadata", "labels", labels::RULE_NAME], json!("other"), true),
+        (&["metadata", "annotations", labels::STAMP], Value::Null, true),
+        (&["metadata", "labels", "n"], json!("1"), false),
+        (&["metadata", "labels", "theirs"], json!("x"), false),
+        (&["metadata", "annotations", "theirs"], json!("x"), false),
+        (&["metadata", "finalizers"], json!(["example.com/hold"]), false),
+        (&["status"], json!({"phase": "Ready"}), false),
+    ];
+    for (path, value, is_drift) in cases {
+        let live = edited(&wanted, path, value);
+        let observed = observe(&live, &wanted.key);
+        assert_eq!(observed.print != wanted.print, is_drift, "{path:?}");
+        let mut update = body(&wanted);
+        wanted.carry_over(&mut update, &observed);
+        assert_eq!(update, if is_drift { body(&wanted) } else { live }, "an update after {path:?}");
+    }
+}
+
+#[test]
+fn what_the_platform_adds_is_not_drift_and_survives_an_update() {
+    let account = desired("generate.kind: ServiceAccount, generate.data: {imagePullSecrets: [{name: ours}]}");
+    let refilled = json!([{"name": "theirs"}, {"name": "ours"}]);
+    let observed = observe(&edited(&account, &["imagePullSecrets"], refilled), &account.key);
+    assert_eq!(observed.print, account.print);
+    let changed = desired("generate.kind: ServiceAccount, generate.data: {imagePullSecrets: [{name: new}]}");
+    let mut update = body(&changed);
+    changed.carry_over(&mut update, &observed);
+    assert_eq!(update["imagePullSecrets"], json!([{"name": "new"}, {"name": "theirs"}]));
+
+    for (spec, is_drift) in [("{ports: [{port: 80}]}", false), ("{ports: [{port: 80, nodePort: 30001}]}", true)] {
+        let service = desired(&format!("generate.kind: Service, generate.data: {{spec: {spec}}}"));
+        let live = edited(&service, &["spec"], yaml("{clusterIP: 10.0.0.1, ports: [{port: 80, nodePort: 30002}]}"));
+        assert_eq!(observe(&live, &service.key).print != service.print, is_drift, "{spec}");
+    }
+}
+
+#[test]
+fn under_server_side_apply_only_our_own_fields_count() {
+    let mut policy = policy_with("", "generate.data: {data: {k: v}, list: [{name: a, v: 1}]}");
+    policy["spec"]["useServerSideApply"] = json!(true);
+    let wanted = rendered(&policy, "[]", 1, &[]).remove(0);
+    let print = |owned_data: Value| {
+        let mut live = edited(&wanted, &["data", "theirs"], json!("x"));
+        live["list"] = yaml("[{name: b}, {name: a, v: 1, defaulted: true}]");
+        let fields = json!({"f:data": owned_data, "f:list": {r#"k:{"name":"a"}"#: {".": {}, "f:name": {}, "f:v": {}}}});
+        live["metadata"]["managedFields"] =
+            json!([{"manager": APPLY_MANAGER, "operation": "Apply", "fieldsV1": fields}]);
+        observe(&live, &wanted.key).print
+    };
+    assert_eq!(print(json!({"f:k": {}})), wanted.print);
+    assert_ne!(print(json!({".": {}})), wanted.print, "another writer took the key");
+    assert_ne!(print(json!({"f:k": {}, "f:theirs": {}})), wanted.print, "a key was added under our name");
+}
+
+#[test]
+fn a_clone_leaves_out_what_belongs_to_its_source() {
+    let source = "[{kind: Service, status: {a: b}, spec: {clusterIP: 10.0.0.1, ports: [{port: 80, nodePort: 30001}]}, metadata: {
+        name: s, namespace: shared, uid: u, resourceVersion: '5', finalizers: [f], ownerReferences: [{uid: o}],
+        labels: {app.kubernetes.io/managed-by: Helm, keep: a},
+        annotations: {kubectl.kubernetes.io/last-applied-configuration: x, offshoot.dev/allow-clone-to: '*', keep: b}}}]";
+    let policy = policy_with("", "generate.kind: Service, generate.clone: {namespace: shared, name: s}");
+    let copy = body(&rendered(&policy, source, 1, &[])[0]);
+    assert_eq!(copy["metadata"]["labels"][labels::MANAGED_BY], "kyverno");
+    assert_eq!(copy["metadata"]["labels"]["generate.kyverno.io/source-uid"], "u");
+    let expected = "{apiVersion: v1, kind: Service, spec: {ports: [{port: 80}]},
+                     metadata: {name: out, namespace: team, labels: {keep: a}, annotations: {keep: b}}}";
+    assert_eq!(released(copy), yaml(expected));
+}
+
+#[test]
+fn only_our_own_seal_on_the_same_object_is_proof() {
+    let wanted = desired("");
+    let provenance =
+        |key: &ObjectKey, seal: &Seal| Observed::read(&Raw::from(&body(&wanted)), key, seal).owner.unwrap().provenance;
+    let copy = ObjectKey::new(&wanted.key.resource, "elsewhere", "out");
+    assert_eq!(provenance(&wanted.key, &seal()), Provenance::Sealed);
+    assert_eq!(provenance(&copy, &seal()), Provenance::Claimed);
+    assert_eq!(provenance(&wanted.key, &Seal::new(b"another key", "cluster").unwrap()), Provenance::Claimed);
+    assert_eq!(provenance(&wanted.key, &Seal::new(b"0123456789abcdef", "restored").unwrap()), Provenance::Restored);
+}
+
+/// An upgrade must rewrite no downstream, so neither this text nor the password may ever change.
+#[test]
+fn the_stamp_and_random_values_are_stable_across_releases() {
+    let secret =
+        body(&desired("generate.kind: Secret, generate.data: {stringData: {p: \"{{ random('[a-z]{12}') }}\"}}"));
+    assert_eq!(
+        secret["metadata"]["annotations"][labels::STAMP],
+        concat!(
+            r#"v1 8bKoEA7Q4hXRAp-uijwoYw {"cluster":"9704e628edc9fe5c","rule":{"policy":{"namespace":"","name":"p"},"#,
+            r#""name":"r"},"trigger":"in","origin":"6677643da8063a9c","roll":{"nonce":"0000000000000001","time":1000,"#,
+            r#""result":"sU_jlXB-7m8yYmbNESBp1A"}}"#
+        )
+    );
+    assert_eq!(secret["data"]["p"], "eXlxcXhtcGJrbWVr");
+}
+
+#[test]
+fn random_values_change_only_with_what_they_are_rendered_with() {
+    let policy = |list: &str, user: &str| {
+        let data =
+            format!("{{data: {{user: {user}, password: '{{{{ password }}}}', at: '{{{{ time_now_utc() }}}}'}}}}");
+        let entry = format!(
+            "{{list: \"{list}\", apiVersion: v1, kind: ConfigMap, namespace: team, name: '{{{{element}}}}', data: {data}}}"
+        );
+        let context = "[{name: password, variable: {jmesPath: \"random('[a-z]{20}')\"}}]";
+        policy_with("", &format!("context: {context}, generate: {{foreach: [{entry}]}}"))
+    };
+    let passwords =
+        |objects: &[Desired]| objects.iter().map(|own| body(own)["data"]["password"].clone()).collect::<Vec<_>>();
+    let first = rendered(&policy("['a']", "ann"), "[]", 1, &[]);
+    assert_eq!(rendered(&policy("['a']", "ann"), "[]", 2, &first)[0].print, first[0].print);
+    assert_eq!(
+        passwords(&rendered(&policy("['new', 'a']", "ann"), "[]", 2, &first)),
+        [passwords(&first), passwords(&first)].concat()
+    );
+    assert_ne!(passwords(&rendered(&policy("['a']", "bob"), "[]", 2, &first)), passwords(&first));
+
+    let live = json!({"data": {"user": "tampered", "password": "from-backup", "at": "then"}});
+    let mut pinned = first[0].body(Takeover { pinned: true, taken: false }, Some(&live), &seal());
+    assert_eq!(take(&mut pinned, &["data"]), Some(json!({"user": "ann", "password": "from-backup", "at": "then"})));
+}
+
+#[test]
+fn deletes_only_what_it_made_and_may_delete() {
+    let made = observe(&body(&desired("")), &desired("").key).owner.unwrap();
+    let (clone, taken) = (Owner { cloned: true, ..made.clone() }, Owner { taken: true, ..made.clone() });
+    let restored = Owner { provenance: Provenance::Restored, ..made.clone() };
+    let (map, namespace, deleted) =
+        (&well_known::CONFIG_MAP, &well_known::NAMESPACE, |orphan| Fate::RuleDeleted { orphan });
+    let cases = [
+        (map, &made, Fate::Unwanted, false, "Delete"),
+        (map, &restored, Fate::Unwanted, false, "Keep"),
+        (map, &taken, Fate::Unwanted, true, "Release"),
+        (map, &made, Fate::Retargeted, false, "Release"),
+        (map, &made, Fate::Excepted, false, "Release"),
+        (map, &made, deleted(None), false, "Delete"),
+        (map, &made, deleted(Some(true)), false, "Keep"),
+        (map, &clone, deleted(None), false, "Keep"),
+        (map, &clone, deleted(Some(false)), false, "Delete"),
+        (namespace, &made, Fate::Unwanted, false, "Release"),
+        (namespace, &made, Fate::Unwanted, true, "Delete"),
+    ];
+    for (kind, owner, fate, delete_stateful, expected) in cases {
+        let verdict = format!("{:?}", removal(kind, owner, fate, delete_stateful));
+        assert!(verdict.starts_with(expected), "{} {owner:?} {fate:?}: {verdict}", kind.kind);
+    }
+}

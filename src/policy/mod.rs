@@ -18,7 +18,7 @@ mod selector;
 mod settings;
 mod target;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod variables;
 
 pub use bind::{Binding, bind};
