@@ -218,7 +218,7 @@ pub struct CloneList {
 
 // The controller edits the status as JSON, to keep what Kyverno wrote there; this type only shapes the CRD.
 #[cfg(test)]
-#[derive(JsonSchema)]
+#[derive(Serialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct PolicyStatus {
     /// One condition, `Ready`. Its message says what is failing and why.

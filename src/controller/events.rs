@@ -12,7 +12,7 @@ use tokio::time::Instant;
 use super::{
     failures::{reference, shorten},
     rules::ItemId,
-    state::{Role, Shared, State},
+    state::{Shared, State},
 };
 use crate::{
     api::{
@@ -103,9 +103,6 @@ impl Events {
 
 impl State {
     pub fn emit(&mut self, event: Event) {
-        if self.role == Role::Standby {
-            return;
-        }
         let events = &mut self.events;
         let Event { reason, regarding, related, note, .. } = &event;
         // Success Events were asked for, and there is one for each object.

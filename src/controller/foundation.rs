@@ -40,11 +40,16 @@ pub enum Base {
 pub struct Foundation {
     pub feeds: BTreeMap<Base, Feed>,
     pub settings: Settings,
-    /// By namespace and name, with the generation that was compiled.
-    pub exceptions: BTreeMap<ObjectKey, (Box<str>, i64, Result<Arc<Exception>, Problem>)>,
+    pub exceptions: BTreeMap<ObjectKey, KnownException>,
     was_synced: bool,
     /// What `/readyz` says.
     pub ready: bool,
+}
+
+pub struct KnownException {
+    uid: Box<str>,
+    generation: i64,
+    pub compiled: Result<Arc<Exception>, Problem>,
 }
 
 impl Foundation {
@@ -78,10 +83,6 @@ impl State {
         self.role = Role::Promoted;
         let ledgers = Selection::all(&well_known::CONFIG_MAP).within(self.options.namespace.as_str());
         self.follow(Base::Ledgers, ledgers.labelled(labels::LEDGER), Self::on_ledger);
-        self.follow_requests();
-    }
-
-    pub fn follow_requests(&mut self) {
         let requests = Selection::all(&well_known::UPDATE_REQUEST).within(self.options.namespace.as_str());
         self.follow_updates(Base::Requests, requests, Self::on_request);
     }
@@ -89,6 +90,8 @@ impl State {
     pub fn finish_promotion(&mut self) {
         if self.role == Role::Promoted && self.is_synced(Base::Ledgers) {
             self.role = Role::Leader;
+            let exceptions: Vec<ObjectKey> = self.foundation.exceptions.keys().cloned().collect();
+            exceptions.iter().for_each(|key| self.warn_if_unreadable(key));
             self.stale_policies.extend(self.policies.keys().cloned());
         }
     }
@@ -152,23 +155,25 @@ impl State {
         let exceptions = &mut self.foundation.exceptions;
         match raw {
             None => drop(exceptions.remove(key)),
-            Some(raw)
-                if exceptions
-                    .get(key)
-                    .is_some_and(|(uid, generation, _)| **uid == *raw.uid() && *generation == raw.generation()) =>
-            {
-                return;
-            }
             Some(raw) => {
+                let (uid, generation) = (raw.uid().into(), raw.generation());
+                if exceptions.get(key).is_some_and(|known| known.uid == uid && known.generation == generation) {
+                    return;
+                }
                 let object = raw.parse(&key.resource).map_err(|error| Problem::at("", error));
                 let compiled = object.and_then(|object| Exception::compile(&object)).map(Arc::new);
-                if let Err(problem) = &compiled {
-                    tracing::warn!("{key} has no effect: {problem}");
-                    self.emit(Event::warning(key, raw.uid(), format!("this exception has no effect: {problem}")));
-                }
-                self.foundation.exceptions.insert(key.clone(), (raw.uid().into(), raw.generation(), compiled));
+                exceptions.insert(key.clone(), KnownException { uid, generation, compiled });
+                self.warn_if_unreadable(key);
             }
         }
         self.stale_policies.extend(self.policies.keys().cloned());
+    }
+
+    fn warn_if_unreadable(&mut self, exception: &ObjectKey) {
+        let known = self.foundation.exceptions.get(exception).filter(|_| self.role == Role::Leader);
+        if let Some(KnownException { uid, compiled: Err(problem), .. }) = known {
+            tracing::warn!("{exception} has no effect: {problem}");
+            self.emit(Event::warning(exception, uid, format!("this exception has no effect: {problem}")));
+        }
     }
 }

@@ -162,7 +162,7 @@ impl State {
     }
 
     fn exceptions_for(&self, rule: &Rule) -> Vec<Arc<Exception>> {
-        let valid = self.foundation.exceptions.values().filter_map(|(_, _, compiled)| compiled.as_ref().ok());
+        let valid = self.foundation.exceptions.values().filter_map(|known| known.compiled.as_ref().ok());
         valid.filter(|exception| exception.names(&rule.id)).cloned().collect()
     }
 }

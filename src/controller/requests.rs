@@ -200,6 +200,11 @@ impl State {
 
     /// Takes up what the last leader recorded and did not finish.
     pub fn resume_recorded_work(&mut self) {
+        // An invalid policy has no items, so the record is the only copy again.
+        for stored in self.requests.ours.values_mut().filter(|stored| stored.deleted_object().is_some()) {
+            let policy = self.policies.get(&PolicyId::from_reference(&stored.spec.policy));
+            stored.taken_up.take_if(|_| policy.is_some_and(|policy| policy.invalid.is_some()));
+        }
         let unseen = self.requests.ours.iter().filter(|(_, stored)| stored.taken_up.is_none());
         for (name, stored) in unseen.map(|(name, stored)| (name.clone(), stored.clone())).collect::<Vec<_>>() {
             let policy = PolicyId::from_reference(&stored.spec.policy);

@@ -180,7 +180,8 @@ impl State {
             self.queue.hold(key, &trigger);
             return Step::Rest;
         }
-        let Some(print) = winner.print.filter(|_| !observed.is_some_and(|observed| observed.terminating)) else {
+        // A terminating object is repaired too: a finalizer can keep it in force for ever.
+        let Some(print) = winner.print else {
             self.blame(key, Vec::new());
             return Step::Rest;
         };
