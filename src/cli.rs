@@ -1,6 +1,6 @@
 //! Commands and flags.
 
-use std::{net::SocketAddr, process::ExitCode};
+use std::{net::SocketAddr, process::ExitCode, time::Duration};
 
 use clap::{Args, Parser, Subcommand, value_parser};
 use tracing::level_filters::LevelFilter;
@@ -49,6 +49,12 @@ struct Run {
     /// Downstreams that are reconciled at the same time
     #[arg(long, default_value_t = 24, value_parser = value_parser!(u16).range(1..=1024))]
     workers: u16,
+    /// How long a crashed leader keeps a standby waiting; one that cannot renew stops writing after two thirds of it
+    #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u64).range(2..=3600))]
+    lease_duration: u64,
+    /// How long a watch lasts before it is renewed; one that is silent for five seconds longer is dropped
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = value_parser!(u32).range(1..=290))]
+    watch_timeout: u32,
     #[arg(long, value_enum, default_value = "text")]
     log_format: logs::Format,
     /// One of off, error, warn, info and debug; debug logs every write
@@ -75,6 +81,8 @@ pub fn main() -> ExitCode {
         namespaced_deny_kinds: run.namespaced_deny_kinds.iter().map(|kind| kind.trim().to_owned()).collect(),
         rate_limit: RateLimit { per_second: run.qps, burst: run.burst },
         workers: run.workers.into(),
+        lease_duration: Duration::from_secs(run.lease_duration),
+        watch_seconds: run.watch_timeout,
     };
     // The work is waiting on the API server, and one thread keeps both memory and locking small.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();

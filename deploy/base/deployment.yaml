@@ -4,10 +4,8 @@ metadata:
   name: offshoot
   namespace: offshoot
 spec:
-  replicas: 1
-  # Two controllers must not write at once, even during an upgrade.
-  strategy:
-    type: Recreate
+  # One leads; the other keeps its caches warm and takes over.
+  replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/name: offshoot
@@ -20,6 +18,13 @@ spec:
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: offshoot
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532

@@ -87,6 +87,7 @@ pub mod well_known {
     pub static CONFIG_MAP: Known = Known::new(|| Resource::new("v1", "ConfigMap", "configmaps", true));
     pub static SECRET: Known = Known::new(|| Resource::new("v1", "Secret", "secrets", true));
     pub static EVENT: Known = Known::new(|| Resource::new("events.k8s.io/v1", "Event", "events", true));
+    pub static LEASE: Known = Known::new(|| Resource::new("coordination.k8s.io/v1", "Lease", "leases", true));
     pub static CRD: Known = Known::new(|| {
         Resource::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", false)
     });

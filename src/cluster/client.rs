@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     error::ApiError,
+    lease::Term,
     transport::{self, DEADLINE, RateLimit, Verb},
 };
 use crate::{
@@ -36,17 +37,36 @@ pub enum Write {
 #[derive(Clone)]
 pub struct Client {
     pub(super) kube: kube::Client,
+    pub(super) metrics: Arc<Metrics>,
+    /// The server ends each watch after this long, and one that stays silent a little longer is dropped.
+    pub(super) watch_seconds: u32,
     scope: Scope,
+    term: Option<Term>,
 }
 
 impl Client {
-    pub fn connect(config: kube::Config, limit: RateLimit, metrics: Arc<Metrics>) -> kube::Result<Self> {
-        Ok(Self { kube: transport::connect(config, limit, metrics)?, scope: Scope::Cluster })
+    pub fn connect(
+        config: kube::Config,
+        limit: RateLimit,
+        watch_seconds: u32,
+        metrics: Arc<Metrics>,
+    ) -> kube::Result<Self> {
+        let kube = transport::connect(config, limit, metrics.clone())?;
+        Ok(Self { kube, metrics, watch_seconds, scope: Scope::Cluster, term: None })
     }
 
     /// The same client, acting for a policy.
     pub fn scoped(&self, scope: Scope) -> Self {
-        Self { kube: self.kube.clone(), scope }
+        Self { scope, ..self.clone() }
+    }
+
+    /// The same client, whose writes wait unless we lead in this term.
+    pub fn during(&self, term: Term) -> Self {
+        Self { term: Some(term), ..self.clone() }
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.term.as_ref().is_none_or(Term::may_write)
     }
 
     fn path_of(&self, key: &ObjectKey, access: Access) -> Result<String, ApiError> {
@@ -128,6 +148,7 @@ impl Client {
             .header(header::ACCEPT, JSON)
             .header(header::CONTENT_TYPE, content_type)
             .extension(Verb(verb))
+            .extension(self.term.clone())
             .body(body.map(Value::to_string).unwrap_or_default().into_bytes().into())
             .map_err(|error| ApiError::Refused(format!("cannot build the request: {error}")))?;
         let response = self.kube.send(request).await?;

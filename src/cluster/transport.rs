@@ -1,13 +1,14 @@
-//! The layer under every call, the watchers' too: rate limit, deadline, `Retry-After` and metrics.
+//! The layer under every call, the watchers' too: rate limit, leadership, deadline, `Retry-After` and metrics.
 
 use std::{sync::Arc, time::Duration};
 
-use http::{Request, Response, StatusCode, header::RETRY_AFTER};
+use http::{Method, Request, Response, StatusCode, header::RETRY_AFTER};
+use http_body_util::BodyExt;
 use kube::client::Body;
 use tokio::time::{Instant, timeout};
 use tower::{BoxError, service_fn};
 
-use super::limiter::Limiter;
+use super::{lease::Term, limiter::Limiter};
 use crate::telemetry::Metrics;
 
 /// Longer than the 30 seconds that the server gives an admission webhook, so that its own error reaches us.
@@ -35,21 +36,35 @@ pub fn connect(mut config: kube::Config, limit: RateLimit, metrics: Arc<Metrics>
         let (direct, limiter, metrics) = (direct.clone(), limiter.clone(), metrics.clone());
         async move {
             let verb = verb(&request);
-            limiter.acquire().await;
-            let started = Instant::now();
+            let term = request.extensions().get::<Option<Term>>().cloned().flatten();
+            wait_for_turn(&limiter, term.filter(|_| request.method() != Method::GET)).await;
+            let (started, pulse) = (Instant::now(), (verb == "watch").then(|| metrics.new_watch()));
             let reply = timeout(DEADLINE, direct.send(request)).await;
-            let response =
-                reply.map_err(|_| BoxError::from("the API server did not answer in time")).and_then(|r| Ok(r?));
+            let reply = reply.map_err(|_| BoxError::from("the API server did not answer in time"));
+            let response = reply.and_then(|response| Ok(response?));
             let code = response.as_ref().ok().map(Response::status);
             metrics.api_calls.with_label_values(&[verb, code.as_ref().map_or("0", StatusCode::as_str)]).inc();
             metrics.api_call_seconds.observe(started.elapsed().as_secs_f64());
             if let Some(pause) = response.as_ref().ok().and_then(retry_after) {
                 limiter.pause(pause);
             }
-            response
+            let note_sign_of_life = move |frame| {
+                pulse.iter().for_each(|pulse| pulse.beat());
+                frame
+            };
+            response.map(|response| response.map(|body| body.map_frame(note_sign_of_life)))
         }
     });
     Ok(kube::Client::new(service, namespace))
+}
+
+/// Leadership is tested last, because it can lapse while a write waits for the limit.
+async fn wait_for_turn(limiter: &Limiter, term: Option<Term>) {
+    limiter.acquire().await;
+    while let Some(term) = term.as_ref().filter(|term| !term.may_write()) {
+        term.writable().await;
+        limiter.acquire().await;
+    }
 }
 
 fn verb(request: &Request<Body>) -> &'static str {

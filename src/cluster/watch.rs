@@ -15,8 +15,6 @@ use tokio::{
 use super::{backoff, client::Client, error::ApiError, transport::DEADLINE};
 use crate::api::{raw::Raw, resource::well_known, selection::Selection};
 
-/// The server ends each watch after this long, and kube gives up on one that stays silent a little longer.
-const WATCH_SECONDS: u32 = 60;
 /// Lists start with small pages, which grow once the size of the objects is known.
 const SMALLEST_PAGE: u32 = 8;
 const LARGEST_PAGE: u32 = 500;
@@ -80,6 +78,7 @@ pub fn follow(client: &Client, selection: Selection, sink: impl FnMut(Update) + 
         health: Health::Starting,
         failures: 0,
         page: SMALLEST_PAGE,
+        has_listed: false,
         selection,
     };
     // Schemas make CRDs large, and we need only know that they changed.
@@ -97,6 +96,7 @@ struct Follower {
     health: Health,
     failures: u32,
     page: u32,
+    has_listed: bool,
 }
 
 impl Follower {
@@ -118,7 +118,7 @@ impl Follower {
         let config = watcher::Config {
             label_selector: present(labels.to_string()),
             field_selector: present(self.selection.field_selector()),
-            timeout: Some(WATCH_SECONDS),
+            timeout: Some(self.client.watch_seconds),
             page_size: Some(self.page),
             ..watcher::Config::default()
         };
@@ -161,6 +161,7 @@ impl Follower {
                 }
                 Ok(Event::InitDone) => {
                     listing = false;
+                    self.client.metrics.watch_relists.inc_by(std::mem::replace(&mut self.has_listed, true).into());
                     if !matches!(self.health, Health::Polling(_)) {
                         self.report(Health::Live);
                     }

@@ -20,7 +20,7 @@ use crate::{
         resource::{ObjectKey, well_known},
         update_request::Reference,
     },
-    cluster::Write,
+    cluster::{MICRO_TIME, Write, instance_name},
 };
 
 const REPORTER: &str = "kyverno-generate";
@@ -68,7 +68,7 @@ impl Event {
         let name = format!("offshoot.{:032x}", rand::random::<u128>());
         let object = json!({
             "metadata": {"name": name},
-            "eventTime": jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%S%.6fZ").to_string(),
+            "eventTime": jiff::Timestamp::now().strftime(MICRO_TIME).to_string(),
             "reportingController": REPORTER,
             "reportingInstance": instance,
             "type": if self.warning { "Warning" } else { "Normal" },
@@ -141,8 +141,7 @@ impl State {
 }
 
 pub async fn send(shared: Arc<Shared>) {
-    let instance =
-        std::env::var("HOSTNAME").ok().filter(|name| (1..=128).contains(&name.len())).unwrap_or("offshoot".into());
+    let instance = instance_name();
     loop {
         let Some(event) = shared.state.lock().events.queue.pop_front() else {
             shared.signals.events.notified().await;

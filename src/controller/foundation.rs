@@ -90,6 +90,8 @@ impl State {
     pub fn finish_promotion(&mut self) {
         if self.role == Role::Promoted && self.is_synced(Base::Ledgers) {
             self.role = Role::Leader;
+            let slots: Vec<ObjectKey> = self.slots.iter().map(|(key, _)| key.clone()).collect();
+            slots.iter().for_each(|key| self.queue_slot(key, Lane::Bulk));
             let exceptions: Vec<ObjectKey> = self.foundation.exceptions.keys().cloned().collect();
             exceptions.iter().for_each(|key| self.warn_if_unreadable(key));
             self.stale_policies.extend(self.policies.keys().cloned());

@@ -61,14 +61,13 @@ impl State {
 
     fn set_gauges(&self) {
         let (metrics, queue) = (&self.metrics, &self.queue);
-        // A standby's queue is only a list of what it would look at.
-        let leading = usize::from(self.role == Role::Leader);
-        set(&metrics.queue_depth, "fresh", leading * (queue.items.fresh.len() + queue.slots.fresh.len()));
-        set(&metrics.queue_depth, "bulk", leading * (queue.items.bulk.len() + queue.slots.bulk.len()));
-        set(&metrics.queue_depth, "waiting", leading * queue.parked());
+        metrics.leader.set(self.link.client.may_write().into());
+        set(&metrics.queue_depth, "fresh", queue.items.fresh.len() + queue.slots.fresh.len());
+        set(&metrics.queue_depth, "bulk", queue.items.bulk.len() + queue.slots.bulk.len());
+        set(&metrics.queue_depth, "waiting", queue.parked());
         let waits =
             [&queue.slots.fresh, &queue.slots.bulk].into_iter().filter_map(|lane| Some(lane.front()?.1.elapsed()));
-        metrics.queue_oldest_seconds.set(waits.max().filter(|_| leading > 0).unwrap_or_default().as_secs_f64());
+        metrics.queue_oldest_seconds.set(waits.max().unwrap_or_default().as_secs_f64());
 
         set_counts(&metrics.update_requests, &[PENDING, FAILED, COMPLETED], self.requests.states());
         let live = self.policies.values().filter_map(|policy| policy.live.as_ref());

@@ -52,12 +52,18 @@ use tokio::{
 
 use self::{health::Probe, state::Shared};
 use crate::{
-    cluster::{Client, RateLimit, watch::Task},
+    cluster::{
+        Client, RateLimit,
+        lease::{Election, Term},
+        watch::Task,
+    },
     telemetry::{Metrics, server},
 };
 
-/// How long each of the steps of a shutdown may take.
-const GRACE: Duration = Duration::from_millis(600);
+/// How long each of the steps of a shutdown may take, so that a standby has taken over within two seconds.
+const GRACE: Duration = Duration::from_millis(500);
+/// The Lease makes a few calls a second at most, outside the limit of the others.
+const LEASE_RATE: RateLimit = RateLimit { per_second: 50, burst: 10 };
 
 pub struct Options {
     pub namespace: String,
@@ -66,6 +72,8 @@ pub struct Options {
     pub namespaced_deny_kinds: Arc<[String]>,
     pub rate_limit: RateLimit,
     pub workers: usize,
+    pub lease_duration: Duration,
+    pub watch_seconds: u32,
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -83,18 +91,44 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let metrics = Arc::new(Metrics::new()?);
     let probe = Arc::new(Probe::new(metrics.clone()));
     let _server = Task::spawn(server::serve(listener, probe.clone()));
-    let client =
-        Client::connect(config, options.rate_limit, metrics.clone()).context("cannot set up the API client")?;
+    let client = Client::connect(config.clone(), options.rate_limit, options.watch_seconds, metrics.clone());
+    let client = client.context("cannot set up the API client")?;
     let seal = tokio::select! {
         seal = key::load(&client, &options.namespace) => seal,
         () = &mut stop => return Ok(()),
     };
+    let (watch_seconds, lease_metrics) = (options.watch_seconds, metrics.clone());
+    let connect = move || Client::connect(config, LEASE_RATE, watch_seconds, lease_metrics);
+    let election = Election::join(&options.namespace, options.lease_duration, connect).await?;
 
-    let (shared, timers) = Shared::new(Arc::new(options), client, seal, metrics);
-    probe.observe(&shared);
+    let options = Arc::new(options);
+    // What a deposed leader knows is out of date, so each term starts from nothing.
+    loop {
+        let term = election.term();
+        let (shared, timers) = Shared::new(options.clone(), client.during(term.clone()), seal.clone(), metrics.clone());
+        probe.observe(&shared);
+        let _tasks = start(&shared, timers, term.clone());
+        tokio::select! {
+            () = term.ended() => anyhow::ensure!(election.is_running(), "the Lease's thread has stopped"),
+            () = &mut stop => {
+                let _ = timeout(GRACE, dispatch::drain(&shared)).await;
+                let _ = timeout(GRACE, futures::future::join(ledger::flush(&shared), records::flush(&shared))).await;
+                break;
+            }
+        }
+    }
+    election.resign().await;
+    Ok(())
+}
+
+fn start(shared: &Arc<Shared>, timers: queue::Timers, term: Term) -> [Task; 8] {
     shared.state.lock().start_foundation();
-    shared.state.lock().promote();
-    let _tasks = [
+    let elected = shared.clone();
+    [
+        Task::spawn(async move {
+            term.writable().await;
+            elected.state.lock().promote();
+        }),
         Task::spawn(kinds::keep_current(shared.clone())),
         Task::spawn(dispatch::run(shared.clone(), timers)),
         Task::spawn(ledger::keep(shared.clone())),
@@ -102,9 +136,5 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         Task::spawn(records::keep(shared.clone())),
         Task::spawn(requests::serve(shared.clone())),
         Task::spawn(events::send(shared.clone())),
-    ];
-    stop.await;
-    let _ = timeout(GRACE, dispatch::drain(&shared)).await;
-    let _ = timeout(GRACE, futures::future::join(ledger::flush(&shared), records::flush(&shared))).await;
-    Ok(())
+    ]
 }

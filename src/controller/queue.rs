@@ -115,6 +115,12 @@ impl State {
     pub fn queue_slot(&mut self, key: &ObjectKey, lane: Lane) {
         let Some((key, slot)) = self.slots.entry_mut(key) else { return };
         match slot.turn {
+            // Every slot is queued on promotion.
+            _ if matches!(self.role, Role::Standby | Role::Promoted) => {
+                if slot.observed.is_none() {
+                    self.slots.remove(&key);
+                }
+            }
             Turn::Queued(queued) if queued <= lane => {}
             Turn::Running(again) => slot.turn = Turn::Running(Some(again.map_or(lane, |again| again.min(lane)))),
             Turn::Idle | Turn::Queued(_) => {

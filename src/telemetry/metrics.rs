@@ -1,8 +1,14 @@
 //! The metrics. No label holds the name of an object, so their number is fixed.
 
+use std::{
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use parking_lot::Mutex;
 use prometheus::{
-    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry, Result, TextEncoder,
-    core::Collector, exponential_buckets,
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    TextEncoder, core::Collector, exponential_buckets,
 };
 
 pub struct Metrics {
@@ -20,6 +26,19 @@ pub struct Metrics {
     pub policies: IntGaugeVec,
     pub watches: IntGaugeVec,
     pub events_dropped: IntCounter,
+    pub leader: IntGauge,
+    pub watch_relists: IntCounter,
+    watch_staleness: Gauge,
+    pulses: Mutex<Vec<Weak<Pulse>>>,
+}
+
+/// When an open watch last sent anything.
+pub struct Pulse(Mutex<Instant>);
+
+impl Pulse {
+    pub fn beat(&self) {
+        *self.0.lock() = Instant::now();
+    }
 }
 
 impl Metrics {
@@ -34,6 +53,7 @@ impl Metrics {
         let opts = |name: &str, help: &str| Opts::new(name, help).namespace("offshoot");
         let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
         let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
+        let gauge = |name, help| add(&registry, Gauge::with_opts(opts(name, help)));
         let gauges = |name, help, label| add(&registry, IntGaugeVec::new(opts(name, help), &[label]));
         let seconds = |name, help| {
             let buckets = exponential_buckets(0.001, 2.5, 12)?;
@@ -49,16 +69,17 @@ impl Metrics {
             work_dropped: counters("work_dropped_total", "Work dropped because its subject is gone.", &["reason"])?,
             retries: counter("retries_total", "Retries scheduled after a failure.")?,
             queue_depth: gauges("queue_depth", "Work waiting, by lane.", "lane")?,
-            queue_oldest_seconds: add(
-                &registry,
-                Gauge::with_opts(opts("queue_oldest_seconds", "How long the oldest queued downstream has waited.")),
-            )?,
+            queue_oldest_seconds: gauge("queue_oldest_seconds", "How long the oldest queued downstream has waited.")?,
             api_calls: counters("api_calls_total", "Calls to the API server; code 0 is no reply.", &["verb", "code"])?,
             api_call_seconds: seconds("api_call_duration_seconds", "Time until the API server answers.")?,
             update_requests: gauges("update_requests", "UpdateRequests in the controller's namespace.", "state")?,
             policies: gauges("policies", "Policies, by their Ready condition.", "ready")?,
             watches: gauges("watches", "Watches, by health.", "health")?,
             events_dropped: counter("events_dropped_total", "Events left out to keep within the limits.")?,
+            leader: add(&registry, IntGauge::with_opts(opts("leader", "Whether this replica holds the Lease.")))?,
+            watch_relists: counter("watch_relists_total", "Lists made again, after a broken watch or to poll.")?,
+            watch_staleness: gauge("watch_staleness_seconds", "The longest that an open watch has been silent.")?,
+            pulses: Mutex::default(),
             registry,
         };
         // A series that exists from the start can be alerted on from its first increase.
@@ -71,7 +92,17 @@ impl Metrics {
         Ok(metrics)
     }
 
+    /// The watch counts as open for as long as its pulse is kept.
+    pub fn new_watch(&self) -> Arc<Pulse> {
+        let (pulse, mut pulses) = (Arc::new(Pulse(Mutex::new(Instant::now()))), self.pulses.lock());
+        pulses.retain(|pulse| pulse.strong_count() > 0);
+        pulses.push(Arc::downgrade(&pulse));
+        pulse
+    }
+
     pub fn text(&self) -> Result<String> {
+        let silence = self.pulses.lock().iter().filter_map(Weak::upgrade).map(|pulse| pulse.0.lock().elapsed()).max();
+        self.watch_staleness.set(silence.unwrap_or_default().as_secs_f64());
         TextEncoder::new().encode_to_string(&self.registry.gather())
     }
 }

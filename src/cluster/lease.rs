@@ -1,0 +1,234 @@
+//! Leader election by Lease. It has a thread and a client of its own, so that no flood of work can starve it.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::{Value, json};
+use tokio::{
+    sync::{Notify, oneshot, watch},
+    time::{Instant, sleep_until, timeout},
+};
+
+use super::{
+    client::{Client, Write},
+    error::ApiError,
+    watch::follow,
+};
+use crate::api::{
+    raw::Raw,
+    resource::{ObjectKey, well_known},
+    selection::Selection,
+};
+
+const NAME: &str = "offshoot";
+const RELEASE_WITHIN: Duration = Duration::from_millis(500);
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Standing {
+    /// How often another replica has taken the Lease from us.
+    losses: u64,
+    /// While we hold the Lease: until when we may write without renewing it.
+    write_until: Option<Instant>,
+}
+
+/// One spell of waiting for the Lease and then holding it. It ends when another replica takes over.
+#[derive(Clone)]
+pub struct Term {
+    standing: watch::Receiver<Standing>,
+    losses: u64,
+}
+
+impl Term {
+    pub fn may_write(&self) -> bool {
+        self.allows(&self.standing.borrow())
+    }
+
+    fn allows(&self, standing: &Standing) -> bool {
+        standing.losses == self.losses && standing.write_until.is_some_and(|until| Instant::now() < until)
+    }
+
+    /// Waits until we hold the Lease and have renewed it lately; for ever if the term is over.
+    pub async fn writable(&self) {
+        if self.standing.clone().wait_for(|standing| self.allows(standing)).await.is_err() {
+            std::future::pending().await
+        }
+    }
+
+    pub async fn ended(&self) {
+        let _ = self.standing.clone().wait_for(|standing| standing.losses != self.losses).await;
+    }
+}
+
+pub struct Election {
+    standing: watch::Receiver<Standing>,
+    resign: oneshot::Sender<()>,
+    resigned: oneshot::Receiver<()>,
+}
+
+impl Election {
+    /// `connect` makes the client, on the election's own thread.
+    pub async fn join(
+        namespace: &str,
+        duration: Duration,
+        connect: impl FnOnce() -> kube::Result<Client> + Send + 'static,
+    ) -> anyhow::Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (announce, standing) = watch::channel(Standing::default());
+        let ((resign, told_to_resign), (has_resigned, resigned)) = (oneshot::channel(), oneshot::channel());
+        let (connected, connection) = oneshot::channel();
+        let key = ObjectKey::new(&well_known::LEASE, namespace, NAME);
+        let identity = format!("{}_{:08x}", super::instance_name(), rand::random::<u32>());
+        let campaign = async move {
+            let client = match connect() {
+                Ok(client) => client,
+                Err(error) => return drop(connected.send(Err(error))),
+            };
+            let _ = connected.send(Ok(()));
+            let mut candidate = Candidate { client, key, identity, duration, announce, seen: None };
+            tokio::select! { () = candidate.campaign() => {}, _ = told_to_resign => {} }
+            let _ = timeout(RELEASE_WITHIN, candidate.release()).await;
+            let _ = has_resigned.send(());
+        };
+        std::thread::Builder::new().name("lease".into()).spawn(move || runtime.block_on(campaign))?;
+        connection.await??;
+        Ok(Self { standing, resign, resigned })
+    }
+
+    pub fn term(&self) -> Term {
+        Term { losses: self.standing.borrow().losses, standing: self.standing.clone() }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.standing.has_changed().is_ok()
+    }
+
+    /// Frees the Lease, so that a standby need not wait for it to run out.
+    pub async fn resign(self) {
+        drop(self.resign);
+        let _ = self.resigned.await;
+    }
+}
+
+struct Candidate {
+    client: Client,
+    key: ObjectKey,
+    identity: String,
+    duration: Duration,
+    announce: watch::Sender<Standing>,
+    seen: Option<Seen>,
+}
+
+struct Seen {
+    version: u64,
+    spec: Value,
+    /// On our own clock, since the holder's may differ.
+    at: Instant,
+}
+
+impl Seen {
+    fn holder(&self) -> &str {
+        self.spec["holderIdentity"].as_str().unwrap_or_default()
+    }
+
+    /// A little early, so that the takeover ends within the duration. The holder stopped writing well before.
+    fn expiry(&self) -> Instant {
+        let seconds = self.spec["leaseDurationSeconds"].as_u64().unwrap_or_default().min(86_400);
+        self.at + if self.holder().is_empty() { Duration::ZERO } else { Duration::from_secs(seconds) * 9 / 10 }
+    }
+}
+
+impl Candidate {
+    fn leads(&self) -> bool {
+        self.announce.borrow().write_until.is_some()
+    }
+
+    async fn campaign(&mut self) {
+        let changed = Arc::new(Notify::new());
+        let notify = changed.clone();
+        let _watch = follow(&self.client, Selection::one(&self.key), move |_| notify.notify_one());
+        let (renew_every, mut is_current) = (self.duration / 5, false);
+        loop {
+            let began = Instant::now();
+            let attempt = timeout(self.duration / 3, self.try_to_lead(is_current)).await;
+            let attempt = attempt.unwrap_or_else(|elapsed| Err(ApiError::transport(&elapsed)));
+            is_current = attempt.is_ok() && self.leads();
+            match attempt {
+                Err(error) => {
+                    if !error.is_conflict() {
+                        tracing::warn!(%error, "cannot reach {}", self.key);
+                    }
+                    sleep_until(began + renew_every / 4).await;
+                }
+                Ok(()) if self.leads() => sleep_until(began + renew_every).await,
+                Ok(()) => {
+                    let next = self.seen.as_ref().map_or(began, Seen::expiry).min(began + renew_every);
+                    tokio::select! { () = sleep_until(next) => {}, () = changed.notified() => {} }
+                }
+            }
+        }
+    }
+
+    async fn try_to_lead(&mut self, is_current: bool) -> Result<(), ApiError> {
+        let exists = is_current || self.read().await?;
+        let rival = self.seen.as_ref().filter(|seen| seen.holder() != self.identity);
+        if self.leads() && (rival.is_some() || !exists) {
+            tracing::warn!("lost the Lease; standing by");
+            self.announce
+                .send_modify(|standing| *standing = Standing { losses: standing.losses + 1, write_until: None });
+        }
+        // A Lease that was deleted still protects the holder that we last saw in it.
+        if rival.is_some_and(|seen| Instant::now() < seen.expiry()) {
+            return Ok(());
+        }
+        let (now, sent) = (jiff::Timestamp::now().strftime(super::MICRO_TIME).to_string(), Instant::now());
+        let old = self.seen.as_ref().map_or(&Value::Null, |seen| &seen.spec);
+        let spec = json!({
+            "holderIdentity": self.identity,
+            "leaseDurationSeconds": self.duration.as_secs(),
+            "acquireTime": old["acquireTime"].as_str().filter(|_| rival.is_none()).unwrap_or(&now),
+            "renewTime": now,
+            "leaseTransitions": old["leaseTransitions"].as_i64().unwrap_or_default() + i64::from(rival.is_some()),
+        });
+        let raw = self.write(if exists { Write::Update } else { Write::Create }, spec).await?;
+        self.note(&raw);
+        if !self.leads() {
+            tracing::info!(identity = self.identity, "leading");
+        }
+        self.announce.send_modify(|standing| standing.write_until = Some(sent + self.duration * 2 / 3));
+        Ok(())
+    }
+
+    async fn read(&mut self) -> Result<bool, ApiError> {
+        let found = self.client.get(&self.key).await?;
+        found.iter().for_each(|raw| self.note(raw));
+        Ok(found.is_some())
+    }
+
+    fn note(&mut self, raw: &Raw) {
+        if self.seen.as_ref().is_none_or(|seen| seen.version != raw.version()) {
+            let spec = raw.parse(&self.key.resource).unwrap_or_default()["spec"].clone();
+            let old = self.seen.replace(Seen { version: raw.version(), spec, at: Instant::now() });
+            let holder = self.seen.as_ref().map(Seen::holder).unwrap_or_default();
+            if !holder.is_empty() && holder != self.identity && old.is_none_or(|old| old.holder() != holder) {
+                tracing::info!(holder, "standing by");
+            }
+        }
+    }
+
+    /// An update is made at the version that we saw, so that only one of two candidates succeeds.
+    async fn write(&self, how: Write, spec: Value) -> Result<Raw, ApiError> {
+        let version = self.seen.as_ref().filter(|_| how == Write::Update).map(|seen| seen.version.to_string());
+        let lease = json!({"metadata": {"name": NAME, "resourceVersion": version}, "spec": spec});
+        self.client.write(how, &self.key, &lease).await
+    }
+
+    async fn release(&mut self) {
+        self.announce.send_modify(|standing| standing.write_until = None);
+        // A renewal may have been cut off with its reply still on the way.
+        let holds =
+            self.read().await.unwrap_or(false) && self.seen.as_ref().is_some_and(|seen| seen.holder() == self.identity);
+        let transitions = self.seen.as_ref().map(|seen| &seen.spec["leaseTransitions"]);
+        if holds && let Err(error) = self.write(Write::Update, json!({"leaseTransitions": transitions})).await {
+            tracing::warn!(%error, "cannot release {}", self.key);
+        }
+    }
+}
