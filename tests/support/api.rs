@@ -37,6 +37,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(server: &str, authority_pem: &str, token: &str) -> Result<Self> {
+        super::install_tls_provider();
         let roots = RootCerts::new_with_certs(&[Certificate::from_pem(authority_pem.as_bytes())?]);
         let config = Agent::config_builder()
             .tls_config(TlsConfig::builder().root_certs(roots).build())

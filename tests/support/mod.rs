@@ -29,3 +29,8 @@ pub const AGGREGATION_LABEL: &str = "rbac.kyverno.io/aggregate-to-background-con
 pub fn project_path(relative: &str) -> String {
     format!("{}/{relative}", env!("CARGO_MANIFEST_DIR"))
 }
+
+/// ureq is built without a TLS provider. Only the first call installs one.
+fn install_tls_provider() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -27,6 +27,7 @@ pub struct Releases {
 
 impl Releases {
     pub fn official() -> Self {
+        super::super::install_tls_provider();
         let config = Agent::config_builder()
             .https_only(true)
             .timeout_connect(Some(Duration::from_secs(30)))
