@@ -59,9 +59,13 @@ impl LiveReads {
     pub async fn confirm(&self, shared: &Shared, checks: &[Check], since: Instant) -> Result<bool, ApiError> {
         for check in checks {
             let selection = check.selection();
-            let live = self.read(&shared.client, &selection, since).await;
-            if !live.as_ref().is_ok_and(|live| shared.state.lock().agrees(check, live)) {
-                return live.map(|_| false);
+            let agrees_since = async |since| {
+                let live = self.read(&shared.client, &selection, since).await?;
+                Ok::<_, ApiError>(shared.state.lock().agrees(check, &live))
+            };
+            // The cache may be ahead of a shared read, rather than behind the server.
+            if !agrees_since(since).await? && !agrees_since(Instant::now()).await? {
+                return Ok(false);
             }
         }
         Ok(true)

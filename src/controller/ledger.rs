@@ -7,10 +7,9 @@ use tokio::time::{Instant, timeout};
 use super::{
     ledger_format::{Progress, Record, RuleRecord, Unreadable, key_of},
     marks::Mark,
-    namespaces::Presence,
     pace::Pace,
     queue::Lane,
-    slots::{Slot, Turn},
+    slots::Slot,
     state::{Role, Shared, State},
 };
 use crate::{
@@ -46,6 +45,15 @@ pub struct Ledger {
 impl Ledger {
     pub fn is_stored(&self) -> bool {
         self.stored_revision == self.revision
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.record.rules.is_empty() && self.stored_as.is_none() && self.unreadable.is_none() && self.is_stored()
+    }
+
+    pub fn forget_rule(&mut self, name: &str) {
+        self.record.rules.remove(name);
+        self.revision += 1;
     }
 }
 
@@ -135,8 +143,9 @@ impl State {
         let (record, before) = (&mut policy.ledger.record, policy.ledger.stored_as.is_some());
         let old = record.clone();
         let reborn = record.uid != live.uid || record.cluster != self.seal.cluster;
-        // Its version moves with every write to its status or labels; its creation time does not.
-        let born = if live.generation == 1 { Mark { time: live.created, ..live.edited } } else { live.edited };
+        // A policy that no controller has seen may have had its rules from the start.
+        let from_the_start = live.generation == 1 || (reborn && live.status.is_null());
+        let born = if from_the_start { Mark { time: live.created, ..live.edited } } else { live.edited };
         if reborn {
             (record.policy, record.uid, record.first_seen) = (id.clone(), live.uid.clone(), born.version);
             record.cluster.clone_from(&self.seal.cluster);
@@ -194,52 +203,12 @@ impl State {
         }
     }
 
-    fn is_cleaned_up(&self, rule: &RuleId, record: &RuleRecord) -> bool {
-        let mut kinds = record.kinds.iter().filter_map(|kind| self.kinds.catalog.current(kind));
-        let unfinished = |(key, slot): (&ObjectKey, &Slot)| {
-            let observed = slot.observed.as_ref().filter(|observed| !observed.terminating);
-            let owner = observed.and_then(|observed| observed.proven_owner()).filter(|owner| *owner.rule == *rule);
-            // A create that is under way may be this rule's.
-            (matches!(slot.turn, Turn::Running(_)) && slot.claims.is_empty())
-                || owner.is_some_and(|owner| {
-                    self.namespaces.presence(&key.namespace) == Presence::Live
-                        && self.awaits_clean_up(&key.resource, owner)
-                })
-        };
-        !record.synchronize
-            || (kinds.all(|kind| self.slots.feeds.get(kind).is_some_and(|feed| feed.synced))
-                && !self.slots.iter().any(unfinished))
-    }
-
-    fn retire_rules(&mut self) {
-        let mut finished = Vec::new();
-        for (id, policy) in &self.policies {
-            for (name, record) in policy.ledger.record.rules.iter().filter(|(name, _)| !policy.may_have_rule(name)) {
-                let rule = RuleId { policy: id.clone(), name: name.clone() };
-                finished.extend(self.is_cleaned_up(&rule, record).then_some(rule));
-            }
-        }
-        for rule in finished {
-            if let Some(policy) = self.policies.get_mut(&rule.policy) {
-                policy.ledger.record.rules.remove(&rule.name);
-                policy.ledger.revision += 1;
-                self.watches_stale = true;
-                self.signals.work.notify_one();
-            }
-        }
-        self.policies.retain(|_, policy| {
-            let Ledger { record, stored_as, unreadable, .. } = &policy.ledger;
-            policy.live.is_some() || !record.rules.is_empty() || stored_as.is_some() || unreadable.is_some()
-        });
-    }
-
     fn ledgers_to_save(&mut self, stopping: bool) -> Vec<Save> {
         if self.role != if stopping { Role::Stopping } else { Role::Leader } {
             return Vec::new();
         }
         if !stopping {
             self.catch_up();
-            self.retire_rules();
         }
         let now = Instant::now();
         let is_due = |ledger: &Ledger| {

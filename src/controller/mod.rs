@@ -33,6 +33,7 @@ mod records;
 mod redact;
 mod removal;
 mod requests;
+mod retirement;
 mod rollout;
 mod rules;
 mod slots;
@@ -121,7 +122,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn start(shared: &Arc<Shared>, timers: queue::Timers, term: Term) -> [Task; 8] {
+fn start(shared: &Arc<Shared>, timers: queue::Timers, term: Term) -> [Task; 9] {
     shared.state.lock().start_foundation();
     let elected = shared.clone();
     [
@@ -132,6 +133,7 @@ fn start(shared: &Arc<Shared>, timers: queue::Timers, term: Term) -> [Task; 8] {
         Task::spawn(kinds::keep_current(shared.clone())),
         Task::spawn(dispatch::run(shared.clone(), timers)),
         Task::spawn(ledger::keep(shared.clone())),
+        Task::spawn(retirement::retire(shared.clone())),
         Task::spawn(status::report(shared.clone())),
         Task::spawn(records::keep(shared.clone())),
         Task::spawn(requests::serve(shared.clone())),

@@ -35,6 +35,12 @@ impl Namespaces {
         self.by_name.get(name)
     }
 
+    pub fn note_terminating(&mut self, raw: &Raw) {
+        if let Some(namespace) = self.by_name.get_mut(raw.name()).filter(|known| known.version < raw.version()) {
+            namespace.terminating = true;
+        }
+    }
+
     /// The empty name stands for cluster scope.
     pub fn presence(&self, name: &str) -> Presence {
         match self.by_name.get(name) {
@@ -65,8 +71,8 @@ impl State {
                 };
                 self.namespaces.version = self.namespaces.version.max(raw.version());
                 let old = self.namespaces.by_name.insert(name.clone(), namespace);
-                let moved = old.as_ref().is_none_or(|old| old.terminating != raw.is_terminating());
-                if moved {
+                let was_live = old.as_ref().is_some_and(|old| !old.terminating);
+                if !was_live || raw.is_terminating() {
                     self.wake_namespace(&name);
                 }
                 if old.is_none_or(|old| !old.has_labels_of(&raw)) {

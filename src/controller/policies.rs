@@ -35,6 +35,7 @@ pub struct PolicyState {
     pub rollout: Option<Rollout>,
     pub status_pace: Pace,
     pub records_pace: Pace,
+    pub retirement_pace: Pace,
 }
 
 pub struct LivePolicy {

@@ -81,7 +81,10 @@ impl State {
         let now = jiff::Timestamp::now().as_second();
         for (selection, watch) in state.seeded.iter().filter_map(|selection| self.triggers.get_key_value(selection)) {
             let kind = selection.resource.qualified_plural();
-            let reached = Mark { version: watch.version.max(progress.checkpoint(&kind).version), time: now };
+            let last = progress.checkpoint(&kind);
+            // Once a second is over, nothing that we have not seen was touched in it.
+            let time = watch.touched.saturating_add(1).min(now).max(last.time);
+            let reached = Mark { version: watch.version.max(last.version), time };
             let waiting =
                 rest.iter().filter(|trigger| trigger.key.resource == selection.resource).map(|trigger| trigger.history);
             let mark = waiting.fold(reached, |mark, history| Mark {

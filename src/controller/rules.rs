@@ -219,6 +219,9 @@ impl State {
         let starts = (before == Operations::NONE) != (item.operations == Operations::NONE);
         if view_changed || reads_change || starts || happened.is_none() {
             self.queue_item(ItemId { trigger: trigger.uid.clone(), rule: id.clone() }, lane);
+        } else if seen != Operations::NONE {
+            let unaffected = item.claims.len();
+            self.metrics.writes_skipped.inc_by(unaffected as u64);
         }
     }
 

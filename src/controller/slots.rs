@@ -12,6 +12,7 @@ use super::{
     rollout::Ticket,
     rules::ItemId,
     state::{Feed, State},
+    steps::intent,
 };
 use crate::{
     api::resource::{ObjectKey, Resource, well_known},
@@ -215,7 +216,11 @@ impl State {
         let slot = self.slots.get_or_add(key);
         let (item, active) = (claim.item.clone(), claim.mode != Mode::Passive);
         match slot.claims.iter_mut().find(|own| own.item == claim.item) {
-            Some(own) if *own == claim => return,
+            Some(own) if *own == claim => {
+                let is_right =
+                    claim.print.is_some_and(|print| intent(print) == slot.settled) && slot.turn == Turn::Idle;
+                return self.metrics.writes_skipped.inc_by(is_right.into());
+            }
             Some(own) => *own = claim,
             None => {
                 slot.claims.reserve_exact(usize::from(slot.claims.is_empty()));

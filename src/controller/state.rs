@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Options,
@@ -194,13 +194,21 @@ impl Link {
                 shared.signals.work.notify_one();
             }
         });
-        Feed { health: Health::Starting, synced: false, listing: false, _task: task, _alive: alive }
+        Feed {
+            health: Health::Starting,
+            health_since: Instant::now(),
+            synced: false,
+            listing: false,
+            _task: task,
+            _alive: alive,
+        }
     }
 }
 
 /// A running watch, and how far its cache can be trusted.
 pub struct Feed {
     pub health: Health,
+    pub health_since: Instant,
     /// A whole list has been seen, and we have not lost the right to it since.
     pub synced: bool,
     pub listing: bool,
@@ -223,7 +231,7 @@ impl Feed {
             }
             Update::Health(health) => {
                 self.synced &= !matches!(health, Health::Denied(_));
-                self.health = health.clone();
+                (self.health, self.health_since) = (health.clone(), Instant::now());
                 true
             }
         }

@@ -68,8 +68,7 @@ impl State {
         self.catch_up();
         self.adopt(key, attempt.lane);
         let Some(slot) = self.slots.get(key) else { return Step::Rest };
-        let deleted_trigger =
-            slot.claims.iter().any(|claim| self.item(&claim.item).is_some_and(|item| item.is_deleted()));
+        let deleted_trigger = slot.claims.iter().any(|claim| self.is_of_deleted_trigger(claim));
         match self.namespaces.presence(&key.namespace) {
             Presence::Live => {}
             // Nothing would bring this work back, so the server is asked.
@@ -99,6 +98,10 @@ impl State {
             return Step::Fetch;
         }
         self.claimed_step(key, &winner, attempt)
+    }
+
+    fn is_of_deleted_trigger(&self, claim: &Claim) -> bool {
+        self.item(&claim.item).is_some_and(|item| item.is_deleted())
     }
 
     /// Serves a dormant trigger once it turns out that one of its downstreams exists: after a restore or a rename.
@@ -311,7 +314,7 @@ impl State {
         self.finish_if_done(id);
     }
 
-    /// Standing claims stay, because a namespace of that name may come. Nothing is called or reported for them.
+    /// A live trigger's claim stays, because a namespace of that name may come. Nothing is called or reported for it.
     pub fn drop_for_namespace(&mut self, key: &ObjectKey, for_good: bool) {
         let Some(slot) = self.slots.get(key) else { return };
         let unmet = |claim: &Claim| {
@@ -323,8 +326,8 @@ impl State {
         {
             self.metrics.work_dropped.with_label_values(&["namespace_gone"]).inc();
         }
-        let once = slot.claims.iter().filter(|claim| for_good && claim.mode == Mode::Once);
-        for id in once.map(|claim| claim.item.clone()).collect::<Vec<_>>() {
+        let ended = slot.claims.iter().filter(|claim| for_good && self.is_of_deleted_trigger(claim));
+        for id in ended.map(|claim| claim.item.clone()).collect::<Vec<_>>() {
             self.finish_claim(key, &id);
         }
         self.clear_trouble(key, Vec::new());

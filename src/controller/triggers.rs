@@ -111,6 +111,8 @@ pub struct TriggerWatch {
     /// Every change up to this resourceVersion has been handed to the rules.
     pub version: u64,
     listed_version: u64,
+    /// The latest time of a change that has been seen, by the server's clock.
+    pub touched: i64,
 }
 
 impl TriggerWatch {
@@ -159,8 +161,14 @@ impl State {
             };
             let Some(watch) = self.triggers.get_mut(&selection) else {
                 let rules = interests.into_iter().map(|(id, interest)| (id, (interest, false))).collect();
-                let watch =
-                    TriggerWatch { feed: start(), rules, objects: HashMap::new(), version: 0, listed_version: 0 };
+                let watch = TriggerWatch {
+                    feed: start(),
+                    rules,
+                    objects: HashMap::new(),
+                    version: 0,
+                    listed_version: 0,
+                    touched: 0,
+                };
                 self.triggers.insert(selection, watch);
                 continue;
             };
@@ -208,6 +216,7 @@ impl State {
             (Lane::Fresh, &mut watch.version)
         };
         *version = raw.version().max(*version);
+        watch.touched = watch.touched.max(History::of(raw).touched);
         let old = watch.objects.remove(raw.uid()).map(|(old, _)| old);
         let is_bookkeeping = raw.namespace() == self.options.namespace
             && (raw.label(labels::LEDGER).is_some() || raw.label(labels::RECORD).is_some());
@@ -219,6 +228,10 @@ impl State {
         });
         if let (Some(new), Some(watch), false) = (&new, self.triggers.get_mut(selection), gone) {
             watch.objects.insert(new.uid.clone(), (new.clone(), true));
+        }
+        if gone && selection.resource.is_namespace() && raw.is_terminating() {
+            // Otherwise its downstreams would be deleted one by one, if this watch is the quicker.
+            self.namespaces.note_terminating(raw);
         }
         for rule in self.listeners(selection) {
             match (&old, &new) {

@@ -60,8 +60,8 @@ fn a_namespaced_policy_reaches_nothing_outside_its_namespace() {
             cluster.message(policy).as_str().is_some_and(|message| message != "Ready")
         });
     }
-    // Not `settle`: the refused items are retried, and each retry is recorded.
-    cluster.await_retries(&POLICY.at("tenant", "computed-target"), 3);
+    cluster.await_failure(&POLICY.at("tenant", "computed-target"), &["neighbour", "ClusterPolicy"]);
+    cluster.settle();
     let calls = cluster.audit().all();
     assert_eq!(calls.downstream_writes().verbs(), ["create"], "{:#?}", calls.downstream_writes());
     calls.matching(|call| ["..", "%2e", "x="].iter().any(|trick| call.uri.contains(trick))).assert_none();
