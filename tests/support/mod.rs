@@ -11,6 +11,7 @@ pub mod controller;
 pub mod kinds;
 pub mod plane;
 pub mod process;
+pub mod proxy;
 pub mod tools;
 pub mod wait;
 

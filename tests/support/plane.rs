@@ -29,7 +29,11 @@ pub struct Plane {
     /// An administrator's.
     pub kubeconfig: PathBuf,
     tools: &'static Tools,
-    servers: Vec<Process>,
+    controller_manager: Process,
+    apiserver: Process,
+    etcd: Process,
+    etcd_url: String,
+    admin_token: String,
     directory: TempDir,
     directory_watchdog: Watchdog,
     slot: Slot,
@@ -55,9 +59,32 @@ impl Plane {
         let (apiserver, server, api) = on_free_ports(|[port]| start_apiserver(tools, home, &etcd_url, port, &token))
             .context("starting kube-apiserver")?;
         let kubeconfig = write_kubeconfig(home, "admin", &server, &token)?;
-        let servers = vec![start_controller_manager(tools, home, &kubeconfig)?, apiserver, etcd];
+        let controller_manager = start_controller_manager(tools, home, &kubeconfig)?;
         let audit = Audit::open(&home.join("audit.log"))?;
-        Ok(Self { api, audit, server, kubeconfig, tools, servers, directory, directory_watchdog, slot })
+        Ok(Self {
+            api,
+            audit,
+            server,
+            kubeconfig,
+            tools,
+            controller_manager,
+            apiserver,
+            etcd,
+            etcd_url,
+            admin_token: token,
+            directory,
+            directory_watchdog,
+            slot,
+        })
+    }
+
+    /// Kills the API server, and returns once another is ready on the same port and the same etcd.
+    pub fn restart_apiserver(&mut self) -> Result<()> {
+        let port = self.server.rsplit(':').next().context("the server's address has a port")?.parse()?;
+        self.apiserver.kill();
+        (self.apiserver, ..) = start_apiserver(self.tools, self.directory(), &self.etcd_url, port, &self.admin_token)
+            .context("restarting kube-apiserver")?;
+        Ok(())
     }
 
     /// Holds the keys and logs, and goes with the plane.
