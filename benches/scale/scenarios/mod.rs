@@ -1,0 +1,31 @@
+//! A module per scenario. Each starts a control plane of its own.
+
+mod churn;
+mod floor;
+mod large_source;
+mod leftover_requests;
+mod namespaces;
+mod refusal;
+mod unrelated_secrets;
+
+use crate::report::Report;
+
+const WRONG: &str = "Downstreams that are missing, differ or are unwanted";
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub sizes: &'static [usize],
+    /// What a size counts.
+    pub unit: &'static str,
+    pub run: fn(usize, &mut Report),
+}
+
+/// The first is the one that runs by default.
+pub const SCENARIOS: &[Scenario] = &[
+    Scenario { name: "namespaces", sizes: &[100, 1_000, 10_000], unit: "namespaces", run: namespaces::run },
+    Scenario { name: "unrelated-secrets", sizes: &[5_000], unit: "Secrets", run: unrelated_secrets::run },
+    Scenario { name: "large-source", sizes: &[300], unit: "copies", run: large_source::run },
+    Scenario { name: "churn", sizes: &[3_600], unit: "triggers", run: churn::run },
+    Scenario { name: "leftover-requests", sizes: &[100_000], unit: "UpdateRequests", run: leftover_requests::run },
+    Scenario { name: "refusal", sizes: &[1_500], unit: "namespaces", run: refusal::run },
+];
