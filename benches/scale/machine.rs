@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::thread::available_parallelism;
 
+use crate::subject;
 use crate::support::process::output_of;
 use crate::support::tools::Sources;
 
@@ -18,12 +19,11 @@ pub fn description() -> String {
     let [kubernetes, etcd] = [&tools.apiserver, &tools.etcd].map(|program| {
         output_of(Command::new(program).arg("--version")).unwrap().lines().next().unwrap().replace(" Version:", "")
     });
-    let build = if cfg!(debug_assertions) { "debug build, so not representative" } else { "release build" };
     let load = fs::read_to_string("/proc/loadavg").unwrap();
     format!(
-        "{processor}, {cores} cores, {gibibytes:.0} GiB; {kubernetes}, {etcd}; Offshoot {}, {build}. \
+        "{processor}, {cores} cores, {gibibytes:.0} GiB; {kubernetes}, {etcd}; {}. \
          Load average at the start: {}.",
-        env!("CARGO_PKG_VERSION"),
+        subject::description(),
         load.split(' ').next().unwrap(),
     )
 }

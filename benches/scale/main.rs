@@ -12,6 +12,7 @@ mod machine;
 mod meter;
 mod report;
 mod scenarios;
+mod subject;
 mod tenants;
 mod writes;
 

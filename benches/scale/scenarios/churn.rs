@@ -4,6 +4,7 @@ use crate::clients::{Clients, visit_downstreams};
 use crate::fixtures::*;
 use crate::meter::Cost;
 use crate::report::Report;
+use crate::subject;
 use crate::tenants::names;
 use crate::writes::time_until_written;
 
@@ -15,7 +16,7 @@ const ALLOWED_GROWTH: f64 = 1.0;
 const HOME: &str = "jobs";
 
 pub fn run(size: usize, report: &mut Report) {
-    let cluster = running();
+    let cluster = subject::started();
     let clients = Clients::administrator(&cluster);
     cluster.namespace(HOME, &[]);
     let triggers = json!({"kinds": ["ConfigMap"], "selector": {"matchLabels": {"job": "true"}}});

@@ -6,6 +6,7 @@ use super::namespaces::{Workload, open_egress};
 use crate::clients::Clients;
 use crate::fixtures::*;
 use crate::meter::median;
+use crate::subject;
 use crate::support::api::{Api, JSON};
 use crate::tenants::{Downstream, add_tenant, add_tenants, addresses};
 use crate::writes::time_until_written;
@@ -21,8 +22,7 @@ impl Floor {
     /// On a control plane of its own, so that neither side finds etcd filled by the other. It is timed through the
     /// audit log, as the controller is.
     pub fn measure(work: &Workload) -> Self {
-        let cluster = installed();
-        cluster.grant(SECRET, READ_AND_WRITE);
+        let cluster = subject::stopped();
         add_tenants(&Clients::administrator(&cluster), &work.tenants);
         let clients = Clients::as_controller(&cluster);
         let time_writes = |objects: &[Address], write: Write, wanted: &[Downstream], cause: &dyn Fn()| {

@@ -2,9 +2,9 @@
 
 use super::WRONG;
 use crate::clients::Clients;
-use crate::fixtures::*;
 use crate::meter::{Cost, MEMORY_NOISE};
 use crate::report::Report;
+use crate::subject;
 use crate::tenants::{Downstream, add_tenants, addresses, count_wrong, names};
 use crate::writes::time_until_written;
 
@@ -20,7 +20,7 @@ pub fn run(size: usize, report: &mut Report) {
 }
 
 fn peak_memory(copies: usize, report: &mut Report) -> f64 {
-    let mut cluster = running_with(&[SECRET]);
+    let mut cluster = subject::started();
     let tenants = names("tenant", 0..copies);
     add_tenants(&Clients::administrator(&cluster), &tenants);
     let [first, second] = [1, 2].map(|revision| Downstream::secret("bundle", SOURCE_KIB * 1024, revision));

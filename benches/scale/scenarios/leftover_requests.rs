@@ -9,6 +9,7 @@ use crate::fixtures::*;
 use crate::machine::cpu_seconds;
 use crate::meter::{Cost, MEMORY_NOISE, median, memory};
 use crate::report::{Report, time};
+use crate::subject;
 use crate::tenants::{Downstream, PROMPTLY, add_tenant, count_wrong, names};
 use crate::writes::{Awaited, time_until_written};
 
@@ -19,7 +20,7 @@ const NEW_TRIGGERS: usize = 10;
 const WORKING_MEMORY: f64 = 8.0;
 
 pub fn run(size: usize, report: &mut Report) {
-    let mut cluster = running();
+    let mut cluster = subject::started();
     let settings = Downstream::config_map("settings");
     cluster.policy("settings", [settings.data_rule()]);
     cluster.settle();

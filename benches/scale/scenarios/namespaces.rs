@@ -8,6 +8,7 @@ use crate::clients::Clients;
 use crate::fixtures::*;
 use crate::meter::{Cost, median};
 use crate::report::{Report, time};
+use crate::subject;
 use crate::support::wait::poll;
 use crate::tenants::{Downstream, PROMPTLY, add_tenant, add_tenants, addresses, count_wrong, names};
 use crate::writes::{Awaited, time_until_written};
@@ -60,8 +61,7 @@ pub fn open_egress(cluster: &Cluster, network_policy: &Address) {
 pub fn run(size: usize, report: &mut Report) {
     let work = Workload::new(size);
     let floor = Floor::measure(&work);
-    let mut cluster = installed();
-    cluster.grant(SECRET, READ_AND_WRITE);
+    let mut cluster = subject::stopped();
     let source = work.token.at("default");
     cluster.api.create(&source, work.token.body.clone());
     add_tenants(&Clients::administrator(&cluster), &work.tenants);

@@ -8,6 +8,7 @@ use crate::fixtures::*;
 use crate::machine::cpu_seconds;
 use crate::meter::{Cost, memory};
 use crate::report::{Report, time};
+use crate::subject;
 use crate::tenants::{Downstream, add_tenants, addresses, count_wrong, names};
 use crate::writes::time_until_written;
 
@@ -16,7 +17,7 @@ const ATTEMPTS_TO_SEE: usize = 4;
 const RETRIED_WITHIN: Duration = Duration::from_secs(120);
 
 pub fn run(size: usize, report: &mut Report) {
-    let cluster = running();
+    let cluster = subject::started();
     let tenants = names("tenant", 0..size);
     add_tenants(&Clients::administrator(&cluster), &tenants);
     let (closed, open) = tenants.split_at(1);

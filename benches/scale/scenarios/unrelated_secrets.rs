@@ -7,6 +7,7 @@ use crate::clients::Clients;
 use crate::fixtures::*;
 use crate::meter::{Cost, MEMORY_NOISE};
 use crate::report::Report;
+use crate::subject;
 use crate::support::wait::{PATIENCE, poll};
 use crate::tenants::{Downstream, add_tenants, addresses, count_wrong, names};
 use crate::writes::time_until_written;
@@ -18,7 +19,7 @@ const UNRELATED_BYTES: usize = 100 * 1024;
 const WATCHED: [Kind; 3] = [NAMESPACE, SECRET, CONFIG_MAP];
 
 pub fn run(size: usize, report: &mut Report) {
-    let mut cluster = running_with(&[SECRET]);
+    let mut cluster = subject::started();
     let (clients, tenants) = (Clients::administrator(&cluster), names("tenant", 0..TENANTS));
     add_tenants(&clients, &tenants);
     cluster.api.create(&source(), token("source").body);
