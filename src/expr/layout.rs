@@ -219,7 +219,8 @@ impl<'t> Reader<'t> {
             seconds += self.number(2, 2).filter(|amount| *amount <= 60)? * unit;
         }
         self.offset_seconds = sign * seconds;
-        Some(())
+        // `+24:60` would be written as `+25:00`, which cannot be read again.
+        (seconds < 25 * 3600).then_some(())
     }
 
     fn finish(self) -> Option<Moment> {

@@ -53,8 +53,9 @@ impl Moment {
         Self { offset_seconds: 0, ..self }.shifted(SignedDuration::from_secs(-i64::from(self.offset_seconds)))
     }
 
+    /// RFC 3339 cannot write a year before 0.
     fn shifted(self, by: SignedDuration) -> Option<Self> {
-        Some(Self { local: self.local.checked_add(by).ok()?, ..self })
+        Some(Self { local: self.local.checked_add(by).ok().filter(|local| local.year() >= 0)?, ..self })
     }
 }
 
