@@ -9,6 +9,8 @@ mod compile;
 mod context;
 mod evaluate;
 mod exception;
+#[cfg(test)]
+mod fuzz;
 mod lookup;
 mod matcher;
 mod model;

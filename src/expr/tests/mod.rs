@@ -3,6 +3,7 @@
 mod conditions;
 mod dialect;
 mod functions;
+mod fuzz;
 mod limits;
 mod properties;
 mod queries;

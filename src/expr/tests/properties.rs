@@ -9,11 +9,16 @@ use crate::expr::functions::Function;
 use crate::expr::quantity::Quantity;
 use crate::expr::{Conditions, Query, Reads, Template, glob_match};
 
+/// The same cases on every run, unless `PROPTEST_CASES` or `PROPTEST_RNG_SEED` says otherwise.
+pub(super) fn config(cases: u32) -> ProptestConfig {
+    ProptestConfig { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
+}
+
 fn soup(fragments: &'static [&'static str], most: usize) -> impl Strategy<Value = String> {
     prop::collection::vec(select(fragments), 0..=most).prop_map(|parts| parts.concat())
 }
 
-fn syntax() -> impl Strategy<Value = String> {
+pub(super) fn syntax() -> impl Strategy<Value = String> {
     #[rustfmt::skip]
     const FRAGMENTS: &[&str] = &[
         "{{", "}}", "{{a}}", "{", "}", "\\", "$(", "(", ")", "../", "a", "b", ".", "[", "]", "[?", "*", "@", "'", "\"", "`",
@@ -22,7 +27,7 @@ fn syntax() -> impl Strategy<Value = String> {
     soup(FRAGMENTS, 10)
 }
 
-fn argument() -> impl Strategy<Value = Value> {
+pub(super) fn argument() -> impl Strategy<Value = Value> {
     #[rustfmt::skip]
     const FRAGMENTS: &[&str] = &[
         "0", "1", "9223372036854775807", "170141183460469231731687303715", "2147483647", "-", ".", "e", "Ei", "n", "h", "é",
@@ -75,12 +80,7 @@ fn pruned(value: &Value, paths: &[&[String]]) -> Value {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 2000,
-        rng_seed: RngSeed::Fixed(1),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
+    #![proptest_config(config(2000))]
 
     #[test]
     fn pruning_to_the_reads_changes_nothing(text in expression(), variables in variables()) {
