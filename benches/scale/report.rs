@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::meter::Cost;
+use crate::support::audit::Calls;
 
 const COLUMNS: [&str; 9] =
     ["Phase", "Time", "Floor", "Over floor", "API calls", "Writes", "CPU s", "Resident MiB", "Peak MiB"];
@@ -48,6 +49,12 @@ impl Report {
 
     pub fn check_none(&mut self, found: usize, what: &str) {
         self.check(found == 0, format!("{what}: {found}"));
+    }
+
+    /// Names the first few, because the audit log goes with the control plane.
+    pub fn check_no_calls(&mut self, calls: &Calls, what: &str) {
+        let examples: String = calls.0.iter().take(3).map(|call| format!("; `{call:?}`")).collect();
+        self.check(calls.count() == 0, format!("{what}: {}{examples}", calls.count()));
     }
 
     /// All in MiB.

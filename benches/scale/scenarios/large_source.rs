@@ -38,6 +38,6 @@ fn peak_memory(copies: usize, report: &mut Report) -> f64 {
 
     let restart = Cost::of_restart(&mut cluster);
     report.phase(&format!("Restart, {copies} copies"), &restart);
-    report.check_none(restart.calls.writes().count(), &format!("Writes on a restart with {copies} copies"));
+    report.check_no_calls(&restart.calls.writes(), &format!("Writes on a restart with {copies} copies"));
     rotate.memory.peak.max(restart.memory.peak)
 }

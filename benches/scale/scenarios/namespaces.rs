@@ -77,7 +77,7 @@ pub fn run(size: usize, report: &mut Report) {
         start.elapsed()
     });
     report.phase("Idle", &idle);
-    report.check_none(idle.calls.count(), "Calls while idle");
+    report.check_no_calls(&idle.calls, "Calls while idle");
 
     let copies = addresses(std::slice::from_ref(&work.token), &work.tenants);
     let rotate = || drop(cluster.api.patch(&source, work.rotated_token.body.clone()));
@@ -100,7 +100,7 @@ pub fn run(size: usize, report: &mut Report) {
 
     let restart = Cost::of_restart(&mut cluster);
     report.phase("Restart", &restart);
-    report.check_none(restart.calls.writes().count(), "Writes on a restart");
+    report.check_no_calls(&restart.calls.writes(), "Writes on a restart");
     // A controller that had not resumed would have written nothing either.
     let served_in = serve(&cluster, &wanted, "after-restart");
     report.check(served_in <= PROMPTLY, format!("A namespace made after the restart is served in {}", time(served_in)));

@@ -63,7 +63,7 @@ pub fn run(size: usize, report: &mut Report) {
     let (few, all) = (ours(watches_of_few), ours(watches_of_all));
     report.note(format!("Watches on all kinds, with {POLICIES} policies: {total}"));
     report.check(watches_of_all == watches_of_few, format!("Watches for {SHAPES} policies: {few}; for all: {all}"));
-    report.check_none(arrival.calls.count(), "Calls that the Secrets cause");
+    report.check_no_calls(&arrival.calls, "Calls that the Secrets cause");
     let peak = arrival.memory.peak.max(with.memory.peak);
     report.check_growth("Peak memory once the Secrets exist", without.memory.peak, peak, MEMORY_NOISE);
     report.check_none(count_wrong(&cluster.api, &wanted, &tenants), WRONG);
