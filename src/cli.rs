@@ -47,7 +47,7 @@ struct Run {
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     burst: u32,
     /// Downstreams that are reconciled at the same time
-    #[arg(long, default_value_t = 24, value_parser = value_parser!(u16).range(1..=1024))]
+    #[arg(long, default_value_t = 48, value_parser = value_parser!(u16).range(1..=1024))]
     workers: u16,
     /// How long a crashed leader keeps a standby waiting; one that cannot renew stops writing after two thirds of it
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u64).range(2..=3600))]

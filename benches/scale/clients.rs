@@ -11,7 +11,7 @@ use crate::support::api::Api;
 use crate::support::cluster::controller_token;
 
 /// As many as the controller has workers by default.
-const CONNECTIONS: usize = 24;
+const CONNECTIONS: usize = 48;
 const PAGE_SIZE: usize = 250;
 
 /// One client per thread: a shared one keeps few connections open, and would spend its time on TLS handshakes.

@@ -2,7 +2,7 @@
 //!
 //! Parsing the rest is left to each reader, so that one object nested too deep cannot fail a whole list.
 
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{borrow::Cow, fmt, ops::Range, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, Time};
 use kube::core::{DynamicResourceScope, Resource as KubeResource};
@@ -19,6 +19,8 @@ use super::{
 pub struct Raw<const METADATA_ONLY: bool = false> {
     json: Box<RawValue>,
     meta: ObjectMeta,
+    /// Where `managedFields` is in the text. It is most of the cost of parsing a small object.
+    managed_fields: Option<Range<usize>>,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -27,7 +29,7 @@ pub struct TooDeep;
 
 impl<const METADATA_ONLY: bool> Raw<METADATA_ONLY> {
     pub fn into_full(self) -> Raw {
-        Raw { json: self.json, meta: self.meta }
+        Raw { json: self.json, meta: self.meta, managed_fields: self.managed_fields }
     }
 }
 
@@ -87,19 +89,21 @@ impl Raw {
         self.json.get()
     }
 
-    /// The whole object, with the `apiVersion` and `kind` that list items lack.
-    pub fn parse_whole(&self, resource: &Resource) -> Result<Value, TooDeep> {
-        let mut object = serde_json::from_str(self.json()).map_err(|_| TooDeep)?;
+    /// The object as policies see it: with the `apiVersion` and `kind` that list items lack, without `managedFields`.
+    pub fn parse(&self, resource: &Resource) -> Result<Value, TooDeep> {
+        let text = self.json();
+        let around = |span: &Range<usize>| Some([text.get(..span.start)?, "null", text.get(span.end..)?].concat());
+        let trimmed = self.managed_fields.as_ref().and_then(around);
+        let mut object = serde_json::from_str(trimmed.as_deref().unwrap_or(text)).map_err(|_| TooDeep)?;
+        take(&mut object, &["metadata", "managedFields"]);
         put(&mut object, &["apiVersion"], resource.api_version().into());
         put(&mut object, &["kind"], resource.kind.as_str().into());
         Ok(object)
     }
 
-    /// The object as policies see it: without `managedFields`.
-    pub fn parse(&self, resource: &Resource) -> Result<Value, TooDeep> {
-        let mut object = self.parse_whole(resource)?;
-        take(&mut object, &["metadata", "managedFields"]);
-        Ok(object)
+    pub fn managed_fields(&self) -> Value {
+        let text = self.managed_fields.clone().and_then(|span| self.json().get(span));
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
     }
 
     /// The status alone, which can be read even where the rest is too deep.
@@ -122,14 +126,14 @@ impl Raw {
 }
 
 #[derive(Deserialize)]
-struct Envelope {
-    #[serde(default)]
-    metadata: ShallowMeta,
+struct Envelope<'a> {
+    #[serde(default, borrow)]
+    metadata: ShallowMeta<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct ShallowMeta {
+struct ShallowMeta<'a> {
     name: Option<String>,
     namespace: Option<String>,
     uid: Option<String>,
@@ -139,7 +143,8 @@ struct ShallowMeta {
     deletion_timestamp: Option<Time>,
     labels: Option<std::collections::BTreeMap<String, String>>,
     annotations: Option<std::collections::BTreeMap<String, String>>,
-    managed_fields: Option<Vec<Writer>>,
+    #[serde(borrow)]
+    managed_fields: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -153,6 +158,12 @@ impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Raw<METADATA_ONLY> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let Envelope { metadata } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
+        let managed = metadata.managed_fields.map(RawValue::get);
+        let writers: Option<Vec<Writer>> = managed.map(serde_json::from_str).transpose().map_err(D::Error::custom)?;
+        let managed_fields = managed.and_then(|text| {
+            let start = text.as_ptr().addr().checked_sub(json.get().as_ptr().addr())?;
+            Some(start..start + text.len())
+        });
         let entry = |Writer { manager, subresource, time }| ManagedFieldsEntry {
             manager,
             subresource,
@@ -169,10 +180,10 @@ impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Raw<METADATA_ONLY> {
             deletion_timestamp: metadata.deletion_timestamp,
             labels: metadata.labels,
             annotations: metadata.annotations,
-            managed_fields: metadata.managed_fields.map(|writers| writers.into_iter().map(entry).collect()),
+            managed_fields: writers.map(|writers| writers.into_iter().map(entry).collect()),
             ..Default::default()
         };
-        Ok(Self { json, meta })
+        Ok(Self { json, meta, managed_fields })
     }
 }
 
@@ -235,5 +246,14 @@ mod tests {
         let raw: Raw = serde_json::from_str(&text).unwrap();
         assert_eq!(raw.name(), "x");
         assert!(raw.parse(&well_known::CONFIG_MAP).is_err());
+    }
+
+    #[test]
+    fn managed_fields_are_parsed_apart() {
+        let text = r#"{"data":{"é":"managedFields"},"metadata":{"managedFields":[{"manager":"m"}],"name":"x"}}"#;
+        let raw: Raw = serde_json::from_str(text).unwrap();
+        let expected = r#"{"apiVersion":"v1","data":{"é":"managedFields"},"kind":"ConfigMap","metadata":{"name":"x"}}"#;
+        assert_eq!(raw.parse(&well_known::CONFIG_MAP).unwrap().to_string(), expected);
+        assert_eq!(raw.managed_fields()[0]["manager"], "m");
     }
 }

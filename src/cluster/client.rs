@@ -22,6 +22,8 @@ use crate::{
 };
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
+/// The server drops unknown fields either way, and finding them for a warning costs it time.
+const PLAIN: &str = "fieldValidation=Ignore";
 const JSON: &str = "application/json";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -113,10 +115,10 @@ impl Client {
     pub async fn write(&self, how: Write, key: &ObjectKey, body: &Value) -> Result<Raw, ApiError> {
         let (own, collection) = (self.path_of(key, Access::Write)?, || key.resource.path(&key.namespace));
         let (verb, method, path) = match how {
-            Write::Create => ("create", Method::POST, format!("{}?fieldManager={MANAGER}", collection())),
+            Write::Create => ("create", Method::POST, format!("{}?{PLAIN}&fieldManager={MANAGER}", collection())),
             Write::TryCreate => ("create", Method::POST, format!("{}?dryRun=All", collection())),
-            Write::Update => ("update", Method::PUT, format!("{own}?fieldManager={MANAGER}")),
-            Write::UpdateStatus => ("update", Method::PUT, format!("{own}/status?fieldManager={MANAGER}")),
+            Write::Update => ("update", Method::PUT, format!("{own}?{PLAIN}&fieldManager={MANAGER}")),
+            Write::UpdateStatus => ("update", Method::PUT, format!("{own}/status?{PLAIN}&fieldManager={MANAGER}")),
             Write::Apply => ("patch", Method::PATCH, format!("{own}?fieldManager={APPLY_MANAGER}&force=true")),
         };
         self.call(verb, method, path, Some(body)).await

@@ -118,7 +118,9 @@ impl State {
     /// Records an object from a watch or a reply, and returns whether anything that matters changed.
     pub fn observe(&mut self, key: &ObjectKey, raw: &Raw) -> bool {
         let slot = self.slots.get_or_add(key);
-        if raw.version() < slot.version {
+        // The reply to a write and its watch event bring the same version.
+        let is_known = slot.observed.as_ref().is_some_and(|known| known.version == raw.version() && known.version > 0);
+        if raw.version() < slot.version || (is_known && slot.version > 0) {
             return false;
         }
         (slot.version, slot.in_this_list) = (raw.version(), true);

@@ -192,7 +192,9 @@ impl State {
             let key =
                 ObjectKey::new(&object.key.resource, self.text(&object.key.namespace), self.text(&object.key.name));
             let roll = object.stamp.roll.clone().map(Box::new);
-            self.claim(&key, Claim { item: id.clone(), print: Some(object.print), roll, mode }, lane);
+            let claim =
+                Claim { item: id.clone(), print: Some(object.print), roll, mode, kibibytes: object.kibibytes() };
+            self.claim(&key, claim, lane);
             keys.push(key);
         }
         let current: HashSet<&ObjectKey> = desired.iter().map(|object| &object.key).collect();

@@ -47,6 +47,10 @@ impl Ledger {
         self.stored_revision == self.revision
     }
 
+    pub fn is_being_stored(&self) -> bool {
+        !self.is_stored() && self.error.is_none() && self.unreadable.is_none()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.record.rules.is_empty() && self.stored_as.is_none() && self.unreadable.is_none() && self.is_stored()
     }

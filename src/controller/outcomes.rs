@@ -196,6 +196,7 @@ impl State {
             self.slots.set_observed(key, None);
         }
         let Some(slot) = self.slots.get_mut(key) else { return };
+        self.queue.kibibytes_running -= usize::from(slot.kibibytes);
         let again = std::mem::take(&mut slot.turn);
         if !self.queue.is_parked(key) {
             slot.ticket = None;

@@ -15,6 +15,9 @@ use crate::api::resource::{ObjectKey, Text};
 
 /// Evaluations between two looks at the network.
 const BULK_BATCH: usize = 128;
+/// A write holds several copies of its object, so large objects get fewer workers. Small ones are never held back.
+const MAX_KIB_IN_FLIGHT: usize = 2048;
+const SMALL_KIB: usize = 32;
 
 pub type Timers = UnboundedReceiver<ScheduleRequest<ObjectKey>>;
 
@@ -59,12 +62,22 @@ pub struct Queue {
     pub progressed: bool,
     /// Downstreams that a worker has.
     pub running: usize,
+    pub kibibytes_running: usize,
 }
 
 impl Queue {
     pub fn new(timers: UnboundedSender<ScheduleRequest<ObjectKey>>) -> Self {
         let (parked, held) = Default::default();
-        Self { items: Lanes::new(), slots: Lanes::new(), timers, parked, held, progressed: false, running: 0 }
+        Self {
+            items: Lanes::new(),
+            slots: Lanes::new(),
+            timers,
+            parked,
+            held,
+            progressed: false,
+            running: 0,
+            kibibytes_running: 0,
+        }
     }
 
     pub fn wake_at(&self, key: &ObjectKey, run_at: Instant) {
@@ -169,20 +182,38 @@ impl State {
         if evaluated && std::mem::take(&mut self.queue.progressed) {
             std::mem::take(&mut self.queue.parked).into_iter().for_each(|(key, lane)| self.queue_slot(&key, lane));
         }
+        // Bulk work would only be parked, all of it, for the moment that a ledger takes to store.
+        let bulk_may_start = evaluated && !self.policies.values().any(|policy| policy.ledger.is_being_stored());
         let mut taken = Vec::new();
-        for lane in [Lane::Fresh, Lane::Bulk].into_iter().filter(|lane| evaluated || *lane == Lane::Fresh) {
+        for lane in [Lane::Fresh, Lane::Bulk].into_iter().filter(|lane| bulk_may_start || *lane == Lane::Fresh) {
             while taken.len() < most
-                && let Some((key, since)) = self.queue.slots.of(lane).pop_front()
+                && let Some((key, since)) = self.start_turn(lane)
             {
-                if let Some((key, slot)) =
-                    self.slots.entry_mut(&key).filter(|(_, slot)| slot.turn == Turn::Queued(lane))
-                {
-                    slot.turn = Turn::Running(None);
-                    taken.push((key, lane, since));
-                }
+                taken.push((key, lane, since));
             }
         }
-        self.queue.running += taken.len();
         taken
+    }
+
+    fn start_turn(&mut self, lane: Lane) -> Option<(ObjectKey, Instant)> {
+        loop {
+            let (key, since) = self.queue.slots.of(lane).pop_front()?;
+            let Some((key, slot)) = self.slots.entry_mut(&key).filter(|(_, slot)| slot.turn == Turn::Queued(lane))
+            else {
+                continue;
+            };
+            slot.kibibytes = slot.claims.iter().map(|claim| claim.kibibytes).max().unwrap_or_default();
+            let (size, in_flight) = (usize::from(slot.kibibytes), self.queue.kibibytes_running);
+            // Fresh work has an allowance of its own, so that a large roll-out cannot hold it up.
+            let allowance = if lane == Lane::Fresh { 2 * MAX_KIB_IN_FLIGHT } else { MAX_KIB_IN_FLIGHT };
+            if size > SMALL_KIB && in_flight >= allowance {
+                self.queue.slots.of(lane).push_front((key, since));
+                return None;
+            }
+            slot.turn = Turn::Running(None);
+            self.queue.running += 1;
+            self.queue.kibibytes_running += size;
+            return Some((key, since));
+        }
     }
 }

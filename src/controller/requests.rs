@@ -57,7 +57,7 @@ pub struct Stored {
     pub role: Option<Text>,
     pub spec: UpdateRequestSpec,
     pub status: UpdateRequestStatus,
-    /// When it was made, or when we first saw it if that was soon after.
+    /// When it was made, going back no further than any wait needs.
     since: Instant,
     /// The items that were set going for it.
     taken_up: Option<Vec<ItemId>>,
@@ -71,13 +71,16 @@ impl Stored {
         if spec.context.0["admissionRequestInfo"]["operation"] != "DELETE" {
             spec.context.0 = json!({});
         }
-        let is_old = jiff::Timestamp::now().as_second() - raw.created() > 60;
+        // Creation times are rounded down to the second.
+        let seconds_old = (jiff::Timestamp::now().as_second() - raw.created() - 1).try_into().unwrap_or_default();
         Self {
             uid: raw.uid().into(),
             version: raw.version(),
             role: raw.label(labels::RECORD).map(Text::from),
             status: serde_json::from_value(object["status"].clone()).unwrap_or_default(),
-            since: Instant::now().checked_sub(STATELESS_FOR).filter(|_| is_old).unwrap_or_else(Instant::now),
+            since: Instant::now()
+                .checked_sub(Duration::from_secs(seconds_old).min(STATELESS_FOR))
+                .unwrap_or_else(Instant::now),
             taken_up: None,
             in_this_list: true,
             spec,

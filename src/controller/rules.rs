@@ -6,6 +6,7 @@ use std::{
 };
 
 use super::{
+    policies::PolicyState,
     queue::Lane,
     slots::Farewell,
     state::{Role, State},
@@ -143,7 +144,10 @@ impl State {
             return;
         }
         let mut changed = Vec::new();
-        for rule in self.rules().filter(|rule| rule.running || self.watches_have_settled(rule)) {
+        // A policy's rules start together, so that each trigger gets all its objects at once.
+        let settled =
+            |policy: &&PolicyState| policy.rules.values().all(|rule| rule.running || self.watches_have_settled(rule));
+        for rule in self.policies.values().filter(settled).flat_map(|policy| policy.rules.values()) {
             let served =
                 |selection: &&Selection| self.triggers.get(*selection).is_some_and(|w| w.serves(&rule.rule.id));
             let usable: Vec<Selection> = rule.binding.triggers.iter().filter(served).cloned().collect();
@@ -151,18 +155,24 @@ impl State {
                 changed.push((rule.rule.id.clone(), usable));
             }
         }
+        if changed.is_empty() {
+            return;
+        }
         for (id, usable) in changed {
             self.note_progress(&id.policy);
             self.seed(&id, usable);
         }
+        // Trigger by trigger, in the order in which a checkpoint can pass them. The server's quota admission also
+        // looks a namespace up once for writes that come together.
+        let mut items = std::mem::take(&mut self.queue.items.bulk);
+        items.make_contiguous().sort_by_cached_key(|id| self.item(id).map(|item| item.trigger.history.version));
+        self.queue.items.bulk = items;
     }
 
     /// Brings a rule's items in line with its trigger watches.
     fn seed(&mut self, id: &Arc<RuleId>, usable: Vec<Selection>) {
         let watches = usable.iter().filter_map(|selection| self.triggers.get(selection));
-        let mut triggers: Vec<Arc<Trigger>> = watches.flat_map(|watch| watch.triggers()).cloned().collect();
-        // In the order in which a checkpoint can pass them.
-        triggers.sort_by_key(|trigger| trigger.history.version);
+        let triggers: Vec<Arc<Trigger>> = watches.flat_map(|watch| watch.triggers()).cloned().collect();
         let Some(rule) = self.rule_mut(id) else { return };
         (rule.running, rule.seeded) = (true, usable);
         let present: HashSet<&Text> = triggers.iter().map(|trigger| &trigger.uid).collect();

@@ -21,6 +21,7 @@ use crate::{
 
 /// A trigger's rules are evaluated together, and its downstreams written together soon after.
 const RECENT_RENDERINGS: usize = 8;
+const LARGE_KIB: usize = 128;
 
 #[derive(Default)]
 pub struct Slots {
@@ -45,6 +46,8 @@ pub struct Slot {
     /// Identifies what was wanted when the object was last right.
     pub settled: u64,
     pub turn: Turn,
+    /// What its turn counts for against the limit on bytes in flight.
+    pub kibibytes: u16,
     pub ticket: Option<Ticket>,
     pub trouble: Option<Box<Trouble>>,
 }
@@ -56,6 +59,7 @@ pub struct Claim {
     pub print: Option<Print>,
     pub roll: Option<Box<Roll>>,
     pub mode: Mode,
+    pub kibibytes: u16,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -189,7 +193,8 @@ impl Slots {
 
     pub fn remember_rendering(&mut self, desired: Vec<Desired>) {
         if !desired.is_empty() {
-            self.recent.truncate(RECENT_RENDERINGS - 1);
+            let is_large = desired.iter().map(|object| usize::from(object.kibibytes())).sum::<usize>() > LARGE_KIB;
+            self.recent.truncate(if is_large { 0 } else { RECENT_RENDERINGS - 1 });
             self.recent.push_front(desired.into_iter().map(|object| (object.key.clone(), object)).collect());
         }
     }

@@ -135,6 +135,18 @@ impl Desired {
         data.into_iter().flat_map(Map::values).filter_map(Value::as_str)
     }
 
+    /// Roughly the size of its JSON.
+    pub fn kibibytes(&self) -> u16 {
+        fn bytes(value: &Value) -> usize {
+            match value {
+                Value::String(text) => text.len(),
+                Value::Object(map) => map.iter().map(|(key, child)| key.len() + bytes(child)).sum(),
+                _ => 8 + items(value).iter().map(bytes).sum::<usize>(),
+            }
+        }
+        (bytes(&self.object) >> 10).try_into().unwrap_or(u16::MAX)
+    }
+
     pub fn has_varying_values(&self) -> bool {
         !self.varying.is_empty()
     }

@@ -74,7 +74,7 @@ struct Extra {
 
 impl Observed {
     pub fn read(raw: &Raw, key: &ObjectKey, seal: &Seal) -> Self {
-        let mut body = raw.parse_whole(&key.resource).unwrap_or_else(|_| raw.outline());
+        let mut body = raw.parse(&key.resource).unwrap_or_else(|_| raw.outline());
         drop_nulls(&mut body);
         let envelope = split_envelope(&mut body);
         let found = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, key, seal));
@@ -82,7 +82,7 @@ impl Observed {
 
         let mut theirs = platform::split_off(&key.resource, &mut body, &stamp.owned.fields);
         if stamp.applied {
-            body = applied_part(&body, &envelope["metadata"]["managedFields"]);
+            body = applied_part(&body, &raw.managed_fields());
         }
         let mut print = Print::of(&body, &envelope, &stamp);
         if !sealed {

@@ -32,6 +32,7 @@ pub fn project_path(relative: &str) -> String {
 }
 
 /// ureq is built without a TLS provider. Only the first call installs one.
+#[allow(deprecated, reason = "ring is the provider that kube links in, and a second one would break it")]
 fn install_tls_provider() {
     let _ = rustls::crypto::ring::default_provider().install_default();
 }
