@@ -63,7 +63,7 @@ impl State {
 
     /// Gives back the memory of what is gone.
     fn sweep(&mut self) {
-        self.reads.sweep();
+        self.sweep_reads();
         self.slots.forget_renderings();
         self.queue.forget_held(|key| self.slots.get(key).is_some());
         self.queue.items.shrink();

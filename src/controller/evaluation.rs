@@ -122,7 +122,7 @@ impl State {
             return result;
         }
 
-        let lookups = CacheLookups::new(&self.reads);
+        let lookups = CacheLookups::new(&self.reads, &rule.id.policy);
         let environment = Environment {
             catalog: &self.kinds.catalog,
             scope: &state.scope,

@@ -25,11 +25,13 @@ use crate::{
         backoff,
         watch::{Task, Update},
     },
-    policy::{Lookups, Read, Unavailable},
+    policy::{Lookups, PolicyId, Read, Unavailable},
 };
 
 /// Past this many watches on one kind, reads that differ by namespace or name share a wider one.
 const NARROW_WATCHES: usize = 8;
+/// Reads that differ by selector or path cannot share a watch. The limit is each policy's, so none can starve another.
+const MAX_OPENED_PER_POLICY: usize = 256;
 const MAX_BYTES_PER_EVALUATION: usize = 32 << 20;
 const PATH_POLL: Duration = Duration::from_secs(300);
 /// A change that concerns more items than this waits behind fresh triggers.
@@ -49,6 +51,8 @@ struct ReadWatch {
     objects: BTreeMap<(Text, Text), Found>,
     /// Nothing read from it at the last sweep.
     unused: bool,
+    /// Nothing for a read that a rule makes for every trigger alike.
+    opened_by: Option<PolicyId>,
 }
 
 struct Found {
@@ -61,6 +65,7 @@ struct Found {
 
 struct PolledPath {
     answer: Result<Option<Value>, Unavailable>,
+    opened_by: Option<PolicyId>,
     _task: Task,
 }
 
@@ -112,19 +117,36 @@ impl Reads {
         cached == Ok(sorted(live.iter().map(Raw::version).collect()))
     }
 
-    fn open(&mut self, read: &Read, link: &Link) {
+    fn is_open(&self, read: &Read) -> bool {
         match read {
-            Read::Objects(selection) if self.covering(selection).is_none() => {
+            Read::Objects(selection) => self.covering(selection).is_some(),
+            Read::Path(path) => self.paths.contains_key(path),
+        }
+    }
+
+    fn is_at_limit(&self, policy: &PolicyId) -> bool {
+        let openers =
+            self.watches.values().map(|watch| &watch.opened_by).chain(self.paths.values().map(|path| &path.opened_by));
+        openers.flatten().filter(|opener| *opener == policy).count() >= MAX_OPENED_PER_POLICY
+    }
+
+    fn open(&mut self, read: &Read, policy: Option<&PolicyId>, link: &Link) {
+        if self.is_open(read) || policy.is_some_and(|policy| self.is_at_limit(policy)) {
+            return;
+        }
+        let opened_by = policy.cloned();
+        match read {
+            Read::Objects(selection) => {
                 let selection = self.scope_for(selection);
                 let own = selection.clone();
                 let feed = link.feed(selection.clone(), move |state, update| state.on_read_update(&own, update));
-                self.watches.insert(selection, ReadWatch { feed, objects: BTreeMap::new(), unused: false });
+                self.watches.insert(selection, ReadWatch { feed, objects: BTreeMap::new(), unused: false, opened_by });
             }
-            Read::Path(path) if !self.paths.contains_key(path) => {
+            Read::Path(path) => {
                 let task = Task::spawn(poll_path(link.clone(), path.clone()));
-                self.paths.insert(path.clone(), PolledPath { answer: Err(Unavailable::Pending), _task: task });
+                self.paths
+                    .insert(path.clone(), PolledPath { answer: Err(Unavailable::Pending), opened_by, _task: task });
             }
-            _ => {}
         }
     }
 
@@ -146,7 +168,7 @@ impl Reads {
     }
 
     /// Stops what nothing has read for two sweeps, so that a burst of triggers shares one list.
-    pub fn sweep(&mut self) {
+    fn sweep(&mut self) {
         let reads = || self.readers.keys().map(|read| &**read).chain(&self.fixed);
         let objects =
             reads().filter_map(|read| if let Read::Objects(selection) = read { Some(selection) } else { None });
@@ -181,13 +203,14 @@ async fn poll_path(link: Link, path: String) {
 /// Answers one evaluation's lookups, and notes what it asked for.
 pub struct CacheLookups<'a> {
     reads: &'a Reads,
+    policy: &'a PolicyId,
     asked: RefCell<HashSet<Read>>,
     bytes: Cell<usize>,
 }
 
 impl<'a> CacheLookups<'a> {
-    pub fn new(reads: &'a Reads) -> Self {
-        Self { reads, asked: RefCell::default(), bytes: Cell::new(0) }
+    pub fn new(reads: &'a Reads, policy: &'a PolicyId) -> Self {
+        Self { reads, policy, asked: RefCell::default(), bytes: Cell::new(0) }
     }
 
     pub fn into_asked(self) -> Vec<Read> {
@@ -211,6 +234,12 @@ impl<'a> CacheLookups<'a> {
 impl Lookups for CacheLookups<'_> {
     fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
         self.asked.borrow_mut().insert(read.clone());
+        if !self.reads.is_open(read) && self.reads.is_at_limit(self.policy) {
+            return Err(Unavailable::Failed(format!(
+                "the policy follows {MAX_OPENED_PER_POLICY} different lookups already: use one selector for all \
+                 triggers, and filter with jmesPath"
+            )));
+        }
         match read {
             Read::Objects(selection) => {
                 self.reads.found(selection)?.map(|found| self.parse(found, selection)).collect()
@@ -230,16 +259,27 @@ impl State {
         let reads = self.rules().flat_map(|rule| &rule.binding.reads);
         let fixed: HashSet<Read> = reads.filter(|read| matches!(read, Read::Objects(_))).cloned().collect();
         let dropped = std::mem::replace(&mut self.reads.fixed, fixed.clone());
-        fixed.iter().for_each(|read| self.reads.open(read, &self.link));
+        fixed.iter().for_each(|read| self.reads.open(read, None, &self.link));
         if dropped.iter().any(|read| !fixed.contains(read)) {
             // Twice, because one that is polled or denied would go on making calls for a policy that is gone.
-            self.reads.sweep();
-            self.reads.sweep();
+            self.sweep_reads();
+            self.sweep_reads();
+        }
+    }
+
+    /// Gives the room that this makes to reads that were over their policy's limit.
+    pub fn sweep_reads(&mut self) {
+        let open = |reads: &Reads| reads.watches.len() + reads.paths.len();
+        let before = open(&self.reads);
+        self.reads.sweep();
+        if open(&self.reads) < before {
+            let refused = self.reads.readers.keys().filter(|read| !self.reads.is_open(read));
+            self.wake_readers(&refused.map(|read| (**read).clone()).collect::<Vec<_>>(), None);
         }
     }
 
     pub fn set_reads(&mut self, id: &ItemId, reads: Vec<Read>) {
-        reads.iter().for_each(|read| self.reads.open(read, &self.link));
+        reads.iter().for_each(|read| self.reads.open(read, Some(&id.rule.policy), &self.link));
         let Some(item) = self.item_mut(id).filter(|item| !item.reads.iter().map(|read| &**read).eq(&reads)) else {
             return;
         };

@@ -198,9 +198,12 @@ impl State {
             self.queue.park(key, attempt.lane);
             return Step::Rest;
         }
-        let checks = if winner.mode == Mode::Once { self.checks_of_reads(id) } else { Vec::new() };
-        if checks != attempt.confirmed && !checks.is_empty() {
-            return Step::Confirm(id.clone(), checks);
+        if winner.mode == Mode::Once {
+            // Nothing would correct an object made from a stale policy or source.
+            let checks = [vec![Check::Policy(id.rule.policy.clone())], self.checks_of_reads(id)].concat();
+            if checks != attempt.confirmed {
+                return Step::Confirm(id.clone(), checks);
+            }
         }
         // An unproven trigger may have turned out to be a downstream since it was evaluated.
         let stale = self

@@ -85,3 +85,34 @@ fn a_downstream_follows_what_its_rule_looks_up() {
 
     cluster.assert_silent_since(cluster.settle());
 }
+
+#[test]
+fn lookups_for_many_triggers_share_a_watch_and_those_that_cannot_are_limited() {
+    let cluster = running();
+    let tenants: Vec<String> = (0..20).map(|index| format!("tenant-{index}")).collect();
+    for tenant in &tenants {
+        cluster.namespace(tenant, &["team"]);
+        cluster.config_map(tenant, "input", tenant);
+    }
+    let own = json!([{"name": "input", "configMap": {"namespace": "{{ request.name }}", "name": "input"}}]);
+    let copy = Rule::for_namespaces("copy", "team").with("context", own).config_map("output", "{{ input.data.value }}");
+    cluster.policy("copy", [copy.generate_existing()]);
+    tenants.iter().for_each(|tenant| cluster.await_value(&CONFIG_MAP.at(tenant, "output"), tenant));
+    let settled = cluster.settle();
+    let lists = cluster.audit().all().matching(|call| call.uri.contains("metadata.name%3Dinput"));
+    assert!(lists.0.len() < tenants.len(), "{lists:#?}");
+    tenants.iter().for_each(|tenant| cluster.set_value(&CONFIG_MAP.at(tenant, "input"), "edited"));
+    tenants.iter().for_each(|tenant| cluster.await_value(&CONFIG_MAP.at(tenant, "output"), "edited"));
+    assert_eq!(cluster.audit().since(settled).matching(|call| call.uri.contains("input")).0.len(), 0);
+
+    let entry = json!({
+        "list": format!("`{}`", json!((0..300).collect::<Vec<_>>())),
+        "context": [{"name": "found", "apiCall": {"urlPath": "/api/v1/configmaps?labelSelector=n={{ element }}"}}],
+        "preconditions": [{"key": "{{ length(found.items) }}", "operator": "Equals", "value": 1}],
+        "apiVersion": "v1", "kind": "ConfigMap", "namespace": "default", "name": "never",
+    });
+    let greedy = Rule::for_namespaces("each", "greedy").with("generate", json!({"foreach": [entry]}));
+    let policy = cluster.policy("greedy", [greedy]);
+    cluster.namespace("greedy", &["greedy"]);
+    cluster.await_failure(&policy, &["256 different lookups"]);
+}

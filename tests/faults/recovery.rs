@@ -135,3 +135,19 @@ fn a_restart_of_the_api_server_costs_no_write() {
     cluster.settle();
     assert_eq!(cluster.audit().since(settled).downstream_writes().verbs(), ["update"]);
 }
+
+#[test]
+fn work_that_is_done_once_is_not_done_from_a_stale_policy() {
+    let (cluster, proxy) = running_behind_proxy(&["--watch-timeout=2"]);
+    let rule = |value| [Rule::for_namespaces("once", "team").config_map("settings", value).unsynchronized()];
+    cluster.policy("once", rule("stale"));
+    cluster.settle();
+
+    proxy.inject(Fault::WatchStall, Scope::Resource("clusterpolicies"), 1);
+    cluster.submit_policy("once", rule("current"));
+    eventually("the watch has stalled", || proxy.fired().len() == 1);
+    cluster.namespace("shop", &["team"]);
+
+    let made = cluster.api.await_object(&CONFIG_MAP.at("shop", "settings"));
+    assert_eq!(made["data"]["value"], "current");
+}
