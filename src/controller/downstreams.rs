@@ -7,6 +7,7 @@ use tokio::time::Instant;
 use super::{
     queue::Lane,
     rules::ItemId,
+    slots::Slot,
     state::{Role, State},
 };
 use crate::{
@@ -48,7 +49,7 @@ impl State {
         }
     }
 
-    fn keys_of(&self, kind: &Resource, which: impl Fn(&super::slots::Slot) -> bool) -> Vec<ObjectKey> {
+    fn keys_of(&self, kind: &Resource, which: impl Fn(&Slot) -> bool) -> Vec<ObjectKey> {
         self.slots
             .iter()
             .filter(|(key, slot)| *key.resource == *kind && which(slot))
@@ -80,12 +81,9 @@ impl State {
             // New rights, or a server that is back, are a reason to try again at once.
             let usable = self.slots.feeds.get(kind).is_some_and(|feed| feed.trouble().is_none());
             for key in self.keys_of(kind, |slot| !usable || slot.trouble.is_some()) {
-                self.slots
-                    .get_or_add(&key)
-                    .trouble
-                    .iter_mut()
-                    .filter(|_| usable)
-                    .for_each(|trouble| trouble.retry_at = None);
+                if usable {
+                    self.slots.get_or_add(&key).cancel_backoff();
+                }
                 self.queue_slot(&key, Lane::Bulk);
             }
         }
@@ -110,7 +108,7 @@ impl State {
             return self.downstream_gone(&key, raw.version());
         }
         if self.observe(&key, raw) {
-            self.slots.get_or_add(&key).trouble.iter_mut().for_each(|trouble| trouble.retry_at = None);
+            self.slots.get_or_add(&key).cancel_backoff();
             self.queue_slot(&key, if listing { Lane::Bulk } else { Lane::Fresh });
         }
     }

@@ -32,7 +32,9 @@ struct Evaluated {
 
 impl State {
     pub fn evaluate_item(&mut self, id: &ItemId, lane: Lane) {
-        self.item_mut(id).into_iter().for_each(|item| item.queued = None);
+        if let Some(item) = self.item_mut(id) {
+            item.queued = None;
+        }
         let Some((rule, item)) = self.rule(&id.rule).filter(|rule| rule.running).zip(self.item(id)) else { return };
         let once = !rule.rule.synchronize || item.is_deleted();
         if once && item.operations == Operations::NONE && !(item.eligible && rule.rule.follows_surroundings()) {
@@ -207,7 +209,9 @@ impl State {
                 self.withdraw(&key, id, lane);
             }
         }
-        self.item_mut(id).into_iter().for_each(|item| item.claims = std::mem::take(&mut keys).into());
+        if let Some(item) = self.item_mut(id) {
+            item.claims = keys.into();
+        }
         self.slots.remember_rendering(desired);
     }
 

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{
     failures::{reference, shorten},
+    namespaces::Presence,
     rules::ItemId,
     state::{Shared, State},
 };
@@ -148,7 +149,7 @@ pub async fn send(shared: Arc<Shared>) {
             continue;
         };
         let (key, object) = event.to_object(&instance);
-        if shared.state.lock().namespaces.presence(&key.namespace) != super::namespaces::Presence::Live {
+        if shared.state.lock().namespaces.presence(&key.namespace) != Presence::Live {
             continue;
         }
         // The status and the UpdateRequest carry the same news, and those are retried.

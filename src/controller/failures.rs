@@ -104,7 +104,7 @@ impl State {
         let slot = object.and_then(|key| self.slots.get(key));
         let retries = slot.and_then(|slot| slot.trouble.as_ref()).map_or(0, |trouble| trouble.failures);
         let trigger = self.item(id).map(|item| reference(&item.trigger.key, &id.trigger)).unwrap_or_else(|| {
-            let owner = slot.and_then(|slot| slot.observed.as_ref()?.owner.as_ref());
+            let owner = slot.and_then(|slot| slot.owner());
             let (namespace, name) =
                 owner.map(|o| (o.trigger_namespace.to_string(), o.trigger_name.to_string())).unwrap_or_default();
             Reference { namespace, name, uid: id.trigger.to_string(), ..Reference::default() }

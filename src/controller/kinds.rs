@@ -10,6 +10,8 @@ use tokio::time::{sleep, timeout};
 
 use super::{
     foundation::Base,
+    queue::Lane,
+    rules::RuleState,
     state::{Shared, State},
 };
 use crate::{
@@ -73,14 +75,13 @@ impl State {
             self.kinds.catalog = catalog;
             self.stale_policies.extend(self.policies.keys().cloned());
             // A kind named by an expression or in a lookup may be known now, or no longer.
-            self.requeue_items(super::queue::Lane::Bulk, |_| true, |item| !item.is_known() || !item.reads.is_empty());
+            self.requeue_items(Lane::Bulk, |_| true, |item| !item.is_known() || !item.reads.is_empty());
         }
     }
 
     fn awaits_a_kind(&self) -> bool {
-        let unknown = |rule: &super::rules::RuleState| {
-            !rule.binding.unknown_triggers.is_empty() || !rule.binding.unknown_targets.is_empty()
-        };
+        let unknown =
+            |rule: &RuleState| !rule.binding.unknown_triggers.is_empty() || !rule.binding.unknown_targets.is_empty();
         self.rules().any(unknown)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -89,7 +90,7 @@ async fn save_all(shared: &Shared, saves: Vec<Save>) {
         shared.state.lock().saved(&save, result);
         shared.signals.work.notify_one();
     };
-    futures::StreamExt::for_each_concurrent(futures::stream::iter(saves), 8, one).await;
+    stream::iter(saves).for_each_concurrent(8, one).await;
 }
 
 async fn store(client: &Client, save: &Save) -> Result<Option<Text>, ApiError> {

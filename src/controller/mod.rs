@@ -23,6 +23,7 @@ mod ledger_format;
 mod marks;
 mod namespaces;
 mod outcomes;
+mod ownership;
 mod pace;
 mod policies;
 mod progress;

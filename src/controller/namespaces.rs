@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::{queue::Lane, state::State};
+use super::{queue::Lane, rules::Item, state::State};
 use crate::{
     api::{raw::Raw, resource::Text},
     cluster::watch::Update,
@@ -76,7 +76,7 @@ impl State {
                     self.wake_namespace(&name);
                 }
                 if old.is_none_or(|old| !old.has_labels_of(&raw)) {
-                    let inside = |item: &super::rules::Item| item.trigger.key.namespace == name;
+                    let inside = |item: &Item| item.trigger.key.namespace == name;
                     self.requeue_items(Lane::Fresh, |rule| rule.tests_namespace_labels(), inside);
                 }
             }

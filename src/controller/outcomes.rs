@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::{raw::Raw, resource::ObjectKey},
     cluster::backoff,
-    plan::Removal,
+    plan::{Observed, Removal},
 };
 
 /// Repairs of one object, each soon after the last, before we slow down.
@@ -70,7 +70,7 @@ impl State {
         let slot = self.slots.get_or_add(key);
         let returned = match slot.observed.as_ref().filter(|observed| observed.version == raw.version()) {
             Some(observed) => observed.print,
-            None => crate::plan::Observed::read(raw, key, &self.seal).print,
+            None => Observed::read(raw, key, &self.seal).print,
         };
         let standing = slot.claims.iter().any(|claim| claim.item == *id && claim.mode == Mode::Standing);
         if standing && slot.settled == intent(print) {
@@ -148,7 +148,7 @@ impl State {
         self.retry_later(key);
         let Some(slot) = self.slots.get(key) else { return };
         let claimant = || slot.claims.iter().find(|claim| claim.mode != Mode::Passive).map(|claim| claim.item.clone());
-        let owner = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref());
+        let owner = slot.owner();
         let concerned =
             |id: &ItemId| slot.claims.iter().any(|c| c.item == *id) || owner.is_some_and(|o| o.rule == id.rule);
         let blame = item.or_else(claimant).filter(concerned).map(|id| (id, message));

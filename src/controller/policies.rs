@@ -67,7 +67,9 @@ impl State {
         let known = self.policies.get_mut(&id).and_then(|policy| policy.live.as_mut());
         let Some(raw) = raw else {
             tracing::info!(policy = %id, "policy deleted");
-            self.policies.get_mut(&id).into_iter().for_each(|policy| policy.live = None);
+            if let Some(policy) = self.policies.get_mut(&id) {
+                policy.live = None;
+            }
             self.stale_policies.insert(id);
             return;
         };
@@ -140,7 +142,9 @@ impl State {
                 ),
             }
         }
-        self.policies.get_mut(id).into_iter().for_each(|policy| policy.invalid = invalid.clone());
+        if let Some(policy) = self.policies.get_mut(id) {
+            policy.invalid = invalid;
+        }
         if self.role == Role::Leader {
             self.record_policy(id);
         } else if self.role == Role::Standby && self.policies.get(id).is_some_and(|policy| policy.live.is_none()) {

@@ -102,7 +102,9 @@ impl State {
         if progress.is_some_and(|p| !p.owed.is_empty() || (p.checkpoints.is_empty() && p.backfilled.is_some())) {
             self.save_progress(&rule.policy);
         }
-        self.policies.get_mut(&rule.policy).into_iter().for_each(|policy| policy.ledger.behind = true);
+        if let Some(policy) = self.policies.get_mut(&rule.policy) {
+            policy.ledger.behind = true;
+        }
     }
 
     /// Keeps the next start from taking a trigger for one that matched when it was created.

@@ -2,17 +2,20 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::{
-    failures::{Failure, shorten},
+    failures::{Failure, reference, shorten},
     foundation::Base,
     ledger::TICK,
     policies::PolicyState,
     requests::Stored,
+    rollout::Rollout,
     rules::ItemId,
     state::{Role, Shared, State},
     status::REPORT_EVERY,
+    triggers::Trigger,
 };
 use crate::{
     api::{
@@ -20,7 +23,9 @@ use crate::{
         object::{Digest, put, take},
         policy::Any,
         resource::{ObjectKey, Text, well_known},
-        update_request::{COMPLETED, FAILED, GENERATE, PENDING, RuleContext, UpdateRequestSpec, UpdateRequestStatus},
+        update_request::{
+            COMPLETED, FAILED, GENERATE, PENDING, Reference, RuleContext, UpdateRequestSpec, UpdateRequestStatus,
+        },
     },
     cluster::{ApiError, Write},
     policy::PolicyId,
@@ -81,7 +86,7 @@ async fn write_all(shared: &Shared, batches: Vec<Batch>) {
             None => state.requests.orphans_pace.note(succeeded),
         }
     };
-    futures::StreamExt::for_each_concurrent(futures::stream::iter(batches), 4, write_batch).await;
+    stream::iter(batches).for_each_concurrent(4, write_batch).await;
 }
 
 async fn write(
@@ -223,7 +228,7 @@ impl State {
             );
         }
 
-        let shown = |rollout: &&super::rollout::Rollout| {
+        let shown = |rollout: &&Rollout| {
             rollout.is_worth_recording() && (rollout.finished || rollout.began.elapsed() >= SHOW_PROGRESS_AFTER)
         };
         if let Some(rollout) = policy.rollout.as_ref().filter(shown) {
@@ -246,12 +251,7 @@ impl State {
         Some((name_of("failure", policy, &first.trigger), Wanted { role: "failure", spec, status }))
     }
 
-    fn trigger_spec(
-        &self,
-        policy: &PolicyId,
-        items: &[&ItemId],
-        trigger: crate::api::update_request::Reference,
-    ) -> UpdateRequestSpec {
+    fn trigger_spec(&self, policy: &PolicyId, items: &[&ItemId], trigger: Reference) -> UpdateRequestSpec {
         let mut rules: Vec<String> = items.iter().map(|id| id.rule.name.to_string()).collect();
         rules.dedup();
         let entry = |rule: &String| RuleContext { rule: rule.clone(), trigger: trigger.clone(), ..Default::default() };
@@ -287,7 +287,7 @@ impl State {
             for of_trigger in deleted.chunk_by(|(a, _), (b, _)| a.trigger == b.trigger).take(MAX_DELETION_RECORDS) {
                 let Some((first, key)) = of_trigger.first() else { continue };
                 let items: Vec<&ItemId> = of_trigger.iter().map(|(id, _)| id).collect();
-                let spec = self.trigger_spec(id, &items, super::failures::reference(key, &first.trigger));
+                let spec = self.trigger_spec(id, &items, reference(key, &first.trigger));
                 let status = status(PENDING, "the controller stopped before this was done".into(), 0);
                 wanted.insert(name_of("failure", id, &first.trigger), Wanted { role: "failure", spec, status });
             }
@@ -299,7 +299,7 @@ impl State {
 }
 
 /// What rules read of a deleted trigger, less anything secret or too large to store.
-fn storable(trigger: &super::triggers::Trigger) -> Value {
+fn storable(trigger: &Trigger) -> Value {
     let mut object = trigger.object();
     if trigger.key.resource.is_secret() || trigger.view.len() > MAX_KEPT_OBJECT_BYTES {
         take(&mut object, &["metadata", "annotations", labels::LAST_APPLIED]);

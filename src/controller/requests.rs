@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -115,7 +116,9 @@ impl Requests {
     /// The work in a record that we write is in memory already.
     pub fn wrote(&mut self, raw: &Raw) {
         self.see(raw);
-        self.ours.get_mut(raw.name()).into_iter().for_each(|stored| stored.taken_up = Some(Vec::new()));
+        if let Some(stored) = self.ours.get_mut(raw.name()) {
+            stored.taken_up = Some(Vec::new());
+        }
     }
 
     pub fn forget(&mut self, name: &str) {
@@ -150,13 +153,12 @@ pub async fn serve(shared: Arc<Shared>) {
             tokio::time::sleep(TICK).await;
             continue;
         }
-        let done = futures::StreamExt::buffer_unordered(
-            futures::stream::iter(chores.into_iter().map(|chore| perform(&shared, chore))),
-            4,
-        );
-        let results: Vec<_> = futures::StreamExt::collect(done).await;
+        let calls = stream::iter(chores.into_iter().map(|chore| perform(&shared, chore)));
+        let results: Vec<_> = calls.buffer_unordered(4).collect().await;
         let failure = results.into_iter().find_map(Result::err);
-        failure.iter().for_each(|error| tracing::warn!(%error, "cannot clear away an UpdateRequest"));
+        if let Some(error) = &failure {
+            tracing::warn!(%error, "cannot clear away an UpdateRequest");
+        }
         shared.state.lock().requests.pace.note(failure.is_none());
     }
 }
@@ -219,7 +221,9 @@ impl State {
             } else if stored.role.as_deref() == Some(ROLLOUT) && stored.status.state != COMPLETED {
                 self.begin_rollout(&policy, "resumed after a restart", true);
             }
-            self.requests.ours.get_mut(&name).into_iter().for_each(|stored| stored.taken_up = Some(Vec::new()));
+            if let Some(stored) = self.requests.ours.get_mut(&name) {
+                stored.taken_up = Some(Vec::new());
+            }
         }
     }
 

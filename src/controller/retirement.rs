@@ -98,7 +98,9 @@ impl State {
     }
 
     fn retire_rule(&mut self, rule: &RuleId, selections: &[Selection], found: Result<Vec<Vec<Raw>>, ApiError>) {
-        self.policies.get_mut(&rule.policy).into_iter().for_each(|policy| policy.retirement_pace.note(found.is_ok()));
+        if let Some(policy) = self.policies.get_mut(&rule.policy) {
+            policy.retirement_pace.note(found.is_ok());
+        }
         let found = match found {
             Ok(found) => found,
             Err(error) => return tracing::warn!(%rule, %error, "cannot look for the rule's last downstreams"),
@@ -113,7 +115,9 @@ impl State {
         }
         self.catch_up();
         if self.cleaned_up(rule).is_some() {
-            self.policies.get_mut(&rule.policy).into_iter().for_each(|policy| policy.ledger.forget_rule(&rule.name));
+            if let Some(policy) = self.policies.get_mut(&rule.policy) {
+                policy.ledger.forget_rule(&rule.name);
+            }
             self.watches_stale = true;
         }
     }

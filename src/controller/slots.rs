@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::resource::{ObjectKey, Resource, well_known},
-    plan::{Desired, Observed, Print, Roll},
+    plan::{Desired, Observed, Owner, Print, Roll},
 };
 
 /// A trigger's rules are evaluated together, and its downstreams written together soon after.
@@ -28,7 +28,7 @@ pub struct Slots {
     /// In order of namespace.
     by_key: BTreeMap<ObjectKey, Box<Slot>>,
     pub feeds: HashMap<Arc<Resource>, Feed>,
-    /// Objects with random values, by [`crate::plan::Owner::lineage`]: their names may not be found otherwise.
+    /// Objects with random values, by [`Owner::lineage`]: their names may not be found otherwise.
     rolled: HashMap<u64, HashSet<ObjectKey>>,
     /// Content is not kept. This only spares evaluating a rule once for each of its objects.
     recent: VecDeque<HashMap<ObjectKey, Desired>>,
@@ -105,6 +105,16 @@ pub struct Trouble {
 }
 
 impl Slot {
+    pub fn cancel_backoff(&mut self) {
+        if let Some(trouble) = &mut self.trouble {
+            trouble.retry_at = None;
+        }
+    }
+
+    pub fn owner(&self) -> Option<&Owner> {
+        self.observed.as_ref()?.owner.as_ref()
+    }
+
     pub fn trouble_mut(&mut self) -> &mut Trouble {
         self.trouble.get_or_insert_default()
     }
@@ -172,7 +182,7 @@ impl Slots {
     /// Whether an object with a downstream's labels and no valid seal is about to get one.
     pub fn is_being_adopted(&self, key: &ObjectKey) -> bool {
         self.get(key).is_some_and(|slot| {
-            let owner = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref());
+            let owner = slot.owner();
             let by_owner = |claim: &Claim| owner.is_some_and(|owner| owner.rule.policy == claim.item.rule.policy);
             slot.claims.iter().any(|claim| by_owner(claim) && !claim.item.rule.policy.is_namespaced())
         })
@@ -185,10 +195,12 @@ impl Slots {
 
     pub fn note_farewell(&mut self, key: &ObjectKey, item: &ItemId, farewell: Farewell) {
         let owned = |slot: &&mut Slot| {
-            let owner = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref());
+            let owner = slot.owner();
             owner.is_some_and(|owner| owner.trigger_uid == item.trigger && owner.rule == item.rule)
         };
-        self.get_mut(key).filter(owned).into_iter().for_each(|slot| slot.trouble_mut().farewell = Some(farewell));
+        if let Some(slot) = self.get_mut(key).filter(owned) {
+            slot.trouble_mut().farewell = Some(farewell);
+        }
     }
 
     pub fn remember_rendering(&mut self, desired: Vec<Desired>) {
@@ -247,7 +259,7 @@ impl State {
     pub fn withdraw(&mut self, key: &ObjectKey, item: &ItemId, lane: Lane) {
         if let Some(slot) = self.slots.get_mut(key) {
             slot.claims.retain(|claim| claim.item != *item);
-            slot.trouble.iter_mut().for_each(|trouble| trouble.retry_at = None);
+            slot.cancel_backoff();
         }
         self.set_failure(item, Some(key), None);
         self.queue_slot(key, lane);
@@ -257,7 +269,7 @@ impl State {
         let inside = self.slots.by_key.range_mut(ObjectKey::new(&well_known::NAMESPACE, namespace, "")..);
         let mut keys = Vec::new();
         for (key, slot) in inside.take_while(|(key, _)| *key.namespace == *namespace) {
-            slot.trouble.iter_mut().for_each(|trouble| trouble.retry_at = None);
+            slot.cancel_backoff();
             keys.push(key.clone());
         }
         keys.iter().for_each(|key| self.queue_slot(key, Lane::Fresh));

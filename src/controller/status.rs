@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
@@ -56,7 +57,7 @@ pub async fn report(shared: Arc<Shared>) {
                 shared.state.lock().status_written(report, reply);
             }
         };
-        futures::StreamExt::for_each_concurrent(futures::stream::iter(reports), 8, write).await;
+        stream::iter(reports).for_each_concurrent(8, write).await;
         let _ = timeout(TICK, shared.signals.report.notified()).await;
     }
 }

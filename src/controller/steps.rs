@@ -1,4 +1,4 @@
-//! Decides the next step for one downstream: who gets it, and whether it needs a write.
+//! Decides the next step for one downstream: whether it needs a write, and on whose behalf.
 
 use std::time::Duration;
 
@@ -12,11 +12,12 @@ use super::{
     rules::ItemId,
     slots::{Claim, Mode, Slot},
     state::State,
+    triggers::Maker,
 };
 use crate::{
     api::{object::Digest, resource::ObjectKey},
-    plan::{Desired, Observed, Owner, Print, Removal, Takeover},
-    policy::{Operations, PolicyId, RuleId, Scope},
+    plan::{Desired, Observed, Print, Removal, Takeover},
+    policy::{Read, RuleId, Scope},
 };
 
 /// How often a downstream is read by name when we may not list its kind.
@@ -55,9 +56,6 @@ pub struct Attempt {
     pub confirmed: Vec<Check>,
     pub written: Option<Print>,
 }
-
-/// Lower wins: cluster policies, then the older policy, then the earlier rule.
-type Rank<'a> = (bool, i64, u64, &'a PolicyId, usize);
 
 pub fn intent(print: Print) -> u64 {
     Digest::of(&(print.content, print.marks)).short()
@@ -104,69 +102,6 @@ impl State {
         self.item(&claim.item).is_some_and(|item| item.is_deleted())
     }
 
-    /// Serves a dormant trigger once it turns out that one of its downstreams exists: after a restore or a rename.
-    fn adopt(&mut self, key: &ObjectKey, lane: Lane) {
-        let Some(slot) = self.slots.get(key) else { return };
-        let Some(owner) = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref()) else { return };
-        let made_for = |claim: &&Claim| {
-            let Some(trigger) = self.item(&claim.item).map(|item| &item.trigger) else { return false };
-            let ObjectKey { resource, namespace, name } = &trigger.key;
-            owner.rule.policy == claim.item.rule.policy
-                && (owner.trigger_uid == trigger.uid
-                    || owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name))
-        };
-        let dormant = slot.claims.iter().filter(|claim| claim.mode == Mode::Passive && claim.print.is_some());
-        for id in dormant.filter(made_for).map(|claim| claim.item.clone()).collect::<Vec<_>>() {
-            self.item_mut(&id).into_iter().for_each(|item| item.operations = Operations::EITHER);
-            self.evaluate_item(&id, lane);
-        }
-    }
-
-    fn rank<'a>(&self, rule: &'a RuleId) -> Option<Rank<'a>> {
-        let policy = self.policies.get(&rule.policy)?;
-        let position = policy.rules.get(&rule.name).map_or(0, |state| state.rule.position);
-        Some((
-            rule.policy.is_namespaced(),
-            policy.live.as_ref()?.created,
-            policy.ledger.record.first_seen,
-            &rule.policy,
-            position,
-        ))
-    }
-
-    /// Among the triggers of one rule, the one named on the object keeps it, so that a restart changes nothing.
-    fn winner<'a>(&self, slot: &'a Slot) -> Option<&'a Claim> {
-        let owner = slot.observed.as_ref().and_then(|observed| observed.owner.as_ref());
-        let mut active = slot.claims.iter().filter(|claim| claim.mode != Mode::Passive);
-        if slot.claims.len() == 1 {
-            return active.next();
-        }
-        active.min_by_key(|claim| {
-            let newcomer = owner.is_none_or(|owner| owner.trigger_uid != claim.item.trigger);
-            let age = self.item(&claim.item).map(|item| item.trigger.history.created);
-            (self.rank(&claim.item.rule), newcomer, age, &claim.item.trigger)
-        })
-    }
-
-    /// Whether the object's maker outranks the claimant and may still want it, although it claims nothing now.
-    fn maker_prevails(&self, owner: &Owner, claimant: &ItemId) -> bool {
-        let Some(policy) =
-            self.policies.get(&owner.rule.policy).filter(|policy| policy.may_have_rule(&owner.rule.name))
-        else {
-            return false;
-        };
-        let rule = policy.rules.get(&owner.rule.name);
-        let item = rule.and_then(|rule| rule.items.get(&owner.trigger_uid));
-        if owner.rule == claimant.rule {
-            return owner.trigger_uid != claimant.trigger && item.is_some_and(|item| item.queued.is_some());
-        }
-        let undecided = rule.is_none_or(|rule| match item {
-            Some(item) => !rule.running || !rule.rule.synchronize || !item.is_known(),
-            None => !rule.sees_every_trigger(),
-        });
-        undecided && self.rank(&owner.rule).zip(self.rank(&claimant.rule)).is_some_and(|(maker, other)| maker < other)
-    }
-
     fn claimed_step(&mut self, key: &ObjectKey, winner: &Claim, attempt: &Attempt) -> Step {
         let (Some(slot), Some(rule)) = (self.slots.get(key), self.rule(&winner.item.rule)) else { return Step::Rest };
         let (id, observed) = (&winner.item, slot.observed.as_ref());
@@ -190,7 +125,9 @@ impl State {
         };
         let receipt = observed.and_then(|observed| self.proof_of_right(slot, observed, print, &id.rule));
         if receipt.is_some() || attempt.written == Some(print) {
-            self.slots.get_mut(key).into_iter().for_each(|slot| slot.receipt = receipt.unwrap_or(slot.receipt));
+            if let Some(slot) = self.slots.get_mut(key) {
+                slot.receipt = receipt.unwrap_or(slot.receipt);
+            }
             self.settle(key, winner, print);
             return Step::Right;
         }
@@ -206,9 +143,7 @@ impl State {
             }
         }
         // An unproven trigger may have turned out to be a downstream since it was evaluated.
-        let stale = self
-            .item(id)
-            .is_none_or(|item| item.queued.is_some() || item.trigger.maker == super::triggers::Maker::Unproven);
+        let stale = self.item(id).is_none_or(|item| item.queued.is_some() || item.trigger.maker == Maker::Unproven);
         let desired = self.slots.take_rendering(key, print).filter(|_| !stale).or_else(|| {
             self.evaluate_item(id, attempt.lane);
             self.slots.take_rendering(key, print)
@@ -250,8 +185,7 @@ impl State {
                 _ => Takeover { taken: true, pinned: false },
             }
         });
-        let reads_secret =
-            item.reads.iter().any(|read| matches!(&**read, crate::policy::Read::Objects(s) if s.resource.is_secret()));
+        let reads_secret = item.reads.iter().any(|read| matches!(&**read, Read::Objects(s) if s.resource.is_secret()));
         Some(Order {
             handles_secrets: reads_secret || item.trigger.key.resource.is_secret() || key.resource.is_secret(),
             item: id.clone(),
@@ -264,7 +198,7 @@ impl State {
 
     /// Without `synchronize`, an object that is there stays as it is.
     fn leave_alone(&mut self, key: &ObjectKey, id: &ItemId, attempt: &Attempt) -> Step {
-        let owner = self.slots.get(key).and_then(|slot| slot.observed.as_ref()?.owner.as_ref());
+        let owner = self.slots.get(key).and_then(|slot| slot.owner());
         if owner.is_none_or(|owner| owner.rule.policy != id.rule.policy) && attempt.written.is_none() {
             let note = format!("{key} already exists and is left as it is; with synchronize it would be taken over");
             self.emit_for(id, |policy, uid| Event::warning(policy, uid, format!("policy {} error: {note}", id.rule)));
@@ -310,7 +244,9 @@ impl State {
     }
 
     fn finish_claim(&mut self, key: &ObjectKey, id: &ItemId) {
-        self.slots.get_mut(key).into_iter().for_each(|slot| slot.claims.retain(|claim| claim.item != *id));
+        if let Some(slot) = self.slots.get_mut(key) {
+            slot.claims.retain(|claim| claim.item != *id);
+        }
         if let Some(item) = self.item_mut(id) {
             item.claims = std::mem::take(&mut item.claims).into_iter().filter(|own| own != key).collect();
         }

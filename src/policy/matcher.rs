@@ -4,7 +4,9 @@ use std::{ops::BitOr, sync::Arc};
 
 use serde_json::Value;
 
-use super::{catalog::KindPattern, model::Problem, projection::Projection, selector::Selector};
+use super::{
+    catalog::KindPattern, model::Problem, projection::Projection, scope::is_namespace_name, selector::Selector,
+};
 use crate::{
     api::{
         object::Object,
@@ -202,7 +204,7 @@ impl Matcher {
         };
         let namespace = self.confined_to.clone().unwrap_or_else(|| {
             agreed(&|filter| match filter.namespaces.as_slice() {
-                [only] if resource.namespaced && super::scope::is_namespace_name(only) => only.clone(),
+                [only] if resource.namespaced && is_namespace_name(only) => only.clone(),
                 _ => String::new(),
             })
         });

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{context::Entry, matcher::Matcher, projection::Projection};
 use crate::{
     api::resource::{ObjectKey, Text, well_known},
-    expr::{Conditions, Query, Template},
+    expr::{Conditions, FieldError, Query, Template},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -80,8 +80,8 @@ impl Problem {
     }
 }
 
-impl From<crate::expr::FieldError> for Problem {
-    fn from(failure: crate::expr::FieldError) -> Self {
+impl From<FieldError> for Problem {
+    fn from(failure: FieldError) -> Self {
         Self::at(failure.field, failure.error)
     }
 }
