@@ -8,7 +8,8 @@ use tokio::time::{Instant, timeout};
 use super::{
     ledger_format::{Progress, Record, RuleRecord, Unreadable, key_of},
     marks::Mark,
-    pace::Pace,
+    pace::{Pace, TICK},
+    policies::PolicyState,
     queue::Lane,
     slots::Slot,
     state::{Role, Shared, State},
@@ -22,7 +23,6 @@ use crate::{
     policy::{PolicyId, Problem, RuleId},
 };
 
-pub const TICK: Duration = Duration::from_millis(250);
 /// Lets a burst of work share one write, and puts a checkpoint's time past the second of that work.
 const SAVE_AFTER: Duration = Duration::from_secs(1);
 
@@ -117,10 +117,9 @@ impl State {
     pub fn on_ledger(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
         let Some(raw) = raw else {
             let owner = self.policies.iter_mut().find(|(id, _)| key_of(&key.namespace, id) == *key);
-            if let Some(ledger) =
-                owner.map(|(_, policy)| &mut policy.ledger).filter(|ledger| ledger.stored_as.is_some())
-            {
-                (ledger.stored_as, ledger.revision) = (None, ledger.revision + 1);
+            if let Some((id, PolicyState { ledger, .. })) = owner {
+                ledger.revision += u64::from(ledger.stored_as.take().is_some());
+                self.stale_policies.extend(ledger.unreadable.take().map(|_| id.clone()));
             }
             return;
         };

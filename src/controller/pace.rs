@@ -6,6 +6,9 @@ use tokio::time::Instant;
 
 use crate::cluster::backoff;
 
+/// How often bookkeeping looks for something to write.
+pub const TICK: Duration = Duration::from_millis(250);
+
 #[derive(Debug, Default)]
 pub struct Pace {
     last: Option<Instant>,

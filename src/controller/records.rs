@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{
     failures::{Failure, reference, shorten},
     foundation::Base,
-    ledger::TICK,
+    pace::TICK,
     policies::PolicyState,
     requests::Stored,
     rollout::Rollout,

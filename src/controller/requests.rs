@@ -12,8 +12,7 @@ use tokio::time::Instant;
 
 use super::{
     foundation::Base,
-    ledger::TICK,
-    pace::Pace,
+    pace::{Pace, TICK},
     queue::Lane,
     records::ROLLOUT,
     rules::ItemId,

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    ledger::TICK,
+    pace::TICK,
     ledger_format::RuleRecord,
     namespaces::Presence,
     queue::Lane,

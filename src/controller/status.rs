@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     events::Event,
     failures::shorten,
-    ledger::TICK,
+    pace::TICK,
     policies::{LivePolicy, PolicyState},
     rules::RuleState,
     state::{Feed, Role, Shared, State},

@@ -41,3 +41,21 @@ fn everything_missed_is_made_right_at_the_start() {
     let writes = cluster.audit().since(settled).downstream_writes();
     assert_eq!(writes.count(), 7, "one write for each change: {writes:#?}");
 }
+
+#[test]
+fn a_ledger_of_a_later_release_stops_its_policy_until_it_is_deleted() {
+    let mut cluster = running();
+    let policy = cluster.policy("settings", [Rule::for_namespaces("defaults", "team").config_map("settings", "ours")]);
+    cluster.stop();
+    let config_maps = cluster.api.list(CONFIG_MAP, OWN_NAMESPACE);
+    let ledger = config_maps.iter().find(|config_map| config_map["data"]["policy"] == "settings").unwrap();
+    let ledger = CONFIG_MAP.at(OWN_NAMESPACE, ledger["metadata"]["name"].as_str().unwrap());
+    cluster.set_label(&ledger, "offshoot.dev/ledger", "v99");
+    cluster.start();
+    cluster.await_not_ready(&policy, &["later release"]);
+
+    cluster.api.delete(&ledger);
+    cluster.await_healthy(&policy);
+    cluster.namespace("late", &["team"]);
+    cluster.await_value(&CONFIG_MAP.at("late", "settings"), "ours");
+}
