@@ -78,6 +78,22 @@ pub struct Options {
     pub watch_seconds: u32,
 }
 
+#[cfg(test)]
+impl Options {
+    fn for_tests() -> Self {
+        Self {
+            namespace: "offshoot".into(),
+            listen: ([127, 0, 0, 1], 0).into(),
+            exception_namespace: None,
+            namespaced_deny_kinds: Arc::default(),
+            rate_limit: LEASE_RATE,
+            workers: 1,
+            lease_duration: Duration::from_secs(15),
+            watch_seconds: 60,
+        }
+    }
+}
+
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);

@@ -209,3 +209,43 @@ impl State {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{pin::pin, sync::Arc};
+
+    use futures::StreamExt;
+
+    use super::*;
+    use crate::{
+        api::resource::well_known,
+        cluster::Client,
+        controller::{Options, state::Shared},
+        plan::Seal,
+        telemetry::Metrics,
+    };
+
+    #[tokio::test(start_paused = true)]
+    async fn a_failing_downstream_is_woken_after_doubling_pauses_up_to_a_cap() {
+        let (options, metrics) = (Arc::new(Options::for_tests()), Arc::new(Metrics::new().unwrap()));
+        let never_called = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
+        let client = Client::connect(never_called, options.rate_limit, 60, metrics.clone()).unwrap();
+        let (shared, timers) = Shared::new(options, client, Seal::new(b"key", "cluster").unwrap(), metrics);
+        let mut timers = pin!(kube::runtime::scheduler(timers));
+        let key = ObjectKey::new(&well_known::CONFIG_MAP, "team", "failing");
+
+        for least_ms in [250, 500, 1_000, 2_000, 4_000, 8_000, 16_000, 32_000, 64_000, 128_000, 150_000, 150_000] {
+            let failed = Instant::now();
+            shared.state.lock().call_failed(&key, None, "refused".into());
+            assert_eq!(timers.next().await.as_ref(), Some(&key));
+            let waited = failed.elapsed().as_millis();
+            assert!((least_ms..=2 * least_ms + 1).contains(&waited), "{waited} ms where {least_ms} is the least");
+        }
+
+        shared.state.lock().clear_trouble(&key, Vec::new());
+        let failed = Instant::now();
+        shared.state.lock().call_failed(&key, None, "refused".into());
+        timers.next().await;
+        assert!(failed.elapsed() <= Duration::from_millis(501), "a success starts the curve anew");
+    }
+}
