@@ -6,6 +6,7 @@ pub mod discovery;
 mod error;
 pub mod lease;
 mod limiter;
+pub mod outbound;
 mod transport;
 pub mod watch;
 
@@ -15,6 +16,12 @@ pub use transport::RateLimit;
 
 /// The format of Kubernetes' `MicroTime`, which insists on six decimals.
 pub const MICRO_TIME: &str = "%Y-%m-%dT%H:%M:%S%.6fZ";
+
+/// The cryptography for every TLS connection of our own.
+#[allow(deprecated, reason = "ring is the provider that kube links in, and a second one would break it")]
+pub fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
+    rustls::crypto::ring::default_provider().into()
+}
 
 /// The Pod's name, by which operators can tell replicas apart.
 pub fn instance_name() -> String {

@@ -1,0 +1,47 @@
+//! The authorities that vouch for a service: a call's own, or else the system's.
+
+use std::sync::Arc;
+
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tokio::sync::OnceCell;
+use tokio_rustls::TlsConnector;
+
+use super::Failure;
+use crate::cluster::tls_provider;
+
+/// Read at first use: most controllers never need them.
+#[derive(Default)]
+pub struct SystemRoots(OnceCell<TlsConnector>);
+
+impl SystemRoots {
+    pub async fn connector(&self) -> Result<&TlsConnector, Failure> {
+        let load = || async {
+            let found = tokio::task::spawn_blocking(|| rustls_native_certs::load_native_certs().certs).await;
+            trusting(found.unwrap_or_default()).ok_or_else(|| {
+                Failure::Unreachable("the controller has no root certificates: give the call a caBundle".into())
+            })
+        };
+        self.0.get_or_try_init(load).await
+    }
+}
+
+pub fn bundle(pem: &str) -> Result<TlsConnector, Failure> {
+    let certificates: Result<_, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    certificates.ok().and_then(trusting).ok_or_else(|| {
+        Failure::Refused("the call's caBundle is not a list of PEM certificates (-----BEGIN CERTIFICATE-----)".into())
+    })
+}
+
+fn trusting(certificates: Vec<CertificateDer<'static>>) -> Option<TlsConnector> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    if roots.is_empty() {
+        return None;
+    }
+    let builder = ClientConfig::builder_with_provider(tls_provider());
+    let config = builder.with_safe_default_protocol_versions().ok()?.with_root_certificates(roots);
+    Some(Arc::new(config.with_no_client_auth()).into())
+}
