@@ -30,6 +30,7 @@ mod value;
 pub use budget::Budget;
 pub use conditions::Conditions;
 pub use error::{Error, FieldError};
+pub use functions::describe_image;
 pub use glob::glob_match;
 pub use query::Query;
 pub use reads::Reads;

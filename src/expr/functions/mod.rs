@@ -14,6 +14,7 @@ mod x509;
 use std::borrow::Cow;
 use std::fmt::Display;
 
+pub use image::describe_image;
 pub(super) use ordering::apply_keys;
 use serde_json::{Map, Value};
 
