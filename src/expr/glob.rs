@@ -6,18 +6,18 @@ const COMPARISONS_PER_STEP: usize = 8;
 
 /// Whether the pattern matches the whole text. Takes at worst the product of their lengths.
 pub fn glob_match(pattern: &str, text: &str) -> bool {
-    compare(pattern, text, usize::MAX).0
+    glob_match_within(pattern, text, usize::MAX).0
 }
 
 /// [`glob_match`], for when data can make both sides long.
 pub(super) fn glob_match_charged(pattern: &str, text: &str, budget: &Budget) -> Result<bool, Error> {
-    let (matched, comparisons) = compare(pattern, text, (budget.steps_left() + 1) * COMPARISONS_PER_STEP);
+    let (matched, comparisons) = glob_match_within(pattern, text, (budget.steps_left() + 1) * COMPARISONS_PER_STEP);
     budget.spend(1 + comparisons / COMPARISONS_PER_STEP)?;
     Ok(matched)
 }
 
 /// Returns the verdict and the number of comparisons, giving up at `limit`.
-fn compare(pattern: &str, text: &str, limit: usize) -> (bool, usize) {
+pub fn glob_match_within(pattern: &str, text: &str, limit: usize) -> (bool, usize) {
     let (mut pattern, mut text) = (pattern.chars(), text.chars());
     // Only the latest `*` need ever take more text: whatever an earlier one could take, it can too.
     let mut after_star = None;

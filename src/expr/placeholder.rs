@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Piece<'t> {
+pub enum Piece<'t> {
     /// Plain text, with escapes resolved.
     Text(String),
     /// What stands between the braces, which may hold further placeholders.
     Placeholder(&'t str),
 }
 
-pub(super) fn split(text: &str) -> Vec<Piece<'_>> {
+pub fn split(text: &str) -> Vec<Piece<'_>> {
     if !text.contains("{{") {
         return vec![Piece::Text(text.to_owned())];
     }

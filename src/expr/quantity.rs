@@ -9,7 +9,7 @@ const BINARY_SUFFIXES: [&str; 7] = ["", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
 const DECIMAL_SUFFIXES: [&str; 10] = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"];
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Quantity {
+pub struct Quantity {
     /// Kubernetes keeps nothing finer.
     pub nanos: i128,
     notation: Notation,

@@ -53,6 +53,16 @@ impl Template {
         Compiler::new(root).template(path)
     }
 
+    /// Like [`Self::compile_within`], but `{{@}}` is the value at the leaf's path in `target`.
+    pub fn compile_patch(root: &Value, path: &[&str]) -> Result<Template, FieldError> {
+        Compiler { subject: "target", ..Compiler::new(root) }.template(path)
+    }
+
+    /// Compiles what stands between the braces of one placeholder.
+    pub fn compile_placeholder(body: &str) -> Result<Template, Error> {
+        Query::compile_placeholder(body, None, 0).map(|query| Template(Node::Typed(query.into())))
+    }
+
     pub fn render(&self, scope: &dyn Scope) -> Result<Value, FieldError> {
         scope.budget().keep_result(|| self.0.render(scope))
     }
@@ -186,6 +196,8 @@ fn render_parts(
 /// Compiles parts of one document, which share its allowance for expansion.
 pub(super) struct Compiler<'d> {
     root: &'d Value,
+    /// The object that `{{@}}` reads.
+    subject: &'static str,
     /// The path from the root to the node being compiled.
     position: Vec<Cow<'d, str>>,
     /// How much of `position` leads to the template itself.
@@ -195,7 +207,7 @@ pub(super) struct Compiler<'d> {
 
 impl<'d> Compiler<'d> {
     pub fn new(root: &'d Value) -> Self {
-        Self { root, position: Vec::new(), base: 0, expansion_bytes: Cell::new(0) }
+        Self { root, subject: "request.object", position: Vec::new(), base: 0, expansion_bytes: Cell::new(0) }
     }
 
     pub fn template(&mut self, path: &[&str]) -> Result<Template, FieldError> {
@@ -265,9 +277,9 @@ impl<'d> Compiler<'d> {
         })
     }
 
-    /// The expression for the trigger's value at the current position.
+    /// The expression for the subject's value at the current position.
     fn here(&self) -> Result<String, Error> {
-        let mut expression = "request.object".to_owned();
+        let mut expression = self.subject.to_owned();
         let mut parent = Some(self.root);
         for (depth, key) in self.position.iter().enumerate() {
             if depth >= self.base {
