@@ -1,13 +1,14 @@
 //! Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
 //!
 //! The command line is the interface; `docs/architecture.md` explains the modules. Imports point down this list:
-//! `cli`, `controller`, `cluster` and `telemetry`, `plan`, `policy`, `expr`, `api`.
+//! `cli`, `controller`, `cluster` and `telemetry`, `plan`, `policy`, `patch`, `expr`, `api`.
 
 mod api;
 pub mod cli;
 mod cluster;
 mod controller;
 mod expr;
+mod patch;
 mod plan;
 mod policy;
 mod telemetry;

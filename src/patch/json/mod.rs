@@ -1,0 +1,67 @@
+//! JSON patch (RFC 6902), and the templates that render one.
+
+mod document;
+mod operation;
+mod template;
+mod tokens;
+
+use serde_json::Value;
+
+use self::document::Document;
+use self::operation::{Action, Operation};
+pub use self::template::JsonPatchTemplate;
+use super::Error;
+use super::error::kind_of;
+use super::meter::{Meter, check_depth};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Strictness {
+    /// `patchesJson6902`: `add` makes parents, `remove` ignores what is missing, and indices may be negative.
+    Lenient,
+    /// A CEL `JSONPatch` list: none of that, and a failed `test` discards the patch without an error.
+    Strict,
+}
+
+/// Applies all of the operations, or none.
+pub fn json_patch(target: &Value, operations: &Value, strictness: Strictness) -> Result<Value, Error> {
+    let parse = |(index, operation)| Operation::parse(operation).map_err(|error| error.under_index(index));
+    let operations = operations.as_array().ok_or_else(|| not_a_list(operations))?;
+    let operations = operations.iter().enumerate().map(parse).collect::<Result<Vec<_>, _>>()?;
+    check_depth(target)?;
+    let meter = Meter::default();
+    let mut document = Document { root: target.clone(), strictness, meter: &meter };
+    for (index, operation) in operations.iter().enumerate() {
+        let passed = perform(&mut document, operation).map_err(|error| error.under_index(index))?;
+        match strictness {
+            _ if passed => {}
+            Strictness::Strict => return Ok(target.clone()),
+            Strictness::Lenient => {
+                let message =
+                    format!("the test of {} failed; to skip such objects, use a precondition", operation.path);
+                return Err(Error::new(message).under_index(index));
+            }
+        }
+    }
+    if target.is_object() && !document.root.is_object() {
+        return Err(Error::new(format!("the patch turns the object into {}; give it a path", kind_of(&document.root))));
+    }
+    Ok(document.root)
+}
+
+/// Returns false for a failed `test`.
+fn perform(document: &mut Document<'_>, Operation { action, path }: &Operation<'_>) -> Result<bool, Error> {
+    match action {
+        Action::Add(value) => document.add(path, value)?,
+        Action::Remove => document.remove(path)?,
+        Action::Replace(value) => document.replace(path, value)?,
+        Action::Move(from) => document.relocate(from, path)?,
+        Action::Copy(from) => document.copy(from, path)?,
+        Action::Test(value) => return document.test(path, value),
+    }
+    Ok(true)
+}
+
+fn not_a_list(found: &Value) -> Error {
+    let hint = if found.is_string() { ", or pass text through parse_yaml()" } else { "" };
+    Error::new(format!("the patch is {}; write a list of operations{hint}", kind_of(found)))
+}

@@ -1,0 +1,87 @@
+//! One operation of a JSON patch, and the pointers in it.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::patch::Error;
+use crate::patch::error::{excerpt, kind_of};
+use crate::patch::meter::{MAX_DEPTH, check_depth};
+
+pub(super) struct Operation<'o> {
+    pub action: Action<'o>,
+    pub path: Pointer<'o>,
+}
+
+pub(super) enum Action<'o> {
+    Add(&'o Value),
+    Remove,
+    Replace(&'o Value),
+    Move(Pointer<'o>),
+    Copy(Pointer<'o>),
+    Test(&'o Value),
+}
+
+impl<'o> Operation<'o> {
+    pub fn parse(operation: &'o Value) -> Result<Self, Error> {
+        if !operation.is_object() {
+            return Err(Error::new(format!("the operation is {}; write a map with op and path", kind_of(operation))));
+        }
+        let member = |name: &str| {
+            operation.get(name).ok_or_else(|| Error::new("the operation needs this field; add it").under_key(name))
+        };
+        let pointer = |name| Pointer::parse(member(name)?).map_err(|error| error.under_key(name));
+        let value = || member("value").and_then(|value| check_depth(value).map(|()| value));
+        let action = match member("op")?.as_str() {
+            Some("add") => Action::Add(value()?),
+            Some("remove") => Action::Remove,
+            Some("replace") => Action::Replace(value()?),
+            Some("move") => Action::Move(pointer("from")?),
+            Some("copy") => Action::Copy(pointer("from")?),
+            Some("test") => Action::Test(value()?),
+            _ => {
+                let message = "unknown operation; write add, remove, replace, move, copy or test";
+                return Err(Error::new(message).under_key("op"));
+            }
+        };
+        Ok(Self { action, path: pointer("path")? })
+    }
+}
+
+pub(super) struct Pointer<'o> {
+    written: &'o str,
+    pub segments: Vec<String>,
+}
+
+impl<'o> Pointer<'o> {
+    fn parse(value: &'o Value) -> Result<Self, Error> {
+        let written = value.as_str().filter(|text| text.is_empty() || text.starts_with('/'));
+        let written = written.ok_or_else(|| Error::new("not a JSON pointer; write a path that starts with /"))?;
+        let unescape = |segment: &str| segment.replace("~1", "/").replace("~0", "~");
+        let segments: Vec<_> = written.split('/').skip(1).take(MAX_DEPTH + 1).map(unescape).collect();
+        if segments.len() > MAX_DEPTH {
+            return Err(Error::new(format!("the path is more than {MAX_DEPTH} levels deep; shorten it")));
+        }
+        Ok(Self { written, segments })
+    }
+}
+
+impl fmt::Display for Pointer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`", excerpt(self.written))
+    }
+}
+
+/// Keeps text within one segment of a pointer. What is already escaped stays, as policies escape keys themselves.
+pub(super) fn escape_segment(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    let mut chars = text.chars().peekable();
+    while let Some(char) = chars.next() {
+        match char {
+            '/' => escaped.push_str("~1"),
+            '~' if !matches!(chars.peek(), Some('0' | '1')) => escaped.push_str("~0"),
+            other => escaped.push(other),
+        }
+    }
+    escaped
+}

@@ -1,0 +1,21 @@
+//! Patches: strategic merge with Kyverno's anchors, JSON patch, and CEL's apply configurations.
+//!
+//! Nothing here does I/O. A patch applies whole or not at all, its cost is bounded, and no message quotes a value,
+//! which may come from a Secret.
+
+mod apply;
+mod error;
+mod json;
+mod keys;
+mod labels;
+mod meter;
+mod schema;
+mod strategic;
+#[cfg(test)]
+mod tests;
+
+pub use apply::apply_configuration;
+pub use error::Error;
+pub use json::{JsonPatchTemplate, Strictness, json_patch};
+pub use schema::{Schemas, Shape};
+pub use strategic::{check_strategic, has_lists, strategic_merge};

@@ -1,0 +1,60 @@
+//! `patchStrategicMerge`: the patch is parsed, its conditions are tested, and then it is merged.
+
+mod conditions;
+mod lists;
+mod merge;
+mod pattern;
+mod scalar;
+mod tree;
+
+use serde_json::Value;
+
+use self::conditions::Verdict;
+use self::merge::Site;
+use self::tree::{MapPatch, Stage};
+use super::error::kind_of;
+use super::meter::{MAX_DEPTH, Meter, check_depth};
+use super::{Error, Shape};
+use crate::expr::{Piece, split_placeholders};
+
+/// Applies a rendered patch. If one of its conditions fails, the result is the target as it was.
+pub fn strategic_merge(target: &Value, patch: &Value, shape: Shape<'_>) -> Result<Value, Error> {
+    let patch = parse(patch, Stage::Rendered)?;
+    check_depth(target)?;
+    let meter = Meter::default();
+    if conditions::test(&patch, Some(target), &meter)? != Verdict::Holds {
+        return Ok(target.clone());
+    }
+    Ok(Site::root(shape, &meter).merge_map(Some(target.clone()), &patch, &[])?.unwrap_or_default())
+}
+
+/// Finds the mistakes that show before a patch is rendered.
+pub fn check_strategic(patch: &Value) -> Result<(), Error> {
+    match patch {
+        Value::String(text) if matches!(split_placeholders(text).as_slice(), [Piece::Placeholder(_)]) => Ok(()),
+        _ => parse(patch, Stage::Written).map(drop),
+    }
+}
+
+/// Without a list, a patch has the same result under every shape.
+pub fn has_lists(patch: &Value) -> bool {
+    fn search(value: &Value, depth: usize) -> bool {
+        match value {
+            Value::Object(map) => depth < MAX_DEPTH && map.values().any(|value| search(value, depth + 1)),
+            other => other.is_array(),
+        }
+    }
+    search(patch, 0)
+}
+
+fn parse(patch: &Value, stage: Stage) -> Result<MapPatch<'_>, Error> {
+    check_depth(patch)?;
+    let Value::Object(map) = patch else {
+        return Err(Error::new(format!("the patch is {}; write a map shaped like the object", kind_of(patch))));
+    };
+    let patch = MapPatch::parse(map, stage)?;
+    if patch.directive == tree::Directive::Delete {
+        return Err(Error::new("a patch cannot delete the whole object; move it to a field").under_key("$patch"));
+    }
+    Ok(patch)
+}
