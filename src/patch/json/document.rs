@@ -53,9 +53,10 @@ impl Document<'_> {
         self.insert(path, value)
     }
 
-    /// What is absent equals null, as in Kubernetes.
-    pub fn test(&mut self, path: &Pointer<'_>, expected: &Value) -> Result<bool, Error> {
-        Ok(self.find(&path.segments).map_or(expected.is_null(), |found| equal(found, expected)))
+    /// What is absent from a parent that exists equals null, as in Kubernetes.
+    pub fn test(&mut self, path: &Pointer<'_>, expected: &Value) -> bool {
+        let has_parent = path.segments.split_last().is_some_and(|(_, parents)| self.find(parents).is_some());
+        self.find(&path.segments).map_or(has_parent && expected.is_null(), |found| equal(found, expected))
     }
 
     fn find(&mut self, segments: &[String]) -> Option<&mut Value> {

@@ -56,7 +56,7 @@ fn perform(document: &mut Document<'_>, Operation { action, path }: &Operation<'
         Action::Replace(value) => document.replace(path, value)?,
         Action::Move(from) => document.relocate(from, path)?,
         Action::Copy(from) => document.copy(from, path)?,
-        Action::Test(value) => return document.test(path, value),
+        Action::Test(value) => return Ok(document.test(path, value)),
     }
     Ok(true)
 }

@@ -19,7 +19,7 @@ pub(super) fn test(patch: &MapPatch<'_>, target: Option<&Value>, meter: &Meter) 
     let field_of_target = |key: &str| meter.scan(key.len()).map(|()| target.and_then(|target| target.get(key)));
     for condition in &patch.conditions {
         let holds = match (field_of_target(condition.key)?, condition.pattern) {
-            (Some(found), Some(pattern)) => pattern::matches(pattern, found, meter)?,
+            (Some(found), Some(pattern)) => pattern::holds(pattern, found, meter)?,
             (found, _) => found.is_some(),
         };
         if !holds {

@@ -10,6 +10,9 @@ use crate::patch::labels::Nearness;
 use crate::patch::meter::{ENTRY_BYTES, MAP_BYTES, Meter};
 use crate::patch::{Error, Shape};
 
+/// Fields that take a number, or else a name or percentage.
+const INT_OR_STRING: [&str; 5] = ["port", "targetPort", "maxSurge", "maxUnavailable", "minAvailable"];
+
 /// The place in the object that is being written.
 #[derive(Clone, Copy)]
 pub(super) struct Site<'a> {
@@ -90,12 +93,21 @@ impl<'a> Site<'a> {
             if (*only_if_absent && is_present) || fixed.contains(key) {
                 continue;
             }
-            let new = self.field(key).merge(map.remove(*key), patch).map_err(|error| error.under_key(key))?;
-            if let Some(new) = new {
+            let old = map.remove(*key);
+            let stays_text = old.as_ref().is_some_and(|old| holds_only_text(key, old));
+            if let Some(mut new) = self.field(key).merge(old, patch).map_err(|error| error.under_key(key))? {
+                if stays_text && (new.is_number() || new.is_boolean()) {
+                    new = Value::String(new.to_string());
+                }
                 self.meter.allocate(if is_present { 0 } else { ENTRY_BYTES + key.len() })?;
                 map.insert((*key).to_owned(), new);
             }
         }
         Ok(())
     }
+}
+
+/// A string that is there shows the field's type, so `cpu: 1` over `"1"` is no change and ConfigMap data stays valid.
+fn holds_only_text(key: &str, old: &Value) -> bool {
+    old.as_str().is_some_and(|text| !INT_OR_STRING.contains(&key) || text.parse::<i64>().is_ok())
 }

@@ -21,7 +21,16 @@ impl From<bool> for Fit {
     }
 }
 
-pub(super) fn matches(pattern: &Value, value: &Value, meter: &Meter) -> Result<bool, Error> {
+/// As in Kyverno, a scalar directly under the anchor is compared as text, while one further down keeps its type.
+pub(super) fn holds(pattern: &Value, value: &Value, meter: &Meter) -> Result<bool, Error> {
+    let as_text = |value: &Value| match value {
+        Value::Null | Value::Bool(_) | Value::Number(_) => Some(Value::String(value.to_string())),
+        Value::String(_) | Value::Array(_) | Value::Object(_) => None,
+    };
+    matches(as_text(pattern).as_ref().unwrap_or(pattern), as_text(value).as_ref().unwrap_or(value), meter)
+}
+
+fn matches(pattern: &Value, value: &Value, meter: &Meter) -> Result<bool, Error> {
     Ok(fit(pattern, value, meter)? == Fit::Yes)
 }
 

@@ -45,7 +45,7 @@ fn lenient_and_strict_differ() {
         ("{l: [a, b]}", "[{op: replace, path: /l/-2, value: c}]", "{l: [c, b]}", FAILS),
         ("{l: [a]}", "[{op: add, path: /l/-1, value: b}]", "{l: [a, b]}", FAILS),
         ("{a: 1}", "[{op: add, path: /b, value: 1}, {op: test, path: /a, value: 2}]", FAILS, SAME),
-        ("{}", "[{op: test, path: /a/b, value: 2}]", FAILS, SAME),
+        ("{}", "[{op: test, path: /a/b, value: null}]", FAILS, SAME),
         ("{metadata: {labels: {}}}", "[{op: add, path: /metadata/labels/a, value: 1}]", "{metadata: {labels: {a: '1'}}}", "{metadata: {labels: {a: 1}}}"),
     ] {
         check(&[(target, patch, lenient)], |target, patch| json_patch(target, patch, Strictness::Lenient));

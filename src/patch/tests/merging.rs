@@ -10,6 +10,8 @@ fn maps_and_scalars() {
         ("{m: {a: 1, b: 2}}", "{m: {b: x, c: 3}}", "{m: {a: 1, b: x, c: 3}}"),
         ("{m: {a: 1}, l: [1]}", "{m: {a: null}, l: null, z: null}", "{m: {}}"),
         ("{}", "{m: {a: null}}", SAME),
+        ("{a: x, b: x, port: '80', c: 1}", "{a: 1, b: true, port: 81, c: '2'}", "{a: '1', b: 'true', port: '81', c: '2'}"),
+        ("{targetPort: http, maxSurge: 25%}", "{targetPort: 80, maxSurge: 1}", "{targetPort: 80, maxSurge: 1}"),
         ("{m: null}", "{m: {a: 1}}", "{m: {a: 1}}"),
         ("{m: {a: 1}}", "{m: {}}", SAME),
         ("{}", "{volumes: [{name: a, emptyDir: {}}]}", "{volumes: [{name: a, emptyDir: {}}]}"),
