@@ -40,12 +40,12 @@ spec:
             description: What the policy does.
             properties:
               admission:
-                description: Must not be false in a policy that generates.
+                description: Must not be false in a policy that generates or has targets.
                 type: boolean
               applyRules:
                 description: >-
-                  With `One`, only the first generate rule that applies to a trigger runs. The
-                  default is `All`.
+                  With `One`, only the first generate rule, and the first mutate rule, that
+                  applies to a trigger runs. The default is `All`.
                 enum:
                 - All
                 - One
@@ -63,6 +63,7 @@ spec:
                 description: An old spelling of `generateExisting`.
                 type: boolean
               mutateExistingOnPolicyUpdate:
+                description: The default for each rule's `mutate.mutateExistingOnPolicyUpdate`.
                 type: boolean
               rules:
                 items:
@@ -77,15 +78,20 @@ spec:
                           apiCall:
                             properties:
                               data:
+                                description: The body of a POST, as a list of `key` and `value`.
                                 x-kubernetes-preserve-unknown-fields: true
                               default:
-                                description: The value when the object is not found.
+                                description: The value when the object is not found, or the service fails.
                                 x-kubernetes-preserve-unknown-fields: true
                               jmesPath:
                                 type: string
                               method:
+                                description: "`GET` or `POST`."
                                 type: string
                               service:
+                                description: >-
+                                  The `url`, `headers` and `caBundle` of a service to call instead of the API
+                                  server.
                                 x-kubernetes-preserve-unknown-fields: true
                               urlPath:
                                 description: A path on the API server.
@@ -514,15 +520,20 @@ spec:
                                     apiCall:
                                       properties:
                                         data:
+                                          description: The body of a POST, as a list of `key` and `value`.
                                           x-kubernetes-preserve-unknown-fields: true
                                         default:
-                                          description: The value when the object is not found.
+                                          description: The value when the object is not found, or the service fails.
                                           x-kubernetes-preserve-unknown-fields: true
                                         jmesPath:
                                           type: string
                                         method:
+                                          description: "`GET` or `POST`."
                                           type: string
                                         service:
+                                          description: >-
+                                            The `url`, `headers` and `caBundle` of a service to call instead of the API
+                                            server.
                                           x-kubernetes-preserve-unknown-fields: true
                                         urlPath:
                                           description: A path on the API server.
@@ -890,6 +901,7 @@ spec:
                           type: array
                       type: object
                     mutate:
+                      description: With `targets`, patches those existing objects when a trigger changes.
                       x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: Unique within the policy.
@@ -1011,12 +1023,12 @@ spec:
             description: What the policy does.
             properties:
               admission:
-                description: Must not be false in a policy that generates.
+                description: Must not be false in a policy that generates or has targets.
                 type: boolean
               applyRules:
                 description: >-
-                  With `One`, only the first generate rule that applies to a trigger runs. The
-                  default is `All`.
+                  With `One`, only the first generate rule, and the first mutate rule, that
+                  applies to a trigger runs. The default is `All`.
                 enum:
                 - All
                 - One
@@ -1034,6 +1046,7 @@ spec:
                 description: An old spelling of `generateExisting`.
                 type: boolean
               mutateExistingOnPolicyUpdate:
+                description: The default for each rule's `mutate.mutateExistingOnPolicyUpdate`.
                 type: boolean
               rules:
                 items:
@@ -1048,15 +1061,20 @@ spec:
                           apiCall:
                             properties:
                               data:
+                                description: The body of a POST, as a list of `key` and `value`.
                                 x-kubernetes-preserve-unknown-fields: true
                               default:
-                                description: The value when the object is not found.
+                                description: The value when the object is not found, or the service fails.
                                 x-kubernetes-preserve-unknown-fields: true
                               jmesPath:
                                 type: string
                               method:
+                                description: "`GET` or `POST`."
                                 type: string
                               service:
+                                description: >-
+                                  The `url`, `headers` and `caBundle` of a service to call instead of the API
+                                  server.
                                 x-kubernetes-preserve-unknown-fields: true
                               urlPath:
                                 description: A path on the API server.
@@ -1485,15 +1503,20 @@ spec:
                                     apiCall:
                                       properties:
                                         data:
+                                          description: The body of a POST, as a list of `key` and `value`.
                                           x-kubernetes-preserve-unknown-fields: true
                                         default:
-                                          description: The value when the object is not found.
+                                          description: The value when the object is not found, or the service fails.
                                           x-kubernetes-preserve-unknown-fields: true
                                         jmesPath:
                                           type: string
                                         method:
+                                          description: "`GET` or `POST`."
                                           type: string
                                         service:
+                                          description: >-
+                                            The `url`, `headers` and `caBundle` of a service to call instead of the API
+                                            server.
                                           x-kubernetes-preserve-unknown-fields: true
                                         urlPath:
                                           description: A path on the API server.
@@ -1861,6 +1884,7 @@ spec:
                           type: array
                       type: object
                     mutate:
+                      description: With `targets`, patches those existing objects when a trigger changes.
                       x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: Unique within the policy.

@@ -40,12 +40,12 @@ spec:
             description: What the policy does.
             properties:
               admission:
-                description: Must not be false in a policy that generates.
+                description: Must not be false in a policy that generates or has targets.
                 type: boolean
               applyRules:
                 description: >-
-                  With `One`, only the first generate rule that applies to a trigger runs. The
-                  default is `All`.
+                  With `One`, only the first generate rule, and the first mutate rule, that
+                  applies to a trigger runs. The default is `All`.
                 enum:
                 - All
                 - One
@@ -63,6 +63,7 @@ spec:
                 description: An old spelling of `generateExisting`.
                 type: boolean
               mutateExistingOnPolicyUpdate:
+                description: The default for each rule's `mutate.mutateExistingOnPolicyUpdate`.
                 type: boolean
               rules:
                 items:
@@ -77,15 +78,20 @@ spec:
                           apiCall:
                             properties:
                               data:
+                                description: The body of a POST, as a list of `key` and `value`.
                                 x-kubernetes-preserve-unknown-fields: true
                               default:
-                                description: The value when the object is not found.
+                                description: The value when the object is not found, or the service fails.
                                 x-kubernetes-preserve-unknown-fields: true
                               jmesPath:
                                 type: string
                               method:
+                                description: "`GET` or `POST`."
                                 type: string
                               service:
+                                description: >-
+                                  The `url`, `headers` and `caBundle` of a service to call instead of the API
+                                  server.
                                 x-kubernetes-preserve-unknown-fields: true
                               urlPath:
                                 description: A path on the API server.
@@ -521,15 +527,20 @@ spec:
                                     apiCall:
                                       properties:
                                         data:
+                                          description: The body of a POST, as a list of `key` and `value`.
                                           x-kubernetes-preserve-unknown-fields: true
                                         default:
-                                          description: The value when the object is not found.
+                                          description: The value when the object is not found, or the service fails.
                                           x-kubernetes-preserve-unknown-fields: true
                                         jmesPath:
                                           type: string
                                         method:
+                                          description: "`GET` or `POST`."
                                           type: string
                                         service:
+                                          description: >-
+                                            The `url`, `headers` and `caBundle` of a service to call instead of the API
+                                            server.
                                           x-kubernetes-preserve-unknown-fields: true
                                         urlPath:
                                           description: A path on the API server.
@@ -897,6 +908,7 @@ spec:
                           type: array
                       type: object
                     mutate:
+                      description: With `targets`, patches those existing objects when a trigger changes.
                       x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: Unique within the policy.
@@ -1018,12 +1030,12 @@ spec:
             description: What the policy does.
             properties:
               admission:
-                description: Must not be false in a policy that generates.
+                description: Must not be false in a policy that generates or has targets.
                 type: boolean
               applyRules:
                 description: >-
-                  With `One`, only the first generate rule that applies to a trigger runs. The
-                  default is `All`.
+                  With `One`, only the first generate rule, and the first mutate rule, that
+                  applies to a trigger runs. The default is `All`.
                 enum:
                 - All
                 - One
@@ -1041,6 +1053,7 @@ spec:
                 description: An old spelling of `generateExisting`.
                 type: boolean
               mutateExistingOnPolicyUpdate:
+                description: The default for each rule's `mutate.mutateExistingOnPolicyUpdate`.
                 type: boolean
               rules:
                 items:
@@ -1055,15 +1068,20 @@ spec:
                           apiCall:
                             properties:
                               data:
+                                description: The body of a POST, as a list of `key` and `value`.
                                 x-kubernetes-preserve-unknown-fields: true
                               default:
-                                description: The value when the object is not found.
+                                description: The value when the object is not found, or the service fails.
                                 x-kubernetes-preserve-unknown-fields: true
                               jmesPath:
                                 type: string
                               method:
+                                description: "`GET` or `POST`."
                                 type: string
                               service:
+                                description: >-
+                                  The `url`, `headers` and `caBundle` of a service to call instead of the API
+                                  server.
                                 x-kubernetes-preserve-unknown-fields: true
                               urlPath:
                                 description: A path on the API server.
@@ -1499,15 +1517,20 @@ spec:
                                     apiCall:
                                       properties:
                                         data:
+                                          description: The body of a POST, as a list of `key` and `value`.
                                           x-kubernetes-preserve-unknown-fields: true
                                         default:
-                                          description: The value when the object is not found.
+                                          description: The value when the object is not found, or the service fails.
                                           x-kubernetes-preserve-unknown-fields: true
                                         jmesPath:
                                           type: string
                                         method:
+                                          description: "`GET` or `POST`."
                                           type: string
                                         service:
+                                          description: >-
+                                            The `url`, `headers` and `caBundle` of a service to call instead of the API
+                                            server.
                                           x-kubernetes-preserve-unknown-fields: true
                                         urlPath:
                                           description: A path on the API server.
@@ -1875,6 +1898,7 @@ spec:
                           type: array
                       type: object
                     mutate:
+                      description: With `targets`, patches those existing objects when a trigger changes.
                       x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: Unique within the policy.

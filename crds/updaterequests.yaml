@@ -72,7 +72,7 @@ spec:
                 description: A ClusterPolicy's name, or `namespace/name` for a Policy.
                 type: string
               requestType:
-                description: Only `generate` is carried out.
+                description: "`generate` or `mutate`."
                 type: string
               resource:
                 description: The trigger.

@@ -6,7 +6,7 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use tracing::level_filters::LevelFilter;
 
 use crate::{
-    cluster::RateLimit,
+    cluster::{RateLimit, outbound::AddressRange},
     controller::{self, Options},
     policy::is_namespace_name,
     telemetry::logs,
@@ -40,6 +40,9 @@ struct Run {
     /// Kinds that a namespaced Policy may not write, separated by commas
     #[arg(long, value_name = "KINDS", default_value = "ResourceQuota", value_delimiter = ',')]
     namespaced_deny_kinds: Vec<String>,
+    /// Loopback, link-local or metadata addresses that policies may call all the same: IPs or CIDRs, separated by commas
+    #[arg(long, value_name = "RANGES", value_delimiter = ',')]
+    allow_service_addresses: Vec<AddressRange>,
     /// API calls per second, over time
     #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     qps: u32,
@@ -79,6 +82,7 @@ pub fn main() -> ExitCode {
         listen: run.listen,
         exception_namespace: run.exception_namespace,
         namespaced_deny_kinds: run.namespaced_deny_kinds.iter().map(|kind| kind.trim().to_owned()).collect(),
+        allowed_service_addresses: run.allow_service_addresses,
         rate_limit: RateLimit { per_second: run.qps, burst: run.burst },
         workers: run.workers.into(),
         lease_duration: Duration::from_secs(run.lease_duration),

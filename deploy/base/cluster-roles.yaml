@@ -20,7 +20,7 @@ metadata:
     rbac.kyverno.io/aggregate-to-background-controller: "true"
 rules:
   - apiGroups: [kyverno.io]
-    resources: [clusterpolicies, policies, policyexceptions]
+    resources: [clusterpolicies, globalcontextentries, policies, policyexceptions]
     verbs: [get, list, watch]
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies/status, policies/status]

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     exception::ExceptionSpec,
+    global_context::GlobalContextSpec,
     policy::{PolicySpec, PolicyStatus},
     resource::{Resource, well_known},
     update_request::{UpdateRequestSpec, UpdateRequestStatus},
@@ -121,7 +122,8 @@ fn policy(resource: &Resource, short_name: &str) -> Value {
     crd(resource, short_name, &["v1", "v2beta1"], json!({"spec": spec, "status": schema::<PolicyStatus>()}), &columns)
 }
 
-fn all() -> [Value; 4] {
+fn all() -> Vec<Value> {
+    let global = json!({"spec": schema::<GlobalContextSpec>()});
     let request = json!({"spec": schema::<UpdateRequestSpec>(), "status": schema::<UpdateRequestStatus>()});
     let request_columns = [
         column("Policy", "string", ".spec.policy", 0),
@@ -135,7 +137,8 @@ fn all() -> [Value; 4] {
         column("Message", "string", ".status.message", 0),
         column("Type", "string", ".spec.requestType", 1),
     ];
-    [
+    vec![
+        crd(&well_known::GLOBAL_CONTEXT, "gctxentry", &["v2", "v2beta1", "v2alpha1"], global, &[]),
         policy(&well_known::CLUSTER_POLICY, "cpol"),
         policy(&well_known::POLICY, "pol"),
         crd(&well_known::EXCEPTION, "polex", &["v2", "v2beta1"], json!({"spec": schema::<ExceptionSpec>()}), &[]),

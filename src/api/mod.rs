@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod crd;
 pub mod exception;
+pub mod global_context;
 pub mod labels;
 pub mod object;
 pub mod policy;

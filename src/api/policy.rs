@@ -29,7 +29,7 @@ pub struct PolicySpec {
     #[serde(default)]
     #[schemars(length(max = 256))]
     pub rules: Vec<Rule>,
-    /// With `One`, only the first generate rule that applies to a trigger runs. The default is `All`.
+    /// With `One`, only the first generate rule, and the first mutate rule, that applies to a trigger runs. The default is `All`.
     pub apply_rules: Option<ApplyRules>,
     /// The default for each rule's `generate.generateExisting`.
     pub generate_existing: Option<bool>,
@@ -37,12 +37,13 @@ pub struct PolicySpec {
     pub generate_existing_on_policy_update: Option<bool>,
     /// Write with server-side apply, so that fields added by others stay.
     pub use_server_side_apply: Option<bool>,
-    /// Must not be false in a policy that generates.
+    /// Must not be false in a policy that generates or has targets.
     pub admission: Option<bool>,
     pub webhook_configuration: Option<Any>,
     pub background: Option<bool>,
     pub emit_warning: Option<bool>,
     pub failure_policy: Option<String>,
+    /// The default for each rule's `mutate.mutateExistingOnPolicyUpdate`.
     pub mutate_existing_on_policy_update: Option<bool>,
     pub schema_validation: Option<bool>,
     pub validation_failure_action: Option<String>,
@@ -75,6 +76,7 @@ pub struct Rule {
     pub generate: Option<Generate>,
     pub cel_preconditions: Option<Any>,
     pub image_extractors: Option<Any>,
+    /// With `targets`, patches those existing objects when a trigger changes.
     pub mutate: Option<Any>,
     pub report_properties: Option<Any>,
     pub validate: Option<Any>,
@@ -153,11 +155,14 @@ pub struct Variable {
 pub struct ApiCall {
     /// A path on the API server.
     pub url_path: Option<String>,
+    /// `GET` or `POST`.
     pub method: Option<String>,
     pub jmes_path: Option<String>,
-    /// The value when the object is not found.
+    /// The value when the object is not found, or the service fails.
     pub default: Option<Any>,
+    /// The body of a POST, as a list of `key` and `value`.
     pub data: Option<Any>,
+    /// The `url`, `headers` and `caBundle` of a service to call instead of the API server.
     pub service: Option<Any>,
 }
 

@@ -96,6 +96,8 @@ pub mod well_known {
     pub static POLICY: Known = Known::new(|| Resource::new("kyverno.io/v1", "Policy", "policies", true));
     pub static EXCEPTION: Known =
         Known::new(|| Resource::new("kyverno.io/v2", "PolicyException", "policyexceptions", true));
+    pub static GLOBAL_CONTEXT: Known =
+        Known::new(|| Resource::new("kyverno.io/v2", "GlobalContextEntry", "globalcontextentries", false));
     pub static UPDATE_REQUEST: Known =
         Known::new(|| Resource::new("kyverno.io/v2", "UpdateRequest", "updaterequests", true));
 }

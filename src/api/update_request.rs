@@ -9,7 +9,7 @@ use super::policy::Any;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UpdateRequestSpec {
-    /// Only `generate` is carried out.
+    /// `generate` or `mutate`.
     #[serde(default)]
     pub request_type: String,
     /// A ClusterPolicy's name, or `namespace/name` for a Policy.
@@ -71,6 +71,7 @@ pub struct UpdateRequestStatus {
 }
 
 pub const GENERATE: &str = "generate";
+pub const MUTATE: &str = "mutate";
 pub const PENDING: &str = "Pending";
 pub const FAILED: &str = "Failed";
 pub const COMPLETED: &str = "Completed";

@@ -12,18 +12,24 @@ use serde_json::{Value, json};
 use super::{
     error::ApiError,
     lease::Term,
+    outbound::{self, Failure, Outbound},
     transport::{self, DEADLINE, RateLimit, Verb},
 };
 use crate::{
-    api::{raw::Raw, resource::ObjectKey, selection::Selection},
+    api::{
+        raw::Raw,
+        resource::{ObjectKey, url_escape},
+        selection::Selection,
+    },
     plan::{APPLY_MANAGER, MANAGER},
-    policy::{Access, Scope},
+    policy::{Access, Call, Scope, Service, Unavailable},
     telemetry::Metrics,
 };
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
 /// The server drops unknown fields either way, and finding them for a warning costs it time.
 const PLAIN: &str = "fieldValidation=Ignore";
+const PAGE_SIZE: usize = 100;
 const JSON: &str = "application/json";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -44,6 +50,7 @@ pub struct Client {
     pub(super) watch_seconds: u32,
     scope: Scope,
     term: Option<Term>,
+    outbound: Outbound,
 }
 
 impl Client {
@@ -54,7 +61,18 @@ impl Client {
         metrics: Arc<Metrics>,
     ) -> kube::Result<Self> {
         let kube = transport::connect(config, limit, metrics.clone())?;
-        Ok(Self { kube, metrics, watch_seconds, scope: Scope::Cluster, term: None })
+        Ok(Self {
+            kube,
+            metrics,
+            watch_seconds,
+            scope: Scope::Cluster,
+            term: None,
+            outbound: Outbound::new(Vec::new()),
+        })
+    }
+
+    pub fn calling_out_through(self, outbound: Outbound) -> Self {
+        Self { outbound, ..self }
     }
 
     /// The same client, acting for a policy.
@@ -77,11 +95,27 @@ impl Client {
     }
 
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<Raw>, ApiError> {
-        match self.call("get", Method::GET, self.path_of(key, Access::Read)?, None).await {
+        match self.get_part(key, "").await {
             // A bare 404 means that the kind is not served, which says nothing about the object.
             Err(error) if error.is_absence_of(&key.resource.plural, &key.name) => Ok(None),
             reply => reply.map(Some),
         }
+    }
+
+    /// Reads a subresource, or the object itself if that is empty.
+    pub async fn get_part(&self, key: &ObjectKey, subresource: &str) -> Result<Raw, ApiError> {
+        self.call("get", Method::GET, part_of(self.path_of(key, Access::Read)?, subresource), None).await
+    }
+
+    pub async fn update_part(&self, key: &ObjectKey, subresource: &str, body: &Value) -> Result<Raw, ApiError> {
+        let path = part_of(self.path_of(key, Access::Write)?, subresource);
+        // A misspelt field would otherwise be dropped, and the patch look as if it had worked.
+        self.call("update", Method::PUT, format!("{path}?fieldValidation=Strict&fieldManager={MANAGER}"), Some(body))
+            .await
+    }
+
+    pub fn permit_reading(&self, selection: &Selection) -> Result<(), ApiError> {
+        self.scope.permit(Access::Read, &selection.resource, &selection.namespace).map_err(ApiError::Refused)
     }
 
     /// Reads a selection live, by name where it names one object.
@@ -94,22 +128,55 @@ impl Client {
 
     /// The first objects of a selection. A limit of zero is no limit.
     pub async fn list(&self, selection: &Selection, limit: usize) -> Result<Vec<Raw>, ApiError> {
-        #[derive(Deserialize)]
-        struct List {
-            items: Option<Vec<Raw>>,
-        }
-        self.scope.permit(Access::Read, &selection.resource, &selection.namespace).map_err(ApiError::Refused)?;
-        let list: List =
-            self.call("list", Method::GET, format!("{}&limit={limit}", selection.list_path()), None).await?;
-        Ok(list.items.unwrap_or_default())
+        Ok(self.list_from(selection, limit, "").await?.0)
     }
 
-    /// Reads a path whose scope was checked when it was resolved.
-    pub async fn get_path(&self, path: &str) -> Result<Option<Value>, ApiError> {
-        match self.call("get", Method::GET, path.to_owned(), None).await {
-            Err(error) if error.is_not_found() => Ok(None),
-            reply => reply.map(Some),
+    /// One page of a selection, from the start if `token` is empty, and the token of the next.
+    pub async fn page(&self, selection: &Selection, token: &str) -> Result<(Vec<Raw>, Option<String>), ApiError> {
+        match selection.key() {
+            Some(key) => Ok((self.get(&key).await?.into_iter().collect(), None)),
+            None => self.list_from(selection, PAGE_SIZE, token).await,
         }
+    }
+
+    async fn list_from(
+        &self,
+        of: &Selection,
+        limit: usize,
+        token: &str,
+    ) -> Result<(Vec<Raw>, Option<String>), ApiError> {
+        #[derive(Deserialize)]
+        struct List {
+            #[serde(default)]
+            metadata: kube::core::ListMeta,
+            items: Option<Vec<Raw>>,
+        }
+        self.permit_reading(of)?;
+        let path = format!("{}&limit={limit}&continue={}", of.list_path(), url_escape(token));
+        let list: List = self.call("list", Method::GET, path, None).await?;
+        Ok((list.items.unwrap_or_default(), list.metadata.continue_.filter(|next| !next.is_empty())))
+    }
+
+    /// Makes a policy's call. The scope of a path on the API server was checked when it was resolved.
+    pub async fn answer(&self, call: &Call) -> Result<Vec<Value>, Unavailable> {
+        let Some(Service { headers, ca_bundle }) = &call.service else {
+            let (verb, method) = if call.body.is_some() { ("create", Method::POST) } else { ("get", Method::GET) };
+            return match self.send(verb, method, call.url.clone(), call.body.clone().unwrap_or_default()).await {
+                Err(error) if error.is_not_found() && call.body.is_none() => Ok(Vec::new()),
+                reply => Ok(vec![parse(&reply?)?]),
+            };
+        };
+        self.scope.permit_service().map_err(Unavailable::Failed)?;
+        let (ca_bundle, body) = (ca_bundle.as_deref(), call.body.as_deref());
+        match self.outbound.call(outbound::Request { url: &call.url, headers, ca_bundle, body }).await {
+            Ok(reply) => Ok(Service::reply(reply.status, reply.body)),
+            Err(Failure::Refused(why)) => Err(Unavailable::Failed(why)),
+            Err(Failure::Unreachable(why)) => Err(Unavailable::Unreachable(why)),
+        }
+    }
+
+    pub(super) async fn get_bytes(&self, path: String) -> Result<Bytes, ApiError> {
+        self.send("get", Method::GET, path, String::new()).await
     }
 
     pub async fn write(&self, how: Write, key: &ObjectKey, body: &Value) -> Result<Raw, ApiError> {
@@ -143,6 +210,10 @@ impl Client {
         path: String,
         body: Option<&Value>,
     ) -> Result<T, ApiError> {
+        parse(&self.send(verb, method, path, body.map(Value::to_string).unwrap_or_default()).await?)
+    }
+
+    async fn send(&self, verb: &'static str, method: Method, path: String, body: String) -> Result<Bytes, ApiError> {
         let content_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { JSON };
         let request = Request::builder()
             .method(method)
@@ -151,20 +222,27 @@ impl Client {
             .header(header::CONTENT_TYPE, content_type)
             .extension(Verb(verb))
             .extension(self.term.clone())
-            .body(body.map(Value::to_string).unwrap_or_default().into_bytes().into())
+            .body(body.into_bytes().into())
             .map_err(|error| ApiError::Refused(format!("cannot build the request: {error}")))?;
         let response = self.kube.send(request).await?;
         let code = response.status();
         let bytes = collect(response.into_body()).await?;
         if code.is_success() {
-            // The parser's message could quote the reply.
-            return serde_json::from_slice(&bytes)
-                .map_err(|_| ApiError::Transport("the reply is not readable JSON".into()));
+            return Ok(bytes);
         }
         let status = serde_json::from_slice::<Status>(&bytes).ok().filter(|status| !status.message.is_empty());
         let status = status.unwrap_or_else(|| Status::failure(&format!("the API server answered {code}"), ""));
         Err(ApiError::Server(status.with_code(code.as_u16()).boxed()))
     }
+}
+
+fn part_of(path: String, subresource: &str) -> String {
+    if subresource.is_empty() { path } else { format!("{path}/{}", url_escape(subresource)) }
+}
+
+fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ApiError> {
+    // The parser's message could quote the reply.
+    serde_json::from_slice(reply).map_err(|_| ApiError::Transport("the reply is not readable JSON".into()))
 }
 
 async fn collect(body: kube::client::Body) -> Result<Bytes, ApiError> {

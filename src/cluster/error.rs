@@ -5,7 +5,7 @@ use std::{error::Error, sync::LazyLock};
 use kube::core::Status;
 use regex::Regex;
 
-use crate::api::labels::AGGREGATE_ROLE;
+use crate::{api::labels::AGGREGATE_ROLE, policy::Unavailable};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
@@ -24,6 +24,12 @@ impl From<kube::Error> for ApiError {
             kube::Error::Api(status) => Self::Server(status),
             other => Self::transport(&other),
         }
+    }
+}
+
+impl From<ApiError> for Unavailable {
+    fn from(error: ApiError) -> Self {
+        Self::Failed(error.to_string())
     }
 }
 
@@ -51,6 +57,10 @@ impl ApiError {
     /// The object exists already, or changed since we saw it.
     pub fn is_conflict(&self) -> bool {
         self.code() == 409
+    }
+
+    pub fn may_have_taken_effect(&self) -> bool {
+        matches!(self, Self::Transport(_)) || self.code() >= 500
     }
 
     pub fn is_expired(&self) -> bool {

@@ -7,6 +7,7 @@ mod error;
 pub mod lease;
 mod limiter;
 pub mod outbound;
+pub mod schemas;
 mod transport;
 pub mod watch;
 

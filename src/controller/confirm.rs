@@ -50,7 +50,7 @@ impl Check {
 
 type LiveRead = SharedFuture<BoxFuture<'static, Result<Arc<[Raw]>, ApiError>>>;
 
-/// Lets the many deletions that one change causes share their reads.
+/// Lets the many deletions or patches that one change causes share their reads.
 #[derive(Default)]
 pub struct LiveReads(Mutex<HashMap<Selection, (Instant, LiveRead)>>);
 
@@ -71,7 +71,13 @@ impl LiveReads {
         Ok(true)
     }
 
-    fn read(&self, client: &Client, selection: &Selection, since: Instant) -> LiveRead {
+    pub async fn read(&self, client: &Client, selection: &Selection, since: Instant) -> Result<Arc<[Raw]>, ApiError> {
+        // The read may be one that another policy began.
+        client.permit_reading(selection)?;
+        self.share(client, selection, since).await
+    }
+
+    fn share(&self, client: &Client, selection: &Selection, since: Instant) -> LiveRead {
         let (mut reads, now) = (self.0.lock(), Instant::now());
         if let Some((_, read)) = reads.get(selection).filter(|(began, _)| *began >= since && now < *began + REUSE_FOR) {
             return read.clone();

@@ -7,8 +7,8 @@ use kube::runtime::scheduler;
 use tokio::time::{interval, sleep};
 
 use super::{
-    confirm::LiveReads,
     queue::Timers,
+    reads::Grace,
     reconcile::reconcile,
     state::{Role, Shared, State},
 };
@@ -17,15 +17,13 @@ const SWEEP_EVERY: Duration = Duration::from_secs(10);
 
 pub async fn run(shared: Arc<Shared>, timers: Timers) {
     let (mut timers, mut sweeps) = (pin!(scheduler(timers)), interval(SWEEP_EVERY));
-    let (live, mut workers) = (Arc::<LiveReads>::default(), FuturesUnordered::new());
+    let mut workers = FuturesUnordered::new();
     loop {
         let more_to_evaluate = {
             let mut state = shared.state.lock();
             let free = state.options.workers - workers.len();
             let work = state.take_work(free);
-            workers.extend(
-                work.into_iter().map(|(key, lane, since)| reconcile(shared.clone(), live.clone(), key, lane, since)),
-            );
+            workers.extend(work.into_iter().map(|(key, lane, since)| reconcile(shared.clone(), key, lane, since)));
             state.role == Role::Leader && state.has_work_in_hand()
         };
         // Work that needs no call never waits, and would otherwise starve the watches.
@@ -37,7 +35,7 @@ pub async fn run(shared: Arc<Shared>, timers: Timers) {
             () = tokio::task::yield_now(), if more_to_evaluate => {}
             _ = sweeps.tick() => {
                 shared.state.lock().sweep();
-                live.sweep();
+                shared.live.sweep();
             }
         }
     }
@@ -63,11 +61,13 @@ impl State {
 
     /// Gives back the memory of what is gone.
     fn sweep(&mut self) {
-        self.sweep_reads();
+        self.sweep_reads(Grace::OneSweep);
+        self.sweep_patches();
         self.slots.forget_renderings();
         self.queue.forget_held(|key| self.slots.get(key).is_some());
         self.queue.items.shrink();
         self.queue.slots.shrink();
+        self.patches.queue.lanes.shrink();
         self.events.sweep();
         self.rule_ids.sweep();
         self.names.sweep();

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use super::{
+    cache_lookups::{Asked, CacheLookups},
     failures::summarise,
     namespaces::Presence,
     queue::Lane,
-    reads::CacheLookups,
     rules::{Item, ItemId, RuleState, Standing},
     slots::{Claim, Mode},
     state::State,
@@ -23,7 +23,7 @@ const MAX_CHAIN: u8 = 8;
 
 struct Evaluated {
     rendering: Rendering,
-    reads: Vec<Read>,
+    asked: Asked,
     /// Only says what the trigger would want if the rule served it.
     dormant: bool,
     /// No verdict is possible, and that is nobody's fault.
@@ -36,11 +36,14 @@ impl State {
             item.queued = None;
         }
         let Some((rule, item)) = self.rule(&id.rule).filter(|rule| rule.running).zip(self.item(id)) else { return };
+        if rule.rule.patches() {
+            return self.take_up_patch(id, lane);
+        }
         let once = !rule.rule.synchronize || item.is_deleted();
         if once && item.operations == Operations::NONE && !(item.eligible && rule.rule.follows_surroundings()) {
             return;
         }
-        let Evaluated { rendering: Rendering { evaluation, desired }, mut reads, mut dormant, undecided } =
+        let Evaluated { rendering: Rendering { evaluation, desired }, mut asked, mut dormant, undecided } =
             self.run(rule, item);
         let decided = !undecided && !evaluation.pending && evaluation.errors.is_empty();
         let vanishing = !item.is_deleted() && self.namespaces.presence(&item.trigger.key.namespace) != Presence::Live;
@@ -60,9 +63,10 @@ impl State {
         };
         let passed_over = !once && dormant && evaluation.applies && item.operations != Operations::NONE;
         if once && dormant && !evaluation.pending {
-            reads.clear();
+            asked = Asked::default();
         }
-        self.set_reads(id, reads);
+        asked.kept.into_iter().for_each(|read| self.reads.keep(read, &id.rule.policy));
+        self.set_reads(id, asked.reads.into_iter().collect());
         self.set_pending(id, evaluation.pending);
         if evaluation.pending {
             self.set_claims(id, Vec::new(), Mode::Passive, true, lane);
@@ -89,17 +93,12 @@ impl State {
         let (rule, trigger) = (&state.rule, &item.trigger);
         let mut result = Evaluated {
             rendering: Rendering::default(),
-            reads: Vec::new(),
+            asked: Asked::default(),
             dormant: item.operations == Operations::NONE,
             undecided: false,
         };
         let depth = match trigger.maker {
-            // What a tenant's policy made is the tenant's doing, and exempts nothing from a cluster policy.
-            Maker::Us { for_tenant, .. }
-                if rule.skip_generated_triggers && (!for_tenant || rule.id.policy.is_namespaced()) =>
-            {
-                return result;
-            }
+            _ if trigger.is_skipped_by(rule) => return result,
             Maker::Unproven if rule.skip_generated_triggers && self.slots.is_being_adopted(&trigger.key) => {
                 return result;
             }
@@ -138,12 +137,14 @@ impl State {
         // A deletion can reach us twice, by watch and by UpdateRequest, and must render the same names both times.
         let nonce = if item.is_deleted() { Digest::of(&(&trigger.uid, &rule.id)).short() } else { rand::random() };
         let fresh = Roll::new(nonce, jiff::Timestamp::now().as_second());
-        let render = |operations| {
+        let render_with = |operations, roll: &Roll| {
             let candidate = Candidate { resource: &trigger.key.resource, object: &object, namespace_labels };
             let request = Request { trigger: candidate, old_object: old_object.as_ref(), operations };
-            plan::render(request, environment, lineage, &fresh, |desired| self.earlier_rolls(state, item, desired))
+            plan::render(request, environment, lineage, roll, |desired| self.earlier_rolls(state, item, desired))
         };
-        result.rendering = render(if result.dormant { Operations::EITHER } else { item.operations });
+        let render = |operations| render_with(operations, &fresh);
+        let operations = if result.dormant { Operations::EITHER } else { item.operations };
+        result.rendering = render(operations);
         let inapplicable =
             |rendering: &Rendering| !rendering.evaluation.applies && rendering.evaluation.errors.is_empty();
         if rule.synchronize && !item.is_deleted() && inapplicable(&result.rendering) {
@@ -159,7 +160,17 @@ impl State {
                 format!("stopped a chain of {MAX_CHAIN} downstreams that each trigger the next: narrow match");
             result.rendering.evaluation.errors.push(Problem::at("skipBackgroundRequests", message));
         }
-        result.reads = lookups.into_asked();
+        result.asked = lookups.take_asked();
+        let evaluation = &mut result.rendering.evaluation;
+        // Each evaluation would make a new call, and none would ever find its answer.
+        if evaluation.volatile && evaluation.pending && result.asked.reads.iter().any(|r| matches!(r, Read::Call(_))) {
+            render_with(operations, &fresh.other());
+            if !lookups.take_asked().reads.is_subset(&result.asked.reads) {
+                let message = "in a generate rule, a lookup cannot depend on random() or the time: leave them out";
+                (evaluation.pending, evaluation.errors) = (false, vec![Problem::at("context", message)]);
+                result.asked = Asked::default();
+            }
+        }
         result
     }
 

@@ -24,7 +24,6 @@ use crate::{
     cluster::{MICRO_TIME, Write, instance_name},
 };
 
-const REPORTER: &str = "kyverno-generate";
 const MAX_NOTE_BYTES: usize = 1024;
 const MAX_QUEUED: usize = 1_000;
 /// In one window an Event is sent once, and one object gets only so many of one reason.
@@ -34,6 +33,7 @@ const MAX_REMEMBERED: usize = 10_000;
 
 pub struct Event {
     warning: bool,
+    of_patch: bool,
     reason: &'static str,
     action: &'static str,
     regarding: Reference,
@@ -44,7 +44,15 @@ pub struct Event {
 impl Event {
     pub fn normal(regarding: &ObjectKey, uid: &str, reason: &'static str, note: String) -> Self {
         let note = shorten(&note, MAX_NOTE_BYTES);
-        Self { warning: false, reason, action: "None", regarding: reference(regarding, uid), related: None, note }
+        Self {
+            warning: false,
+            of_patch: false,
+            reason,
+            action: "None",
+            regarding: reference(regarding, uid),
+            related: None,
+            note,
+        }
     }
 
     pub fn warning(regarding: &ObjectKey, uid: &str, note: String) -> Self {
@@ -70,7 +78,7 @@ impl Event {
         let object = json!({
             "metadata": {"name": name},
             "eventTime": jiff::Timestamp::now().strftime(MICRO_TIME).to_string(),
-            "reportingController": REPORTER,
+            "reportingController": if self.of_patch { "kyverno-mutate" } else { "kyverno-generate" },
             "reportingInstance": instance,
             "type": if self.warning { "Warning" } else { "Normal" },
             "reason": self.reason,
@@ -122,18 +130,26 @@ impl State {
     /// Emits an Event on an item's policy, if that still exists.
     pub fn emit_for(&mut self, id: &ItemId, event: impl FnOnce(&ObjectKey, &str) -> Event) {
         if let Some(live) = self.policies.get(&id.rule.policy).and_then(|policy| policy.live.as_ref()) {
-            self.emit(event(&id.rule.policy.key(), &live.uid));
+            let of_patch = self.rule(&id.rule).is_some_and(|rule| rule.rule.patches());
+            self.emit(Event { of_patch, ..event(&id.rule.policy.key(), &live.uid) });
         }
     }
 
-    pub fn announce_creation(&mut self, id: &ItemId, key: &ObjectKey, uid: &str) {
-        const GENERATED: &str = "Resource Generated";
-        if self.foundation.settings.announces(GENERATED) {
-            let applied = |policy: &ObjectKey, own: &str| {
-                Event::normal(policy, own, "PolicyApplied", "resource generated".into())
-            };
-            self.emit_for(id, |policy, own| Event { action: GENERATED, ..applied(policy, own).about(key, uid) });
+    fn announce(&mut self, id: &ItemId, action: &'static str, key: &ObjectKey, uid: &str) {
+        if self.foundation.settings.announces(action) {
+            self.emit_for(id, |policy, own| Event {
+                action,
+                ..Event::normal(policy, own, "PolicyApplied", action.to_lowercase()).about(key, uid)
+            });
         }
+    }
+
+    pub fn announce_patch(&mut self, id: &ItemId, key: &ObjectKey, uid: &str) {
+        self.announce(id, "Resource Mutated", key, uid);
+    }
+
+    pub fn announce_creation(&mut self, id: &ItemId, key: &ObjectKey, uid: &str) {
+        self.announce(id, "Resource Generated", key, uid);
         if self.foundation.settings.announces("None") {
             let note = format!("Created {} {} as a result of applying policy {}", key.resource.kind, key.name, id.rule);
             self.emit(Event::normal(key, uid, "PolicyApplied", note));

@@ -23,6 +23,8 @@ pub struct Failures(BTreeMap<(ItemId, Option<ObjectKey>), Failure>);
 
 pub struct Failure {
     pub trigger: Reference,
+    /// What its Event names: the trigger, or the target of a patch.
+    related: Option<Reference>,
     pub message: Text,
     pub retries: u32,
     pub announced: bool,
@@ -56,7 +58,7 @@ impl Failures {
         let due = self.0.iter_mut().filter(|(_, failure)| !failure.announced && now >= failure.since + REPORT_AFTER);
         let announce = |((id, _), failure): (&(ItemId, _), &mut Failure)| {
             failure.announced = true;
-            (id.clone(), failure.trigger.clone(), failure.message.clone())
+            (id.clone(), failure.related.as_ref().unwrap_or(&failure.trigger).clone(), failure.message.clone())
         };
         due.map(announce).collect()
     }
@@ -101,8 +103,10 @@ impl State {
             return;
         };
         let message = self.text(&shorten(&message, MAX_MESSAGE_BYTES));
-        let slot = object.and_then(|key| self.slots.get(key));
+        let (slot, patch) = (object.and_then(|key| self.slots.get(key)), self.patches.works.get(id));
+        let related = object.filter(|_| patch.is_some()).map(|target| reference(target, ""));
         let retries = slot.and_then(|slot| slot.trouble.as_ref()).map_or(0, |trouble| trouble.failures);
+        let retries = patch.map_or(retries, |work| work.failures);
         let trigger = self.item(id).map(|item| reference(&item.trigger.key, &id.trigger)).unwrap_or_else(|| {
             let owner = slot.and_then(|slot| slot.owner());
             let (namespace, name) =
@@ -110,7 +114,8 @@ impl State {
             Reference { namespace, name, uid: id.trigger.to_string(), ..Reference::default() }
         });
         let Some(policy) = self.policies.get_mut(&id.rule.policy) else { return };
-        let fresh = || Failure { trigger, message: Text::default(), retries, announced: false, since: Instant::now() };
+        let fresh =
+            || Failure { trigger, related, message: Text::default(), retries, announced: false, since: Instant::now() };
         let failure = policy.failures.0.entry((id.clone(), object.cloned())).or_insert_with(fresh);
         failure.announced &= failure.message == message;
         (failure.message, failure.retries) = (message, retries);

@@ -39,7 +39,7 @@ pub enum Base {
 
 pub struct Foundation {
     pub feeds: BTreeMap<Base, Feed>,
-    pub settings: Settings,
+    pub settings: Arc<Settings>,
     pub exceptions: BTreeMap<ObjectKey, KnownException>,
     was_synced: bool,
     /// What `/readyz` says.
@@ -54,7 +54,7 @@ pub struct KnownException {
 
 impl Foundation {
     pub fn new(own_namespace: &str) -> Self {
-        let settings = Settings::read(&Value::Null, own_namespace);
+        let settings = Arc::new(Settings::read(&Value::Null, own_namespace));
         Self { feeds: BTreeMap::new(), settings, exceptions: BTreeMap::new(), was_synced: false, ready: false }
     }
 }
@@ -146,9 +146,9 @@ impl State {
     fn on_settings(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
         let object = raw.and_then(|raw| raw.parse(&key.resource).ok()).unwrap_or_default();
         let settings = Settings::read(&object["data"], &self.options.namespace);
-        if settings != self.foundation.settings {
+        if settings != *self.foundation.settings {
             tracing::info!("settings loaded from {key}");
-            self.foundation.settings = settings;
+            self.foundation.settings = Arc::new(settings);
             self.requeue_items(Lane::Bulk, |_| true, |_| true);
         }
     }

@@ -60,10 +60,10 @@ impl State {
     }
 
     fn set_gauges(&self) {
-        let (metrics, queue) = (&self.metrics, &self.queue);
+        let (metrics, queue, patches) = (&self.metrics, &self.queue, &self.patches.queue.lanes);
         metrics.leader.set(self.link.client.may_write().into());
-        set(&metrics.queue_depth, "fresh", queue.items.fresh.len() + queue.slots.fresh.len());
-        set(&metrics.queue_depth, "bulk", queue.items.bulk.len() + queue.slots.bulk.len());
+        set(&metrics.queue_depth, "fresh", queue.items.fresh.len() + queue.slots.fresh.len() + patches.fresh.len());
+        set(&metrics.queue_depth, "bulk", queue.items.bulk.len() + queue.slots.bulk.len() + patches.bulk.len());
         set(&metrics.queue_depth, "waiting", queue.parked());
         let waits =
             [&queue.slots.fresh, &queue.slots.bulk].into_iter().filter_map(|lane| Some(lane.front()?.1.elapsed()));

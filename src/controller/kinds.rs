@@ -32,11 +32,13 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub struct Kinds {
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
     /// The UID of each CRD that is not being deleted, by its name.
     crds: HashMap<Text, Text>,
     /// Discovery can go on listing the kinds of these for a while.
     departed: HashSet<Text>,
+    /// The groups whose schemas may still be changing.
+    changed_groups: HashSet<Text>,
 }
 
 impl Kinds {
@@ -51,6 +53,7 @@ impl Kinds {
 
 impl State {
     pub fn on_crd(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
+        self.kinds.changed_groups.extend(key.name.split_once('.').map(|(_, group)| group.into()));
         match raw.filter(|raw| !raw.is_terminating()) {
             Some(raw) => {
                 self.kinds.departed.remove(&key.name);
@@ -71,8 +74,8 @@ impl State {
         let served =
             found.resources().filter(|resource| !self.kinds.departed.contains(resource.qualified_plural().as_str()));
         let catalog: Catalog = served.cloned().collect();
-        if catalog != self.kinds.catalog {
-            self.kinds.catalog = catalog;
+        if catalog != *self.kinds.catalog {
+            self.kinds.catalog = Arc::new(catalog);
             self.stale_policies.extend(self.policies.keys().cloned());
             // A kind named by an expression or in a lookup may be known now, or no longer.
             self.requeue_items(Lane::Bulk, |_| true, |item| !item.is_known() || !item.reads.is_empty());
@@ -103,6 +106,11 @@ pub async fn keep_current(shared: Arc<Shared>) {
         shared.signals.work.notify_one();
         loop {
             let patience = rechecks.next().copied().unwrap_or(SLOW_RECHECK);
+            {
+                let groups = &mut shared.state.lock().kinds.changed_groups;
+                groups.iter().for_each(|group| shared.schemas.forget(group));
+                groups.retain(|_| patience != SLOW_RECHECK);
+            }
             if timeout(patience, shared.signals.discovery.notified()).await.is_ok() {
                 rechecks = RECHECKS.iter();
                 sleep(DEBOUNCE).await;

@@ -159,17 +159,23 @@ impl State {
             record.crd = crd.clone();
         }
         let mut toggled = false;
-        for (name, state) in &policy.rules {
+        for (name, state) in &mut policy.rules {
+            let rematched = std::mem::take(&mut state.rematched) && state.rule.patches();
             let (rule, is_new) = (&state.rule, reborn || !record.rules.contains_key(name));
             let entry = record.rules.entry(name.clone()).or_default();
             if is_new {
                 *entry = RuleRecord { born, kinds: std::mem::take(&mut entry.kinds), ..RuleRecord::default() };
             }
-            let backfilled = (rule.generate_existing && !rule.synchronize).then(|| format!("{:x}", rule.reach));
+            let backfilled = (rule.serves_existing && !rule.synchronize).then(|| format!("{:x}", rule.reach));
             let backfills = backfilled.is_some() && backfilled != entry.progress.backfilled;
-            if is_new || backfills || entry.synchronize != rule.synchronize {
+            // To a rule that patches, a trigger that it has not seen before must not look changed.
+            if rematched || (backfills && rule.patches()) {
+                entry.born = born;
+            }
+            if is_new || backfills || rematched || entry.synchronize != rule.synchronize {
                 let start = if backfills { Mark::default() } else { born };
-                entry.progress = Progress { start, namespaces: born.version, ..Progress::default() };
+                let patches = std::mem::take(&mut entry.progress.patches);
+                entry.progress = Progress { start, namespaces: born.version, patches, ..Progress::default() };
             }
             toggled |= !is_new && entry.synchronize != rule.synchronize;
             (entry.synchronize, entry.orphan, entry.progress.backfilled) = (rule.synchronize, rule.orphan, backfilled);
@@ -244,6 +250,7 @@ impl State {
             Ok(stored_as) => {
                 self.queue.progressed |= !ledger.is_stored();
                 (ledger.stored_as, ledger.stored_revision, ledger.error) = (stored_as, save.revision, None);
+                self.unpark_patches();
             }
             Err(error) => {
                 tracing::warn!(policy = %save.policy, %error, "cannot write {}", save.key);

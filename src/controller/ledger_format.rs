@@ -16,7 +16,7 @@ use crate::{
         object::Digest,
         resource::{ObjectKey, Resource, Text, well_known},
     },
-    policy::PolicyId,
+    policy::{Operations, PolicyId},
 };
 
 const FORMAT: &str = "v1";
@@ -65,6 +65,34 @@ pub struct Progress {
     pub owed: BTreeSet<Text>,
     /// The version up to which changes to namespaces' labels have been acted on.
     pub namespaces: u64,
+    #[serde(skip_serializing_if = "PatchProgress::is_empty")]
+    pub patches: PatchProgress,
+}
+
+/// What a rule that patches has in the place of `owed`.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PatchProgress {
+    /// Digests of the UIDs of triggers that are owed a run, by what happened to them.
+    pub due: Vec<(Operations, Receipts)>,
+    /// By the trigger's UID.
+    pub started: BTreeMap<Text, Started>,
+    /// Digests of the UIDs and versions of our own patches that lie past the checkpoint.
+    pub own_writes: Receipts,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Started {
+    pub operations: Operations,
+    /// Marks of the targets that must not be patched again.
+    pub done: Receipts,
+}
+
+impl PatchProgress {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// Stored as base64 of big-endian numbers.
@@ -137,6 +165,18 @@ mod tests {
         assert_eq!(json!(record), serde_json::from_str::<Value>(STORED_V1).unwrap());
         let key = key_of("offshoot", &record.policy);
         assert_eq!(Record::from_config_map(&record.to_config_map(&key)), Ok(record));
+    }
+
+    #[test]
+    fn unfinished_patches_open_whole() {
+        let stored = json!({
+            "due": [[16, "AAAAAAAAAAE"]],
+            "started": {"t": {"operations": 2, "done": "AAAAAAAAAAI"}},
+            "ownWrites": "AAAAAAAAAAM",
+        });
+        let progress: PatchProgress = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!((progress.due[0].0, progress.started["t"].operations), (Operations::EXISTING, Operations::UPDATE));
+        assert_eq!(json!(progress), stored);
     }
 
     #[test]

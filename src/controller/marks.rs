@@ -19,8 +19,8 @@ pub struct History {
     /// The last write to anything but its status.
     pub touched: i64,
     edited: bool,
-    /// The write that gave it its version may have been to its status.
-    status_last: bool,
+    /// The last write to its status, or zero.
+    status_touched: i64,
 }
 
 impl History {
@@ -37,19 +37,22 @@ impl History {
             created,
             touched,
             edited: touched > created || times(false).count() > 1 || raw.generation() > 1,
-            status_last: times(true).any(|time| time >= touched),
+            status_touched: times(true).fold(0, i64::max),
         }
     }
 
     /// What may have happened to the object after the mark. The default mark is before everything.
     pub fn since(self, mark: Mark) -> Operations {
-        let changed = self.version > mark.version && !(self.status_last && self.touched < mark.time);
+        // The write that gave it its version may have been to its status.
+        let status_last = self.status_touched >= self.touched;
+        let changed = self.version > mark.version && !(status_last && self.touched < mark.time);
+        let status = Operations::STATUS.when(self.version > mark.version && self.status_touched >= mark.time);
         if mark == Mark::default() {
             Operations::EITHER
         } else if self.created > mark.time || (changed && self.created == mark.time) {
-            Operations::CREATE | Operations::UPDATE.when(self.edited)
+            Operations::CREATE | Operations::UPDATE.when(self.edited) | status
         } else {
-            Operations::UPDATE.when(changed)
+            Operations::UPDATE.when(changed) | status
         }
     }
 }
@@ -62,17 +65,17 @@ mod tests {
     fn tells_what_happened_after_a_mark() {
         let mark = Mark { version: 100, time: 50 };
         let cases = [
-            ("made earlier in the same second", (99, 50, 50, false), Operations::NONE),
-            ("made later in the same second", (101, 50, 50, false), Operations::CREATE),
-            ("made later, before the policy's version last moved", (90, 51, 51, false), Operations::CREATE),
-            ("made later and edited", (120, 51, 60, false), Operations::EITHER),
-            ("old, and edited since", (120, 10, 60, false), Operations::UPDATE),
-            ("old, with a label removed, which leaves no time", (120, 10, 10, false), Operations::UPDATE),
-            ("old, and only its status written since", (120, 10, 10, true), Operations::NONE),
-            ("old, edited since, and then its status", (120, 10, 60, true), Operations::UPDATE),
+            ("made earlier in the same second", (99, 50, 50, 0), Operations::NONE),
+            ("made later in the same second", (101, 50, 50, 0), Operations::CREATE),
+            ("made later, before the policy's version last moved", (90, 51, 51, 0), Operations::CREATE),
+            ("made later and edited", (120, 51, 60, 0), Operations::CREATE | Operations::UPDATE),
+            ("old, and edited since", (120, 10, 60, 0), Operations::UPDATE),
+            ("old, with a label removed, which leaves no time", (120, 10, 10, 0), Operations::UPDATE),
+            ("old, and only its status written since", (120, 10, 10, 60), Operations::STATUS),
+            ("old, edited since, and then its status", (120, 10, 60, 61), Operations::UPDATE | Operations::STATUS),
         ];
-        for (case, (version, created, touched, status_last), expected) in cases {
-            let history = History { version, created, touched, edited: touched > created, status_last };
+        for (case, (version, created, touched, status_touched), expected) in cases {
+            let history = History { version, created, touched, edited: touched > created, status_touched };
             assert_eq!(history.since(mark), expected, "{case}");
         }
     }

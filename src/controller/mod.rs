@@ -6,8 +6,11 @@
 //!
 //! Watches update one [`state::State`]. Evaluating an *item* needs no call, and leaves a *claim* on the *slot* of each
 //! object that it wants. Slots are what is queued for calls, so one object is never written by two workers, and an
-//! object goes only when no claim is left on it.
+//! object goes only when no claim is left on it. The items of a rule that patches leave no claim: each change to
+//! their trigger becomes a job for [`patcher`].
 
+mod cache_lookups;
+mod calls;
 mod confirm;
 mod dispatch;
 mod downstreams;
@@ -23,8 +26,14 @@ mod ledger_format;
 mod marks;
 mod namespaces;
 mod outcomes;
+mod own_writes;
 mod ownership;
 mod pace;
+mod patch_progress;
+mod patch_queue;
+mod patch_target;
+mod patcher;
+mod patches;
 mod policies;
 mod progress;
 mod queue;
@@ -57,6 +66,7 @@ use crate::{
     cluster::{
         Client, RateLimit,
         lease::{Election, Term},
+        outbound::{AddressRange, Outbound},
         watch::Task,
     },
     telemetry::{Metrics, server},
@@ -72,6 +82,7 @@ pub struct Options {
     pub listen: SocketAddr,
     pub exception_namespace: Option<String>,
     pub namespaced_deny_kinds: Arc<[String]>,
+    pub allowed_service_addresses: Vec<AddressRange>,
     pub rate_limit: RateLimit,
     pub workers: usize,
     pub lease_duration: Duration,
@@ -86,6 +97,7 @@ impl Options {
             listen: ([127, 0, 0, 1], 0).into(),
             exception_namespace: None,
             namespaced_deny_kinds: Arc::default(),
+            allowed_service_addresses: Vec::new(),
             rate_limit: LEASE_RATE,
             workers: 1,
             lease_duration: Duration::from_secs(15),
@@ -111,6 +123,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let _server = Task::spawn(server::serve(listener, probe.clone()));
     let client = Client::connect(config.clone(), options.rate_limit, options.watch_seconds, metrics.clone());
     let client = client.context("cannot set up the API client")?;
+    let client = client.calling_out_through(Outbound::new(options.allowed_service_addresses.clone()));
     let seal = tokio::select! {
         seal = key::load(&client, &options.namespace) => seal,
         () = &mut stop => return Ok(()),
@@ -139,7 +152,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn start(shared: &Arc<Shared>, timers: queue::Timers, term: Term) -> [Task; 9] {
+fn start(shared: &Arc<Shared>, timers: queue::Timers, term: Term) -> [Task; 10] {
     shared.state.lock().start_foundation();
     let elected = shared.clone();
     [
@@ -149,6 +162,7 @@ fn start(shared: &Arc<Shared>, timers: queue::Timers, term: Term) -> [Task; 9] {
         }),
         Task::spawn(kinds::keep_current(shared.clone())),
         Task::spawn(dispatch::run(shared.clone(), timers)),
+        Task::spawn(patcher::run(shared.clone())),
         Task::spawn(ledger::keep(shared.clone())),
         Task::spawn(retirement::retire(shared.clone())),
         Task::spawn(status::report(shared.clone())),

@@ -30,6 +30,7 @@ pub enum Outcome {
     Created,
     Updated,
     Replaced,
+    Patched,
     Deleted,
     Released,
     Unchanged,
@@ -42,6 +43,7 @@ impl Outcome {
             Self::Created => "created",
             Self::Updated => "updated",
             Self::Replaced => "replaced",
+            Self::Patched => "patched",
             Self::Deleted => "deleted",
             Self::Released => "released",
             Self::Unchanged => "unchanged",
@@ -182,13 +184,15 @@ impl State {
         }
     }
 
+    pub fn count_outcome(&self, outcome: Outcome, since: Instant) {
+        self.metrics.reconciles.with_label_values(&[outcome.label()]).inc();
+        self.metrics.reconcile_seconds.observe(since.elapsed().as_secs_f64());
+        self.metrics.writes_skipped.inc_by(u64::from(outcome == Outcome::Unchanged));
+    }
+
     pub fn end_turn(&mut self, key: &ObjectKey, outcome: Option<Outcome>, since: Instant) {
         self.queue.running -= 1;
-        if let Some(outcome) = outcome {
-            self.metrics.reconciles.with_label_values(&[outcome.label()]).inc();
-            self.metrics.reconcile_seconds.observe(since.elapsed().as_secs_f64());
-            self.metrics.writes_skipped.inc_by(u64::from(outcome == Outcome::Unchanged));
-        }
+        outcome.into_iter().for_each(|outcome| self.count_outcome(outcome, since));
         // No watch would tell us when an object without our labels changes.
         if self.slots.get(key).and_then(|slot| slot.observed.as_ref()).is_some_and(|observed| !observed.labelled)
             && outcome.is_none_or(|outcome| matches!(outcome, Outcome::Unchanged | Outcome::Failed))

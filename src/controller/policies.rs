@@ -52,6 +52,10 @@ pub struct LivePolicy {
 }
 
 impl PolicyState {
+    pub fn only_patches(&self) -> bool {
+        !self.rules.is_empty() && self.rules.values().all(|state| state.rule.patches())
+    }
+
     /// Whether a rule of this name is in the policy, or may be because the policy cannot be read.
     pub fn may_have_rule(&self, name: &str) -> bool {
         let compiled = self.live.as_ref().and_then(|live| live.compiled.as_ref().ok());
@@ -121,11 +125,13 @@ impl State {
         let reborn =
             policy.live.as_ref().is_none_or(|live| live.uid != policy.ledger.record.uid) && self.role == Role::Leader;
         let continues = |old: &RuleState| {
-            !reborn && rules.iter().any(|(rule, _)| rule.id == old.rule.id && rule.synchronize == old.rule.synchronize)
+            let sort = |rule: &Rule| (rule.id.clone(), rule.synchronize, rule.patches());
+            !reborn && rules.iter().any(|(rule, _)| sort(rule) == sort(&old.rule))
         };
         let ended: Vec<_> =
             policy.rules.values().filter(|old| !continues(old)).map(|old| old.rule.id.clone()).collect();
         self.note_progress(id);
+        self.reads.stop_keeping(id);
         ended.iter().for_each(|rule| self.end_rule(rule));
 
         for (rule, binding) in rules {

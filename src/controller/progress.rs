@@ -19,13 +19,13 @@ const MAX_RECEIPTS: usize = 40_000;
 const FEW_RECEIPTS: usize = 64;
 
 impl Progress {
-    fn checkpoint(&self, kind: &str) -> Mark {
+    pub fn checkpoint(&self, kind: &str) -> Mark {
         self.checkpoints.get(kind).copied().unwrap_or(self.start)
     }
 }
 
 impl State {
-    fn record(&self, rule: &RuleId) -> Option<&RuleRecord> {
+    pub fn record(&self, rule: &RuleId) -> Option<&RuleRecord> {
         self.policies.get(&rule.policy)?.ledger.record.rules.get(&rule.name)
     }
 
@@ -33,10 +33,10 @@ impl State {
     pub fn recall(&self, id: &RuleId, trigger: &Trigger, has_item: bool) -> (Operations, bool) {
         let Some((state, record)) = self.rule(id).zip(self.record(id)) else { return (Operations::NONE, false) };
         let (rule, history) = (&state.rule, trigger.history);
-        let since_birth = history.since(record.born);
-        let eligible = rule.generate_existing || since_birth != Operations::NONE;
+        let since_birth = rule.notices(history.since(record.born));
+        let eligible = rule.serves_existing || since_birth != Operations::NONE;
         let operations = if rule.synchronize {
-            let existing = Operations::EITHER.when(rule.generate_existing && history.created <= record.born.time);
+            let existing = Operations::EITHER.when(rule.serves_existing && history.created <= record.born.time);
             let unlisted = Operations::CREATE.when(record.passed_over.contains(&trigger.uid));
             existing | since_birth.without(unlisted).when(!has_item)
         } else {
@@ -45,7 +45,8 @@ impl State {
                 self.namespaces.get(&trigger.key.namespace).filter(|_| eligible && rule.tests_namespace_labels());
             let owed =
                 progress.owed.contains(&trigger.uid) || namespace.is_some_and(|own| own.version > progress.namespaces);
-            history.since(progress.checkpoint(&trigger.key.resource.qualified_plural())) | Operations::EITHER.when(owed)
+            rule.notices(history.since(progress.checkpoint(&trigger.key.resource.qualified_plural())))
+                | Operations::EITHER.when(owed)
         };
         (operations, eligible)
     }
@@ -68,16 +69,14 @@ impl State {
         if state.rule.synchronize {
             return Some(record);
         }
-        let is_due = |item: &&Item| item.operations != Operations::NONE && !item.is_deleted();
-        let mut due: Vec<&Trigger> = state.items.values().filter(is_due).map(|item| &*item.trigger).collect();
-        due.sort_by_key(|trigger| trigger.history.version);
-        let (listed, rest) = due.split_at(due.len().min(MAX_OWED));
         let progress = &mut record.progress;
-        progress.owed.retain(|uid| !complete && !state.items.contains_key(uid));
-        progress.owed.extend(listed.iter().map(|trigger| trigger.uid.clone()));
-        if state.items.values().all(|item| item.queued.is_none()) {
-            progress.namespaces = progress.namespaces.max(self.namespaces.version);
-        }
+        let rest = if state.rule.patches() {
+            let (patches, unlisted) = self.patch_progress(state, &progress.patches);
+            progress.patches = patches;
+            unlisted
+        } else {
+            self.list_owed(state, progress)
+        };
         let now = jiff::Timestamp::now().as_second();
         for (selection, watch) in state.seeded.iter().filter_map(|selection| self.triggers.get_key_value(selection)) {
             let kind = selection.resource.qualified_plural();
@@ -96,10 +95,26 @@ impl State {
         Some(record)
     }
 
+    /// Returns the unfinished triggers that there is no room to list.
+    fn list_owed<'a>(&self, state: &'a RuleState, progress: &mut Progress) -> Vec<&'a Trigger> {
+        let is_due = |item: &&Item| item.operations != Operations::NONE && !item.is_deleted();
+        let mut due: Vec<&Trigger> = state.items.values().filter(is_due).map(|item| &*item.trigger).collect();
+        due.sort_by_key(|trigger| trigger.history.version);
+        let rest = due.split_off(due.len().min(MAX_OWED));
+        progress.owed.retain(|uid| !state.sees_every_trigger() && !state.items.contains_key(uid));
+        progress.owed.extend(due.iter().map(|trigger| trigger.uid.clone()));
+        if state.items.values().all(|item| item.queued.is_none()) {
+            progress.namespaces = progress.namespaces.max(self.namespaces.version);
+        }
+        rest
+    }
+
     /// A trigger that needed no write moves the checkpoint in memory only, so that it costs no call.
     pub fn note_finished(&mut self, rule: &RuleId) {
         let progress = self.record(rule).map(|record| &record.progress);
-        if progress.is_some_and(|p| !p.owed.is_empty() || (p.checkpoints.is_empty() && p.backfilled.is_some())) {
+        let lists_work =
+            |p: &Progress| !p.owed.is_empty() || !p.patches.due.is_empty() || !p.patches.started.is_empty();
+        if progress.is_some_and(|p| lists_work(p) || (p.checkpoints.is_empty() && p.backfilled.is_some())) {
             self.save_progress(&rule.policy);
         }
         if let Some(policy) = self.policies.get_mut(&rule.policy) {
@@ -110,7 +125,8 @@ impl State {
     /// Keeps the next start from taking a trigger for one that matched when it was created.
     pub fn note_passed_over(&mut self, id: &ItemId) {
         let Some((item, record)) = self.item(id).zip(self.record(&id.rule)) else { return };
-        let misleading = item.trigger.history.since(record.born).without(item.operations) != Operations::NONE;
+        let since_birth = item.trigger.history.since(record.born).without(Operations::STATUS);
+        let misleading = since_birth.without(item.operations) != Operations::NONE;
         if !misleading || record.passed_over.len() >= MAX_PASSED_OVER {
             return;
         }

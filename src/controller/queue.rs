@@ -32,12 +32,14 @@ pub struct Lanes<T> {
     pub bulk: VecDeque<T>,
 }
 
-impl<T> Lanes<T> {
-    fn new() -> Self {
+impl<T> Default for Lanes<T> {
+    fn default() -> Self {
         Self { fresh: VecDeque::new(), bulk: VecDeque::new() }
     }
+}
 
-    fn of(&mut self, lane: Lane) -> &mut VecDeque<T> {
+impl<T> Lanes<T> {
+    pub fn of(&mut self, lane: Lane) -> &mut VecDeque<T> {
         match lane {
             Lane::Fresh => &mut self.fresh,
             Lane::Bulk => &mut self.bulk,
@@ -60,7 +62,7 @@ pub struct Queue {
     held: HashMap<Text, HashSet<ObjectKey>>,
     /// Something that parked downstreams wait for may have happened.
     pub progressed: bool,
-    /// Downstreams that a worker has.
+    /// Downstreams and patch turns that a worker has.
     pub running: usize,
     pub kibibytes_running: usize,
 }
@@ -69,8 +71,8 @@ impl Queue {
     pub fn new(timers: UnboundedSender<ScheduleRequest<ObjectKey>>) -> Self {
         let (parked, held) = Default::default();
         Self {
-            items: Lanes::new(),
-            slots: Lanes::new(),
+            items: Lanes::default(),
+            slots: Lanes::default(),
             timers,
             parked,
             held,

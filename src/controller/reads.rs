@@ -1,15 +1,15 @@
 //! Sources and lookups, served from watches that start when a rule first asks.
 
 use std::{
-    cell::{Cell, RefCell},
     collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::Duration,
 };
 
-use serde_json::Value;
+use tokio::time::Instant;
 
 use super::{
+    calls::Calls,
     queue::Lane,
     rules::ItemId,
     state::{Feed, Link, State},
@@ -21,28 +21,35 @@ use crate::{
         resource::Text,
         selection::Selection,
     },
-    cluster::{
-        backoff,
-        watch::{Task, Update},
-    },
-    policy::{Lookups, PolicyId, Read, Unavailable},
+    cluster::watch::Update,
+    policy::{PolicyId, Read, Unavailable},
 };
 
 /// Past this many watches on one kind, reads that differ by namespace or name share a wider one.
 const NARROW_WATCHES: usize = 8;
-/// Reads that differ by selector or path cannot share a watch. The limit is each policy's, so none can starve another.
+/// Reads that differ by selector cannot share a watch. The limit is each policy's, so none can starve another.
 const MAX_OPENED_PER_POLICY: usize = 256;
-const MAX_BYTES_PER_EVALUATION: usize = 32 << 20;
-const PATH_POLL: Duration = Duration::from_secs(300);
+/// How long a global context stays cached after a rule last used it.
+const KEEP_FOR: Duration = Duration::from_secs(3600);
 /// A change that concerns more items than this waits behind fresh triggers.
 const FEW_READERS: usize = 16;
 
 #[derive(Default)]
 pub struct Reads {
     watches: HashMap<Selection, ReadWatch>,
-    paths: HashMap<String, PolledPath>,
+    pub calls: Calls,
     readers: HashMap<Arc<Read>, HashSet<ItemId>>,
     fixed: HashSet<Read>,
+    /// Reads that stay open without a reader, with who last used them, and when.
+    kept: HashMap<Read, (PolicyId, Instant)>,
+}
+
+/// How long a watch that nothing reads stays open.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grace {
+    /// So that a burst of triggers shares one list.
+    OneSweep,
+    None,
 }
 
 struct ReadWatch {
@@ -61,12 +68,6 @@ struct Found {
     /// Of everything but its version.
     digest: u64,
     in_this_list: bool,
-}
-
-struct PolledPath {
-    answer: Result<Option<Value>, Unavailable>,
-    opened_by: Option<PolicyId>,
-    _task: Task,
 }
 
 /// The selections whose watch sees everything that this one does, narrowest first.
@@ -120,34 +121,40 @@ impl Reads {
     fn is_open(&self, read: &Read) -> bool {
         match read {
             Read::Objects(selection) => self.covering(selection).is_some(),
-            Read::Path(path) => self.paths.contains_key(path),
+            Read::Call(call) => self.calls.is_open(call),
         }
     }
 
-    fn is_at_limit(&self, policy: &PolicyId) -> bool {
-        let openers =
-            self.watches.values().map(|watch| &watch.opened_by).chain(self.paths.values().map(|path| &path.opened_by));
-        openers.flatten().filter(|opener| *opener == policy).count() >= MAX_OPENED_PER_POLICY
+    fn is_refused(&self, read: &Read, policy: &PolicyId) -> bool {
+        let opened = || self.watches.values().filter(|watch| watch.opened_by.as_ref() == Some(policy)).count();
+        match read {
+            _ if self.is_open(read) => false,
+            Read::Objects(_) => opened() >= MAX_OPENED_PER_POLICY,
+            Read::Call(call) => self.calls.is_refused(call, policy),
+        }
     }
 
-    fn open(&mut self, read: &Read, policy: Option<&PolicyId>, link: &Link) {
-        if self.is_open(read) || policy.is_some_and(|policy| self.is_at_limit(policy)) {
+    pub fn open(&mut self, read: &Read, policy: Option<&PolicyId>, link: &Link) {
+        if self.is_open(read) || policy.is_some_and(|policy| self.is_refused(read, policy)) {
             return;
         }
-        let opened_by = policy.cloned();
         match read {
             Read::Objects(selection) => {
-                let selection = self.scope_for(selection);
+                let (selection, opened_by) = (self.scope_for(selection), policy.cloned());
                 let own = selection.clone();
                 let feed = link.feed(selection.clone(), move |state, update| state.on_read_update(&own, update));
                 self.watches.insert(selection, ReadWatch { feed, objects: BTreeMap::new(), unused: false, opened_by });
             }
-            Read::Path(path) => {
-                let task = Task::spawn(poll_path(link.clone(), path.clone()));
-                self.paths
-                    .insert(path.clone(), PolledPath { answer: Err(Unavailable::Pending), opened_by, _task: task });
-            }
+            Read::Call(call) => policy.into_iter().for_each(|policy| self.calls.open(call, policy, link)),
         }
+    }
+
+    pub fn keep(&mut self, read: Read, policy: &PolicyId) {
+        self.kept.insert(read, (policy.clone(), Instant::now()));
+    }
+
+    pub fn stop_keeping(&mut self, policy: &PolicyId) {
+        self.kept.retain(|_, (user, _)| user != policy);
     }
 
     fn scope_for(&self, wanted: &Selection) -> Selection {
@@ -167,90 +174,43 @@ impl Reads {
         if self.watches.contains_key(&wider) { exact } else { wider }
     }
 
-    /// Stops what nothing has read for two sweeps, so that a burst of triggers shares one list.
-    fn sweep(&mut self) {
-        let reads = || self.readers.keys().map(|read| &**read).chain(&self.fixed);
-        let objects =
-            reads().filter_map(|read| if let Read::Objects(selection) = read { Some(selection) } else { None });
+    fn sweep(&mut self, grace: Grace) {
+        self.kept.retain(|_, (_, used)| used.elapsed() < KEEP_FOR);
+        let reads = self.readers.keys().map(|read| &**read).chain(&self.fixed).chain(self.kept.keys());
+        let objects = reads.filter_map(|read| if let Read::Objects(selection) = read { Some(selection) } else { None });
         let used: HashSet<Selection> = objects.filter_map(|s| self.covering(s)).map(|(own, _)| own.clone()).collect();
-        let polled: HashSet<Read> = reads().filter(|read| matches!(read, Read::Path(_))).cloned().collect();
-        self.paths.retain(|path, _| polled.contains(&Read::Path(path.clone())));
+        self.calls.retain(|call| {
+            let read = Read::Call(call.clone());
+            self.readers.contains_key(&read) || self.kept.contains_key(&read)
+        });
         self.watches.retain(|own, watch| {
-            let unused = !used.contains(own);
-            !(std::mem::replace(&mut watch.unused, unused) && unused)
+            let was_unused = std::mem::replace(&mut watch.unused, !used.contains(own));
+            !watch.unused || (grace == Grace::OneSweep && !was_unused)
         });
     }
-}
 
-async fn poll_path(link: Link, path: String) {
-    let mut failures = 0;
-    loop {
-        let answer = link.client.get_path(&path).await.map_err(|error| Unavailable::Failed(error.to_string()));
-        let pause = if answer.is_ok() { PATH_POLL } else { backoff::WORK.delay(failures) };
-        failures = if answer.is_ok() { 0 } else { failures + 1 };
-        if let Some(shared) = link.shared.upgrade() {
-            let mut state = shared.state.lock();
-            if let Some(polled) = state.reads.paths.get_mut(&path).filter(|polled| polled.answer != answer) {
-                polled.answer = answer;
-                state.wake_readers(&[Read::Path(path.clone())], None);
-                shared.signals.work.notify_one();
-            }
-        }
-        tokio::time::sleep(pause).await;
-    }
-}
-
-/// Answers one evaluation's lookups, and notes what it asked for.
-pub struct CacheLookups<'a> {
-    reads: &'a Reads,
-    policy: &'a PolicyId,
-    asked: RefCell<HashSet<Read>>,
-    bytes: Cell<usize>,
-}
-
-impl<'a> CacheLookups<'a> {
-    pub fn new(reads: &'a Reads, policy: &'a PolicyId) -> Self {
-        Self { reads, policy, asked: RefCell::default(), bytes: Cell::new(0) }
-    }
-
-    pub fn into_asked(self) -> Vec<Read> {
-        let mut asked: Vec<Read> = self.asked.into_inner().into_iter().collect();
-        asked.sort();
-        asked
-    }
-
-    fn parse(&self, found: &Found, selection: &Selection) -> Result<Value, Unavailable> {
-        let unreadable = || Unavailable::Failed(format!("cannot read one of the {selection}: {TooDeep}"));
-        let json = found.json.as_ref().map_err(|_| unreadable())?;
-        self.bytes.set(self.bytes.get() + json.len());
-        if self.bytes.get() > MAX_BYTES_PER_EVALUATION {
-            let limit = MAX_BYTES_PER_EVALUATION >> 20;
-            return Err(Unavailable::Failed(format!("one trigger reads more than {limit} MiB: select fewer objects")));
-        }
-        serde_json::from_str(json).map_err(|_| unreadable())
-    }
-}
-
-impl Lookups for CacheLookups<'_> {
-    fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
-        self.asked.borrow_mut().insert(read.clone());
-        if !self.reads.is_open(read) && self.reads.is_at_limit(self.policy) {
+    /// What is known of a read, each object as JSON.
+    pub fn answer<'a>(&'a self, read: &'a Read, policy: &PolicyId) -> Result<Answer<'a>, Unavailable> {
+        if self.is_refused(read, policy) {
             return Err(Unavailable::Failed(format!(
                 "the policy follows {MAX_OPENED_PER_POLICY} different lookups already: use one selector for all \
                  triggers, and filter with jmesPath"
             )));
         }
         match read {
+            Read::Call(call) => self.calls.answer(call).map(Answer::List),
             Read::Objects(selection) => {
-                self.reads.found(selection)?.map(|found| self.parse(found, selection)).collect()
-            }
-            Read::Path(path) => {
-                let answer =
-                    self.reads.paths.get(path).map_or(Err(Unavailable::Pending), |polled| polled.answer.clone());
-                Ok(answer?.into_iter().collect())
+                let json = self.found(selection)?.map(|found| found.json.as_deref()).collect::<Result<_, _>>();
+                let unreadable = |error| Unavailable::Failed(format!("cannot read one of the {selection}: {error}"));
+                json.map(Answer::Objects).map_err(unreadable)
             }
         }
     }
+}
+
+pub enum Answer<'a> {
+    Objects(Vec<&'a str>),
+    List(&'a str),
 }
 
 impl State {
@@ -261,32 +221,36 @@ impl State {
         let dropped = std::mem::replace(&mut self.reads.fixed, fixed.clone());
         fixed.iter().for_each(|read| self.reads.open(read, None, &self.link));
         if dropped.iter().any(|read| !fixed.contains(read)) {
-            // Twice, because one that is polled or denied would go on making calls for a policy that is gone.
-            self.sweep_reads();
-            self.sweep_reads();
+            // One that is polled or denied would go on making calls for a policy that is gone.
+            self.sweep_reads(Grace::None);
         }
     }
 
     /// Gives the room that this makes to reads that were over their policy's limit.
-    pub fn sweep_reads(&mut self) {
-        let open = |reads: &Reads| reads.watches.len() + reads.paths.len();
+    pub fn sweep_reads(&mut self, grace: Grace) {
+        let open = |reads: &Reads| reads.watches.len() + reads.calls.len();
         let before = open(&self.reads);
-        self.reads.sweep();
+        self.reads.sweep(grace);
         if open(&self.reads) < before {
             let refused = self.reads.readers.keys().filter(|read| !self.reads.is_open(read));
             self.wake_readers(&refused.map(|read| (**read).clone()).collect::<Vec<_>>(), None);
         }
     }
 
+    /// `reads` is in order.
     pub fn set_reads(&mut self, id: &ItemId, reads: Vec<Read>) {
         reads.iter().for_each(|read| self.reads.open(read, Some(&id.rule.policy), &self.link));
         let Some(item) = self.item_mut(id).filter(|item| !item.reads.iter().map(|read| &**read).eq(&reads)) else {
             return;
         };
-        for read in std::mem::take(&mut item.reads) {
-            let readers = &mut self.reads.readers;
+        for read in std::mem::take(&mut item.reads).into_iter().filter(|read| reads.binary_search(read).is_err()) {
+            let Reads { readers, calls, kept, .. } = &mut self.reads;
             if readers.get_mut(&read).is_some_and(|items| items.remove(id) && items.is_empty()) {
                 readers.remove(&read);
+                // Nothing keeps its answer current enough for the next trigger.
+                if let (Read::Call(call), false) = (&*read, kept.contains_key(&read)) {
+                    calls.close(call);
+                }
             }
         }
         let share = |read: Read| {
@@ -334,7 +298,7 @@ impl State {
         }
     }
 
-    fn wake_readers(&mut self, reads: &[Read], cause: Option<&str>) {
+    pub fn wake_readers(&mut self, reads: &[Read], cause: Option<&str>) {
         let readers = reads.iter().filter_map(|read| self.reads.readers.get(read)).flatten();
         let readers: HashSet<ItemId> = readers.cloned().collect();
         let lane = if readers.len() > FEW_READERS { Lane::Bulk } else { Lane::Fresh };

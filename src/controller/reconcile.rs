@@ -6,7 +6,6 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    confirm::LiveReads,
     outcomes::Outcome,
     queue::Lane,
     redact::redact,
@@ -38,9 +37,9 @@ impl Failure {
     }
 }
 
-pub async fn reconcile(shared: Arc<Shared>, live: Arc<LiveReads>, key: ObjectKey, lane: Lane, since: Instant) {
+pub async fn reconcile(shared: Arc<Shared>, key: ObjectKey, lane: Lane, since: Instant) {
     let mut run = Run { shared: &shared, key: &key, outcome: None };
-    let result = run.steps(&live, lane, since).await;
+    let result = run.steps(lane, since).await;
     let mut state = shared.state.lock();
     let outcome = match result {
         Ok(()) => run.outcome,
@@ -63,7 +62,7 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    async fn steps(&mut self, live: &LiveReads, lane: Lane, since: Instant) -> Result<(), Failure> {
+    async fn steps(&mut self, lane: Lane, since: Instant) -> Result<(), Failure> {
         let Self { shared, key, .. } = *self;
         let mut attempt = Attempt { lane, fetched: false, confirmed: Vec::new(), written: None };
         for _ in 0..MAX_STEPS {
@@ -76,7 +75,7 @@ impl Run<'_> {
                 }
                 Step::Fetch => true,
                 Step::Confirm(item, checks) => {
-                    let agreed = live.confirm(shared, &checks, since).await;
+                    let agreed = shared.live.confirm(shared, &checks, since).await;
                     if !agreed.map_err(|error| Failure::of(Some(&item), "check the inputs of", key, &error))? {
                         return Err(Failure::Behind);
                     }

@@ -24,7 +24,8 @@ use crate::{
         policy::Any,
         resource::{ObjectKey, Text, well_known},
         update_request::{
-            COMPLETED, FAILED, GENERATE, PENDING, Reference, RuleContext, UpdateRequestSpec, UpdateRequestStatus,
+            COMPLETED, FAILED, GENERATE, MUTATE, PENDING, Reference, RuleContext, UpdateRequestSpec,
+            UpdateRequestStatus,
         },
     },
     cluster::{ApiError, Write},
@@ -126,9 +127,9 @@ fn name_of(role: &str, policy: &PolicyId, trigger: &str) -> Text {
     format!("{role}-{digest:016x}").into()
 }
 
-fn spec_of(policy: &PolicyId) -> UpdateRequestSpec {
+fn spec_of(policy: &PolicyId, patches: bool) -> UpdateRequestSpec {
     UpdateRequestSpec {
-        request_type: GENERATE.into(),
+        request_type: if patches { MUTATE } else { GENERATE }.into(),
         policy: policy.to_string(),
         context: Any(json!({})),
         ..Default::default()
@@ -191,10 +192,13 @@ impl State {
                 changes.push((key(name), Some(wanted), old.cloned()));
             }
         }
-        let generates = policy
+        let has_rules = policy
             .is_some_and(|policy| policy.live.is_some() && (policy.invalid.is_some() || !policy.rules.is_empty()));
+        let shows_rollout = policy.is_some_and(|policy| !policy.only_patches());
         // The latest roll-out stays on show, and recorded work stays until it has been taken up.
-        stored.retain(|_, old| !(generates && (old.role.as_deref() == Some(ROLLOUT) || old.awaits_resuming())));
+        stored.retain(|_, old| {
+            !(has_rules && ((shows_rollout && old.role.as_deref() == Some(ROLLOUT)) || old.awaits_resuming()))
+        });
         changes.extend(stored.into_iter().map(|(name, old)| (key(name), None, Some(old.clone()))));
         let ends_rollout = policy.and_then(|policy| policy.rollout.as_ref()).is_some_and(|rollout| rollout.finished);
         Batch { policy: id.clone(), changes, ends_rollout }
@@ -221,7 +225,7 @@ impl State {
         if let Some((item, failure)) = unlisted.first() {
             let message =
                 format!("{} more triggers fail, such as {}: {}", unlisted.len(), failure.trigger, failure.message);
-            let spec = UpdateRequestSpec { rule: item.rule.name.to_string(), ..spec_of(id) };
+            let spec = UpdateRequestSpec { rule: item.rule.name.to_string(), ..spec_of(id, self.is_of_patch(item)) };
             wanted.insert(
                 name_of("summary", id, ""),
                 Wanted { role: "summary", spec, status: status(FAILED, message, failure.retries) },
@@ -229,14 +233,19 @@ impl State {
         }
 
         let shown = |rollout: &&Rollout| {
-            rollout.is_worth_recording() && (rollout.finished || rollout.began.elapsed() >= SHOW_PROGRESS_AFTER)
+            let is_long = rollout.outstanding() > 0 && rollout.began.elapsed() >= SHOW_PROGRESS_AFTER;
+            let is_due = if rollout.finished { !policy.only_patches() } else { is_long };
+            rollout.is_worth_recording() && is_due
         };
         if let Some(rollout) = policy.rollout.as_ref().filter(shown) {
             let (total, cause) = (rollout.total(), shorten(&rollout.cause, 400));
-            let message =
-                format!("{cause}: {} of {total} objects handled", total.saturating_sub(rollout.outstanding()));
+            let what = if policy.only_patches() { "triggers" } else { "objects" };
+            let message = format!("{cause}: {} of {total} {what} handled", total.saturating_sub(rollout.outstanding()));
             let status = status(if rollout.finished { COMPLETED } else { PENDING }, message, 0);
-            wanted.insert(name_of(ROLLOUT, id, ""), Wanted { role: ROLLOUT, spec: spec_of(id), status });
+            wanted.insert(
+                name_of(ROLLOUT, id, ""),
+                Wanted { role: ROLLOUT, spec: spec_of(id, policy.only_patches()), status },
+            );
         }
         wanted
     }
@@ -269,8 +278,12 @@ impl State {
             rule_context: rules.iter().map(entry).collect(),
             resource: trigger,
             context: Any(context),
-            ..spec_of(policy)
+            ..spec_of(policy, items.first().is_some_and(|id| self.is_of_patch(id)))
         }
+    }
+
+    fn is_of_patch(&self, id: &ItemId) -> bool {
+        self.rule(&id.rule).is_some_and(|rule| rule.rule.patches())
     }
 
     fn unfinished_deletions(&self) -> Vec<Batch> {

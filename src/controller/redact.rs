@@ -4,8 +4,10 @@ use std::sync::LazyLock;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use regex::Regex;
+use serde_json::Value;
 
 use super::steps::Order;
+use crate::api::resource::ObjectKey;
 
 const MASK: &str = "(hidden)";
 /// Shorter values would match ordinary words.
@@ -13,6 +15,11 @@ const SHORTEST_SECRET: usize = 4;
 
 pub fn redact(message: String, order: &Order) -> String {
     if order.handles_secrets { mask(message, order.desired.secret_values(), &order.desired.key.name) } else { message }
+}
+
+pub fn redact_patch(message: String, key: &ObjectKey, body: &Value) -> String {
+    let data = body["data"].as_object().filter(|_| key.resource.is_secret());
+    mask(message, data.into_iter().flatten().filter_map(|(_, value)| value.as_str()), &key.name)
 }
 
 fn mask<'a>(mut message: String, encoded_values: impl Iterator<Item = &'a str>, own_name: &str) -> String {

@@ -26,7 +26,9 @@ use crate::{
         raw::Raw,
         resource::{ObjectKey, Text, well_known},
         selection::Selection,
-        update_request::{COMPLETED, FAILED, GENERATE, PENDING, Reference, UpdateRequestSpec, UpdateRequestStatus},
+        update_request::{
+            COMPLETED, FAILED, GENERATE, MUTATE, PENDING, Reference, UpdateRequestSpec, UpdateRequestStatus,
+        },
     },
     cluster::{ApiError, Write, watch::Update},
     policy::{Operations, PolicyId, Projection, RuleId},
@@ -123,6 +125,11 @@ impl Requests {
     pub fn forget(&mut self, name: &str) {
         self.ours.remove(name);
         self.theirs.remove(name);
+    }
+
+    /// Whether a DELETE trigger may yet come back from one of our records.
+    pub fn may_hold_deletions(&self, synced: bool) -> bool {
+        !synced || self.ours.values().any(Stored::awaits_resuming)
     }
 
     pub fn records_by_policy(&self) -> BTreeMap<PolicyId, BTreeMap<Text, &Stored>> {
@@ -254,9 +261,11 @@ impl State {
         if stored.status.state == COMPLETED {
             return clear();
         }
-        if !matches!(stored.spec.request_type.as_str(), GENERATE | "") {
-            let message =
-                format!("requestType {:?} is not supported; only generate is", labels::fit(&stored.spec.request_type));
+        if !matches!(stored.spec.request_type.as_str(), GENERATE | MUTATE | "") {
+            let message = format!(
+                "requestType {:?} is not supported; use generate or mutate",
+                labels::fit(&stored.spec.request_type)
+            );
             if age > REFUSED_FOR || self.requests.overflowed {
                 tracing::warn!("clearing away {key}: {message}");
                 return clear();
@@ -286,7 +295,8 @@ impl State {
     fn is_in_hand(&self, id: &ItemId) -> bool {
         let busy = |key| self.queue.is_parked(key) || self.slots.get(key).is_some_and(|slot| slot.turn != Turn::Idle);
         let pending = self.rule(&id.rule).is_some_and(|rule| rule.pending.contains(&id.trigger));
-        pending || self.item(id).is_some_and(|item| item.queued.is_some() || item.claims.iter().any(busy))
+        let patching = self.patches.works.get(id).is_some_and(|work| work.failures == 0);
+        pending || patching || self.item(id).is_some_and(|item| item.queued.is_some() || item.claims.iter().any(busy))
     }
 
     /// Looks at each trigger that a request names. Whether it matches, and what that calls for, is ours to judge.

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    pace::TICK,
     ledger_format::RuleRecord,
     namespaces::Presence,
+    pace::TICK,
     queue::Lane,
     slots::{Slot, Turn},
     state::{Role, Shared, State},

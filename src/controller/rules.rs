@@ -43,6 +43,9 @@ pub struct RuleState {
     /// Items that wait for a lookup's first answer.
     pub pending: HashSet<Text>,
     pub deleted_triggers: usize,
+    has_run: bool,
+    /// An edit changed what it matches, so it may be about to see triggers that it did not watch.
+    pub rematched: bool,
 }
 
 pub struct Item {
@@ -73,7 +76,7 @@ pub enum Standing {
 }
 
 impl Item {
-    fn new(trigger: Arc<Trigger>) -> Self {
+    pub fn new(trigger: Arc<Trigger>) -> Self {
         Self {
             trigger,
             old: None,
@@ -99,14 +102,15 @@ impl Item {
 
 impl RuleState {
     pub fn new(rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>, scope: Scope) -> Self {
-        let (seeded, items, pending) = Default::default();
-        Self { rule, binding, exceptions, scope, running: false, seeded, items, pending, deleted_triggers: 0 }
+        let (running, seeded, items, pending, deleted_triggers, has_run, rematched) = Default::default();
+        Self { rule, binding, exceptions, scope, running, seeded, items, pending, deleted_triggers, has_run, rematched }
     }
 
     /// Stops the rule until its watches suit the new version. Its items and their claims stay meanwhile.
     pub fn revise(&mut self, rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>) {
         let same_exceptions = self.exceptions.iter().map(Arc::as_ptr).eq(exceptions.iter().map(Arc::as_ptr));
         if !(Arc::ptr_eq(&self.rule, &rule) && self.binding == binding && same_exceptions) {
+            self.rematched |= self.has_run && self.rule.matcher != rule.matcher;
             (self.rule, self.binding, self.exceptions) = (rule, binding, exceptions);
             self.running = false;
             self.seeded.clear();
@@ -175,10 +179,14 @@ impl State {
         let triggers: Vec<Arc<Trigger>> = watches.flat_map(|watch| watch.triggers()).cloned().collect();
         let Some(rule) = self.rule_mut(id) else { return };
         (rule.running, rule.seeded) = (true, usable);
+        let is_first_run = !std::mem::replace(&mut rule.has_run, true);
         let present: HashSet<&Text> = triggers.iter().map(|trigger| &trigger.uid).collect();
         let absent = rule.items.values().filter(|item| !item.is_deleted() && !present.contains(&item.trigger.uid));
         let absent: Vec<_> = absent.map(|item| item.trigger.clone()).collect();
         let (complete, seeded) = (rule.sees_every_trigger(), rule.seeded.clone());
+        if is_first_run {
+            self.resume_rounds(id);
+        }
         for trigger in absent {
             let ObjectKey { resource, namespace, .. } = &trigger.key;
             let covers = |s: &Selection| {
@@ -209,9 +217,12 @@ impl State {
         if !rule.matcher.could_match(&trigger.key.resource, &trigger.object()) {
             return self.trigger_left(id, &trigger.uid);
         }
+        if rule.patches() {
+            return self.patch_trigger_seen(id, trigger, old, happened, lane);
+        }
         let known = state.items.get(&trigger.uid).map(|item| item.trigger.clone());
-        let missed = Operations::UPDATE.when(known.as_ref().is_some_and(|known| known.digest != trigger.digest));
-        let seen = happened.unwrap_or(missed);
+        let missed = known.as_ref().map_or(Operations::NONE, |known| trigger.changes_since(known));
+        let seen = rule.notices(happened.unwrap_or(missed));
         let recalled = happened.is_none().then(|| self.recall(id, trigger, known.is_some()));
         let view_changed = known.is_none_or(|known| known.view != trigger.view || known.maker != trigger.maker);
 
@@ -238,6 +249,9 @@ impl State {
     /// The trigger no longer matches, or is gone.
     pub fn trigger_left(&mut self, rule: &Arc<RuleId>, uid: &Text) {
         let id = ItemId { trigger: uid.clone(), rule: rule.clone() };
+        if self.lingers(&id) {
+            return;
+        }
         let Some(item) = self.item(&id) else { return };
         let farewell = if item.standing == Standing::Excepted { Farewell::Excepted } else { Farewell::Seen };
         if item.queued.is_some() || self.policies.get(&rule.policy).is_some_and(|policy| policy.failures.has(&id)) {
@@ -257,8 +271,10 @@ impl State {
             tracing::error!(%rule, "too many DELETE triggers are waiting; dropping {}", trigger.key);
             return self.metrics.work_dropped.with_label_values(&["over_limit"]).inc();
         }
-        state.deleted_triggers += 1;
         let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
+        self.end_item(&id, None);
+        let Some(state) = self.rule_mut(rule) else { return };
+        state.deleted_triggers += 1;
         state.items.insert(trigger.uid.clone(), Item { operations: Operations::DELETE, ..Item::new(trigger) });
         self.queue_item(id, Lane::Fresh);
     }
@@ -270,6 +286,7 @@ impl State {
         let Some(item) = rule.items.remove(&id.trigger) else { return };
         rule.deleted_triggers -= usize::from(item.is_deleted());
         self.set_pending(id, false);
+        self.drop_patch(id);
         self.set_failure(id, None, None);
         let lane = if farewell.is_some() { Lane::Fresh } else { Lane::Bulk };
         item.claims.iter().for_each(|key| self.withdraw(key, id, lane));

@@ -11,10 +11,12 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Options,
+    confirm::LiveReads,
     events::Events,
     foundation::Foundation,
     kinds::Kinds,
     namespaces::Namespaces,
+    patches::Patches,
     policies::PolicyState,
     queue::{Queue, Timers},
     reads::Reads,
@@ -28,6 +30,7 @@ use crate::{
     api::{resource::Text, selection::Selection},
     cluster::{
         Client,
+        schemas::SchemaCache,
         watch::{self, Health, Task, Update},
     },
     plan::Seal,
@@ -40,6 +43,8 @@ pub struct Shared {
     pub client: Client,
     pub seal: Seal,
     pub signals: Arc<Signals>,
+    pub live: LiveReads,
+    pub schemas: SchemaCache,
 }
 
 impl Shared {
@@ -63,6 +68,7 @@ impl Shared {
                 triggers: HashMap::new(),
                 reads: Reads::default(),
                 slots: Slots::default(),
+                patches: Patches::default(),
                 requests: Requests::default(),
                 events: Events::default(),
                 queue: Queue::new(timers),
@@ -72,7 +78,14 @@ impl Shared {
                 watches_stale: false,
                 readiness_stale: false,
             };
-            Self { state: Mutex::new(state), client, seal, signals }
+            Self {
+                state: Mutex::new(state),
+                client,
+                seal,
+                signals,
+                live: LiveReads::default(),
+                schemas: SchemaCache::default(),
+            }
         });
         (shared, requests)
     }
@@ -82,6 +95,7 @@ impl Shared {
 #[derive(Default)]
 pub struct Signals {
     pub work: Notify,
+    pub patches: Notify,
     pub ledger: Notify,
     pub report: Notify,
     pub events: Notify,
@@ -115,6 +129,7 @@ pub struct State {
     pub triggers: HashMap<Selection, TriggerWatch>,
     pub reads: Reads,
     pub slots: Slots,
+    pub patches: Patches,
     pub requests: Requests,
     pub events: Events,
     pub queue: Queue,

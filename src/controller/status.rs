@@ -68,7 +68,9 @@ impl State {
             WarmUp::Waiting if self.role == Role::Leader => WarmUp::Since(Instant::now()),
             WarmUp::Since(start) => {
                 let started = self.rules().all(|rule| rule.running && rule.pending.is_empty());
-                let quiet = self.queue.is_idle() && !self.policies.values().any(|policy| policy.failures.has_young());
+                let quiet = self.queue.is_idle()
+                    && self.patches.queue.is_idle()
+                    && !self.policies.values().any(|policy| policy.failures.has_young());
                 if (started && quiet) || start.elapsed() > LONGEST_WARM_UP { WarmUp::Over } else { self.warm_up }
             }
             other => other,
@@ -89,10 +91,10 @@ impl State {
     fn announce_failures(&mut self) {
         let failures: Vec<_> =
             self.policies.values_mut().flat_map(|policy| policy.failures.take_unannounced()).collect();
-        for (id, trigger, message) in failures {
-            tracing::warn!(rule = %id.rule, trigger = %trigger, "{message}");
+        for (id, related, message) in failures {
+            tracing::warn!(rule = %id.rule, trigger = %related, "{message}");
             let note = format!("policy {} error: {message}", id.rule);
-            self.emit_for(&id, |policy, uid| Event::warning(policy, uid, note).related_to(trigger));
+            self.emit_for(&id, |policy, uid| Event::warning(policy, uid, note).related_to(related));
         }
     }
 

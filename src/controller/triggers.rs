@@ -22,8 +22,8 @@ use crate::{
         selection::Selection,
     },
     cluster::watch::Update,
-    plan::{Seal, Stamp},
-    policy::{Matcher, Operations, Projection, RuleId},
+    plan::{APPLY_MANAGER, MANAGER, Seal, Stamp},
+    policy::{Matcher, Operations, Projection, Rule, RuleId},
 };
 
 /// What is kept of a trigger: its identity, a digest, and the parts that rules read.
@@ -34,6 +34,7 @@ pub struct Trigger {
     pub history: History,
     /// Of everything but its status.
     pub digest: u64,
+    status_digest: u32,
     /// JSON, which takes a tenth of the memory of its parsed form.
     pub view: Box<str>,
     pub too_deep: bool,
@@ -48,6 +49,8 @@ pub enum Maker {
     Us {
         depth: u8,
         for_tenant: bool,
+        /// Someone else may have been the last to write it.
+        edited: bool,
     },
 }
 
@@ -57,19 +60,46 @@ impl Trigger {
         let stamp = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, &key, seal));
         let maker = match stamp {
             Some((stamp, true)) if stamp.taken => Maker::Other,
-            Some((stamp, true)) => Maker::Us { depth: stamp.depth, for_tenant: stamp.rule.policy.is_namespaced() },
+            Some((stamp, true)) => Maker::Us {
+                depth: stamp.depth,
+                for_tenant: stamp.rule.policy.is_namespaced(),
+                edited: others_wrote_last(raw),
+            },
             _ if raw.label(labels::POLICY_NAME).is_some() => Maker::Unproven,
             _ => Maker::Other,
         };
         let too_deep = parsed.is_err();
         let object = parsed.unwrap_or_else(|_| raw.outline());
         let view = projection.apply(&object).to_string().into();
-        Self { key, uid, history: History::of(raw), digest: change_digest(object), view, too_deep, maker }
+        // Half the digest fits in the struct's padding.
+        let status_digest = Digest::of(&object["status"]).short() as u32;
+        let (history, digest) = (History::of(raw), change_digest(object));
+        Self { key, uid, history, digest, status_digest, view, too_deep, maker }
+    }
+
+    pub fn changes_since(&self, old: &Self) -> Operations {
+        Operations::UPDATE.when(old.digest != self.digest)
+            | Operations::STATUS.when(old.status_digest != self.status_digest)
+    }
+
+    /// What a tenant's policy made is the tenant's doing, and exempts nothing from a cluster policy.
+    pub fn is_skipped_by(&self, rule: &Rule) -> bool {
+        let is_ours =
+            matches!(self.maker, Maker::Us { for_tenant, .. } if !for_tenant || rule.id.policy.is_namespaced());
+        is_ours && rule.skip_generated_triggers
     }
 
     pub fn object(&self) -> Value {
         serde_json::from_str(&self.view).unwrap_or_default()
     }
+}
+
+fn others_wrote_last(raw: &Raw) -> bool {
+    let last = |ours: bool| {
+        let writers = raw.writers().iter().filter(|writer| writer.subresource.is_none());
+        writers.filter(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER)) == ours).map(|w| &w.time).max()
+    };
+    last(false) >= last(true)
 }
 
 pub fn change_digest(mut object: Value) -> u64 {
@@ -238,10 +268,7 @@ impl State {
                 (Some(old), new) if gone => self.trigger_deleted(&rule, new.as_ref().unwrap_or(old).clone()),
                 (Some(old), None) => self.trigger_left(&rule, &old.uid),
                 (old, Some(new)) if !gone => {
-                    let happened = match old {
-                        Some(old) => Operations::UPDATE.when(old.digest != new.digest),
-                        None => Operations::CREATE,
-                    };
+                    let happened = old.as_ref().map_or(Operations::CREATE, |old| new.changes_since(old));
                     self.trigger_seen(&rule, new, old.as_ref(), Some(happened), lane);
                 }
                 _ => {}

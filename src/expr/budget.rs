@@ -42,6 +42,11 @@ impl Budget {
         Ok(())
     }
 
+    /// Charges the time, not the memory, of copying a value that replaces its original.
+    pub fn charge_copy(&self, value: &Value) -> Result<(), Error> {
+        self.scan(footprint(value)?)
+    }
+
     pub(super) fn steps_left(&self) -> usize {
         MAX_STEPS.saturating_sub(self.steps.get())
     }

@@ -32,7 +32,6 @@ pub use conditions::Conditions;
 pub use duration::Duration;
 pub use error::{Error, FieldError};
 pub use functions::describe_image;
-pub use glob::glob_match;
 pub use glob::{glob_match, glob_match_within};
 pub use placeholder::{Piece, split as split_placeholders};
 pub use quantity::Quantity;

@@ -6,6 +6,7 @@ mod content;
 mod decide;
 mod desired;
 mod observed;
+mod patched;
 mod platform;
 mod render;
 mod stamp;
@@ -16,6 +17,7 @@ pub use content::Print;
 pub use decide::{Fate, Removal, is_replaceable, removal};
 pub use desired::{Desired, Lineage, Takeover, released};
 pub use observed::{Observed, Owner};
+pub use patched::{SCALE, read_target, update_for, written_digest};
 pub use render::{Rendering, render};
 pub use stamp::{Roll, Seal, Stamp};
 

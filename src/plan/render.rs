@@ -16,8 +16,6 @@ use crate::{
 
 /// Each earlier roll costs an evaluation.
 const MAX_ROLLS: usize = 64;
-/// Changes every field of a printed time.
-const OTHER_TIME: i64 = 400 * 86_400 + 3_661;
 
 #[derive(Debug, Default)]
 pub struct Rendering {
@@ -76,8 +74,8 @@ pub fn render(
     if kept.is_empty() && any_changed {
         shared.clear();
     }
-    let probe: HashMap<_, _> =
-        with("probe", fresh.time.saturating_add(OTHER_TIME)).desired.into_iter().map(|d| (d.site, d.object)).collect();
+    let other = fresh.other();
+    let probe: HashMap<_, _> = with(&other.nonce, other.time).desired.into_iter().map(|d| (d.site, d.object)).collect();
     for object in &mut rendering.desired {
         if let Some(old) = kept.remove(&object.site).or_else(|| shared.remove(&object.site)) {
             *object = old;

@@ -68,6 +68,12 @@ impl Roll {
     pub fn new(nonce: u64, time: i64) -> Self {
         Self { nonce: short_hex(nonce), time, result: String::new() }
     }
+
+    /// A roll that changes every random value, and every field of a printed time.
+    pub fn other(&self) -> Self {
+        const OTHER_TIME: i64 = 400 * 86_400 + 3_661;
+        Self { nonce: "probe".into(), time: self.time.saturating_add(OTHER_TIME), result: String::new() }
+    }
 }
 
 /// The metadata keys and platform fields that the rule sets. The others belong to someone else.

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use super::{
+    aim::{kinds_of, place_of},
     catalog::{Catalog, same_objects},
     lookup::Read,
-    model::{Content, Problem, Rule, Target},
+    model::{Action, Content, Problem, Rule, Target},
+    mutation::TargetEntry,
     scope::{Access, Scope},
     target::{check_name, check_place, selector_query},
 };
@@ -35,16 +37,25 @@ pub struct Binding {
 pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Problem> {
     let mut binding = Binding::default();
     bind_triggers(rule, catalog, scope, &mut binding)?;
-    let element_entries = rule.outputs.iter().flat_map(|output| &output.each).flat_map(|each| &each.context);
-    for entry in rule.context.iter().chain(element_entries) {
+    let inner_entries = match &rule.action {
+        Action::Generate(outputs) => outputs.iter().flat_map(|o| &o.each).flat_map(|each| &each.context).collect(),
+        Action::Patch(mutation) => {
+            for target in &mutation.targets {
+                bind_patched(target, catalog, scope, &mut binding).map_err(|problem| problem.under(&target.field))?;
+            }
+            mutation.entries()
+        }
+    };
+    for entry in rule.context.iter().chain(inner_entries) {
         match entry.fixed_read(catalog, scope) {
-            Some(Ok(read)) => binding.reads.push(read),
+            // A patch follows nothing, and reads what it needs when it runs.
+            Some(Ok(read)) => binding.reads.extend(Some(read).filter(|_| !rule.patches())),
             // An entry that is never used cannot fail a rule, so this only warns.
             Some(Err(message)) => binding.notices.push(Problem::at(format!("context {}", entry.name), message)),
             None => {}
         }
     }
-    for output in &rule.outputs {
+    for output in rule.outputs() {
         let mut kinds: Vec<Arc<Resource>> = Vec::new();
         for target in &output.targets {
             let (Some(api_version), Some(kind)) = (literal(&target.api_version), literal(&target.kind)) else {
@@ -80,7 +91,7 @@ fn bind_triggers(rule: &Rule, catalog: &Catalog, scope: &Scope, binding: &mut Bi
     let by_label = !rule.tells_operations_apart();
     let mut seen: Vec<(String, Arc<Resource>)> = Vec::new();
     for (field, pattern) in rule.matcher.kinds() {
-        let mut found = catalog.matching(pattern);
+        let mut found = catalog.matching(&pattern.parent());
         match found.first() {
             None => binding.unknown_triggers.push(Problem::at(&field, catalog.unknown(&pattern.text))),
             Some(first) if !found.iter().any(|resource| resource.namespaced) => {
@@ -88,13 +99,14 @@ fn bind_triggers(rule: &Rule, catalog: &Catalog, scope: &Scope, binding: &mut Bi
             }
             Some(_) => found.retain(|resource| resource.namespaced || scope.tenant().is_none()),
         }
+        let place = format!("{field}/{}", pattern.subresource);
         for resource in found {
-            if seen.iter().any(|(other, known)| *other == field && same_objects(known, &resource)) {
+            if seen.iter().any(|(other, known)| *other == place && same_objects(known, &resource)) {
                 binding.notices.push(Problem::at(&field, format!("{} is listed twice, and runs once", resource.kind)));
             } else if !seen.iter().any(|(_, known)| same_objects(known, &resource)) {
                 binding.triggers.push(rule.matcher.selection(&resource, by_label));
             }
-            seen.push((field.clone(), resource));
+            seen.push((place.clone(), resource));
         }
     }
     for (field, pattern) in rule.matcher.excluded_kinds() {
@@ -106,6 +118,16 @@ fn bind_triggers(rule: &Rule, catalog: &Catalog, scope: &Scope, binding: &mut Bi
         return Err(Problem::at("match", format!("it covers more than {MAX_TRIGGER_KINDS} kinds: name fewer")));
     }
     Ok(())
+}
+
+fn bind_patched(target: &TargetEntry, catalog: &Catalog, scope: &Scope, binding: &mut Binding) -> Result<(), Problem> {
+    let (Some(api_version), Some(kind)) = (literal(&target.api_version), literal(&target.kind)) else { return Ok(()) };
+    let (kinds, _) = kinds_of(api_version, kind, catalog, scope)?;
+    if kinds.is_empty() {
+        binding.unknown_targets.push(Problem::at("kind", catalog.unknown(kind)).under(&target.field));
+    }
+    let namespace = literal(&target.namespace).unwrap_or_default();
+    kinds.iter().try_for_each(|resource| place_of(resource, namespace, scope).map(drop))
 }
 
 /// Checks the literal fields of a target, and returns its source if that is the same for every trigger.

@@ -41,15 +41,37 @@ impl KindPattern {
         }
     }
 
+    /// A target's `apiVersion` and `kind`. A bare version is of any group.
+    pub fn of(api_version: &str, kind: &str) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("*", api_version));
+        let version = if version.is_empty() { "*" } else { version };
+        Self {
+            text: kind.into(),
+            group: group.into(),
+            version: version.into(),
+            kind: kind.into(),
+            subresource: String::new(),
+        }
+    }
+
+    /// `apps/Deployment` parses as a subresource too, but is a misspelt kind.
+    pub fn has_subresource(&self) -> bool {
+        self.subresource.starts_with(|c: char| !c.is_ascii_uppercase())
+    }
+
+    /// The same pattern for the objects themselves.
+    pub fn parent(&self) -> Self {
+        let subresource = if self.has_subresource() { String::new() } else { self.subresource.clone() };
+        Self { subresource, ..self.clone() }
+    }
+
     pub fn matches(&self, resource: &Resource) -> bool {
-        self.matches_any_version(resource) && glob_match(&self.version, &resource.version)
+        self.names_kind(resource) && glob_match(&self.version, &resource.version) && glob_match(&self.subresource, "")
     }
 
     /// An object is the same object at every version that serves it.
-    pub fn matches_any_version(&self, resource: &Resource) -> bool {
-        glob_match(&self.kind, &resource.kind)
-            && glob_match(&self.group, &resource.group)
-            && glob_match(&self.subresource, "")
+    pub fn names_kind(&self, resource: &Resource) -> bool {
+        glob_match(&self.kind, &resource.kind) && glob_match(&self.group, &resource.group)
     }
 }
 

@@ -1,13 +1,15 @@
-//! Context entries: `variable`, `configMap` and `apiCall`.
+//! Context entries: `variable`, `configMap`, `apiCall` and `globalReference`.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{
+    api_call::{ApiCall, Lack, data_of},
     catalog::Catalog,
-    lookup::{Read, escape_for_url, resolve_url},
+    global,
+    lookup::Read,
     model::Problem,
     scope::{Access, Scope, is_namespace_name},
-    variables::{Environment, Frame},
+    variables::Frame,
 };
 use crate::{
     api::{
@@ -35,7 +37,8 @@ pub(super) struct Entry {
 enum EntrySource {
     Variable(Option<Template>),
     ConfigMap { namespace: Template, name: Template },
-    ApiCall(Template),
+    ApiCall(ApiCall),
+    Global(Template),
 }
 
 pub(super) fn text_template(text: Option<&str>, field: &str) -> Result<Template, Problem> {
@@ -56,43 +59,39 @@ impl Entry {
         if entry.name.is_empty() || entry.name.contains('.') || RESERVED.contains(&entry.name.as_str()) {
             return Err(Problem::at("name", format!("{:?} is empty, reserved or has a dot: rename it", entry.name)));
         }
-        let unsupported = |field| Err(Problem::at(field, "it is not supported; use variable, configMap or urlPath"));
-        if entry.global_reference.is_some() {
-            return unsupported("globalReference");
-        }
         if entry.image_registry.is_some() {
-            return unsupported("imageRegistry");
+            return Err(Problem::at("imageRegistry", "it is not supported: images has the parts of a reference"));
         }
         let template = |value: &Option<Any>, field: &str| {
             let compiled = value.as_ref().map(|value| Template::compile(&value.0)).transpose();
             compiled.map_err(|failure| Problem::from(failure).under(field))
         };
-        let (field, source, query, default) = match (&entry.variable, &entry.config_map, &entry.api_call) {
-            (Some(variable), None, None) => {
+        let global = entry.global_reference.as_ref().map(|reference| &reference.0);
+        let global_query = global.and_then(|reference| reference["jmesPath"].as_str()).map(str::to_owned);
+        let (field, source, query, default) = match (&entry.variable, &entry.config_map, &entry.api_call, global) {
+            (Some(variable), None, None, None) => {
                 if variable.value.is_none() && variable.jmes_path.is_none() {
                     return Err(Problem::at("variable", "give it a value or a jmesPath"));
                 }
                 let source = EntrySource::Variable(template(&variable.value, "variable.value")?);
                 ("variable", source, &variable.jmes_path, &variable.default)
             }
-            (None, Some(map), None) => {
+            (None, Some(map), None, None) => {
                 let namespace = text_template(map.namespace.as_deref(), "configMap.namespace")?;
                 let name = map.name.as_deref().ok_or_else(|| Problem::at("configMap.name", "it is required"))?;
                 let name = text_template(Some(name), "configMap.name")?;
                 ("configMap", EntrySource::ConfigMap { namespace, name }, &None, &None)
             }
-            (None, None, Some(call)) => {
-                if call.service.is_some() {
-                    return unsupported("apiCall.service");
-                }
-                if call.method.as_deref().is_some_and(|method| method != "GET") {
-                    return Err(Problem::at("apiCall.method", "only GET is supported"));
-                }
-                let url = call.url_path.as_deref().ok_or_else(|| Problem::at("apiCall.urlPath", "it is required"))?;
-                let source = EntrySource::ApiCall(text_template(Some(url), "apiCall.urlPath")?);
+            (None, None, Some(call), None) => {
+                let source = EntrySource::ApiCall(ApiCall::compile(call).map_err(|problem| problem.under("apiCall"))?);
                 ("apiCall", source, &call.jmes_path, &call.default)
             }
-            _ => return Err(Problem::at("", "give exactly one of variable, configMap and apiCall")),
+            (None, None, None, Some(reference)) => {
+                let field = "globalReference.name";
+                let name = reference["name"].as_str().ok_or_else(|| Problem::at(field, "it is required"))?;
+                ("globalReference", EntrySource::Global(text_template(Some(name), field)?), &global_query, &None)
+            }
+            _ => return Err(Problem::at("", "give exactly one of variable, configMap, apiCall and globalReference")),
         };
         let query = query.as_deref().filter(|text| !text.is_empty()).map(Query::compile).transpose();
         Ok(Self {
@@ -106,7 +105,8 @@ impl Entry {
     pub fn reads(&self, out: &mut Reads) {
         match &self.source {
             EntrySource::Variable(None) => self.query.iter().for_each(|query| query.reads(out)),
-            EntrySource::Variable(Some(template)) | EntrySource::ApiCall(template) => template.reads(out),
+            EntrySource::Variable(Some(template)) | EntrySource::Global(template) => template.reads(out),
+            EntrySource::ApiCall(call) => call.reads(out),
             EntrySource::ConfigMap { namespace, name } => [namespace, name].iter().for_each(|part| part.reads(out)),
         }
         self.query.iter().for_each(|query| query.placeholder_reads(out));
@@ -117,7 +117,8 @@ impl Entry {
     pub fn fixed_read(&self, catalog: &Catalog, scope: &Scope) -> Option<Result<Read, String>> {
         match &self.source {
             EntrySource::Variable(_) => None,
-            EntrySource::ApiCall(url) => Some(resolve_url(url.literal()?.as_str()?, catalog, scope)),
+            EntrySource::ApiCall(call) => call.fixed_read(catalog, scope),
+            EntrySource::Global(_) => scope.permit(Access::Read, &well_known::GLOBAL_CONTEXT, "").err().map(Err),
             EntrySource::ConfigMap { namespace, name } => {
                 Some(config_map(namespace.literal()?.as_str()?, name.literal()?.as_str()?, scope))
             }
@@ -125,7 +126,7 @@ impl Entry {
     }
 
     pub fn load(&self, frame: &Frame<'_>) -> Result<Value, expr::Error> {
-        let Environment { catalog, scope, .. } = frame.run.environment;
+        let text = |template| frame.text(template).map_err(|problem| failed(problem.message));
         let render = |template: &Template| template.render(frame).map_err(|failure| failure.error);
         let default = || self.default.as_ref().map(render).transpose();
         let search = |data: Value| match &self.query {
@@ -147,28 +148,15 @@ impl Entry {
                 return if found.is_null() { Err(failed("it is null: give it a default")) } else { Ok(found) };
             }
             EntrySource::ConfigMap { namespace, name } => {
-                let text = |template| frame.text(template).map_err(|problem| failed(problem.message));
-                config_map(&text(namespace)?, &text(name)?, scope)
+                config_map(&text(namespace)?, &text(name)?, frame.run.environment.scope).map_err(failed)?
             }
-            EntrySource::ApiCall(url) => {
-                let url = url.render_text(frame, &escape_for_url).map_err(|failure| failure.error)?;
-                resolve_url(&url, catalog, scope)
-            }
+            EntrySource::ApiCall(call) => call.render(frame, None).map_err(|problem| failed(problem.to_string()))?,
+            EntrySource::Global(name) => return search(global::by_reference(frame.run, &text(name)?).map_err(failed)?),
         };
-        let read = read.map_err(failed)?;
-        let mut found = frame.run.read(&read).map_err(failed)?;
-        match &read {
-            Read::Objects(list) if list.name.is_empty() => search(json!({
-                "apiVersion": list.resource.api_version(),
-                "kind": format!("{}List", list.resource.kind),
-                "metadata": {},
-                "items": found,
-            })),
-            _ => match (found.pop(), &read) {
-                (Some(object), _) => search(object),
-                (None, Read::Objects(one)) => default()?.ok_or_else(|| failed(format!("found no {one}"))),
-                (None, Read::Path(_)) => default()?.ok_or_else(|| failed("nothing is found at urlPath")),
-            },
+        match data_of(&read, frame.run.read(&read)) {
+            Ok(data) => search(data),
+            Err(Lack::Answer(message)) => default()?.ok_or_else(|| failed(message)),
+            Err(Lack::Error(message)) => Err(failed(message)),
         }
     }
 }

@@ -5,14 +5,18 @@ use std::{collections::HashSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
-    matcher::{Candidate, Operations},
+    cause::{Cause, Operations},
+    matcher::Candidate,
     model::{Output, Problem, Rule},
     variables::{Entropy, Environment, Run, Variables},
 };
-use crate::api::{
-    object::{Digest, Object},
-    policy::Operation,
-    resource::{ObjectKey, Resource, Text},
+use crate::{
+    api::{
+        object::{Digest, Object},
+        policy::Operation,
+        resource::{ObjectKey, Resource, Text},
+    },
+    expr::Query,
 };
 
 const MAX_ELEMENTS: usize = 10_000;
@@ -77,50 +81,61 @@ impl Evaluation {
     }
 }
 
-pub fn evaluate(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Evaluation {
-    let run = Run::new(environment, entropy);
-    let mut evaluation = Evaluation::default();
-    if let Err(problem) = run_rule(rule, request, &run, &mut evaluation) {
-        evaluation.errors.push(problem);
-    }
-    Evaluation { pending: run.pending.get(), volatile: run.volatile.get(), ..evaluation }
+/// Whether a rule runs for a trigger.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Verdict {
+    Excepted,
+    Inapplicable,
+    Applies,
 }
 
-fn run_rule(rule: &Rule, request: Request<'_>, run: &Run<'_>, out: &mut Evaluation) -> Result<(), Problem> {
-    if is_excepted(request, run)? {
-        out.excepted = true;
-        return Ok(());
-    }
-    let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
-    for operation in request.operations.iter().take(attempts) {
-        if !rule.matcher.matches(request.trigger, Some(operation)) {
-            continue;
-        }
-        let document = request_document(request, operation);
-        let variables = Variables::of_rule(run, document.clone(), &rule.context);
-        if !passes(rule, &variables)? {
-            continue;
-        }
-        for earlier in rule.yields_to.iter().filter(|earlier| earlier.matcher.matches(request.trigger, Some(operation)))
-        {
-            let theirs = Variables::of_rule(run, document.clone(), &earlier.context);
-            if passes(earlier, &theirs).map_err(|problem| problem.under(&format!("after rule {}", earlier.id.name)))? {
-                return Ok(());
-            }
-        }
-        out.applies = true;
-        for output in &rule.outputs {
+pub fn evaluate(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Evaluation {
+    let run = Run::new(environment, entropy);
+    let mut out = Evaluation::default();
+    let verdict = judge(rule, request, &run, |_, variables| {
+        for output in rule.outputs() {
             let (errors, missing) = (out.errors.len(), out.missing.len());
-            if let Err(problem) = render(output, &variables, out) {
+            if let Err(problem) = render(output, variables, &mut out) {
                 out.errors.push(problem);
             }
             for problem in out.errors.iter_mut().skip(errors).chain(out.missing.iter_mut().skip(missing)) {
                 *problem = problem.clone().under(&output.field);
             }
         }
-        break;
+    });
+    (out.applies, out.excepted) = (verdict == Ok(Verdict::Applies), verdict == Ok(Verdict::Excepted));
+    out.errors.extend(verdict.err());
+    Evaluation { pending: run.pending.get(), volatile: run.volatile.get(), ..out }
+}
+
+/// Calls `act` if the rule applies, with the variables that showed it.
+pub(super) fn judge(
+    rule: &Rule,
+    request: Request<'_>,
+    run: &Run<'_>,
+    act: impl for<'v> FnOnce(Cause<'static>, &'v Variables<'v>),
+) -> Result<Verdict, Problem> {
+    if is_excepted(request, run)? {
+        return Ok(Verdict::Excepted);
     }
-    Ok(())
+    let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
+    for cause in request.operations.iter().take(attempts).filter(|cause| rule.matcher.matches(request.trigger, *cause))
+    {
+        let document = request_document(request, cause);
+        let variables = Variables::of_rule(run, document.clone(), &rule.context);
+        if !passes(rule, &variables)? {
+            continue;
+        }
+        for earlier in rule.yields_to.iter().filter(|earlier| earlier.matcher.matches(request.trigger, cause)) {
+            let theirs = Variables::of_rule(run, document.clone(), &earlier.context);
+            if passes(earlier, &theirs).map_err(|problem| problem.under(&format!("after rule {}", earlier.id.name)))? {
+                return Ok(Verdict::Inapplicable);
+            }
+        }
+        act(cause, &variables);
+        return Ok(Verdict::Applies);
+    }
+    Ok(Verdict::Inapplicable)
 }
 
 fn passes<'a>(rule: &Rule, variables: &'a Variables<'a>) -> Result<bool, Problem> {
@@ -129,9 +144,12 @@ fn passes<'a>(rule: &Rule, variables: &'a Variables<'a>) -> Result<bool, Problem
 }
 
 fn is_excepted(request: Request<'_>, run: &Run<'_>) -> Result<bool, Problem> {
-    for exception in run.environment.exceptions.iter().filter(|e| e.matcher.matches(request.trigger, None)) {
-        let operation = request.operations.iter().next().unwrap_or(Operation::Create);
-        let variables = Variables::of_rule(run, request_document(request, operation), &[]);
+    for exception in run.environment.exceptions {
+        let mut causes = request.operations.iter();
+        let Some(cause) = causes.find(|cause| exception.matcher.spares(request.trigger, cause.subresource)) else {
+            continue;
+        };
+        let variables = Variables::of_rule(run, request_document(request, cause), &[]);
         let outcome = exception.conditions.holds(&variables.frame("exception"));
         if outcome.map_err(|failure| Problem::from(failure).under("a PolicyException's conditions"))? {
             return Ok(true);
@@ -140,24 +158,36 @@ fn is_excepted(request: Request<'_>, run: &Run<'_>) -> Result<bool, Problem> {
     Ok(false)
 }
 
-fn request_document(request: Request<'_>, operation: Operation) -> Arc<Value> {
+pub(super) fn request_document(request: Request<'_>, cause: Cause<'_>) -> Arc<Value> {
     let Candidate { resource, object, .. } = request.trigger;
-    let old_object = match operation {
-        Operation::Delete => Some(object),
-        Operation::Update => request.old_object,
-        Operation::Create | Operation::Connect => None,
+    let old_object = match cause.operation {
+        Some(Operation::Delete) => Some(object),
+        Some(Operation::Update) => request.old_object,
+        Some(Operation::Create | Operation::Connect) | None => None,
     };
     Arc::new(json!({
         "object": object,
         "oldObject": old_object,
-        "operation": operation,
+        "operation": cause.operation.map_or(json!(""), |operation| json!(operation)),
         "name": object.meta("name"),
         "namespace": object.meta(if resource.is_namespace() { "name" } else { "namespace" }),
         "kind": {"group": resource.group, "version": resource.version, "kind": resource.kind},
         "resource": {"group": resource.group, "version": resource.version, "resource": resource.plural},
-        "subResource": "",
+        "subResource": cause.subresource,
         "dryRun": false,
     }))
+}
+
+/// The elements of a `foreach` that are not null, each with its index.
+pub(super) fn elements<'a>(list: &Query, variables: &'a Variables<'a>) -> Result<Vec<(usize, Value)>, Problem> {
+    let elements = match list.search(&variables.frame("list")).map_err(|error| Problem::at("list", error))? {
+        Value::Array(elements) => elements,
+        single => vec![single],
+    };
+    if elements.len() > MAX_ELEMENTS {
+        return Err(Problem::at("list", format!("it has more than {MAX_ELEMENTS} elements: split the rule")));
+    }
+    Ok(elements.into_iter().enumerate().filter(|(_, element)| !element.is_null()).collect())
 }
 
 fn render<'a>(output: &'a Output, variables: &'a Variables<'a>, out: &mut Evaluation) -> Result<(), Problem> {
@@ -165,14 +195,7 @@ fn render<'a>(output: &'a Output, variables: &'a Variables<'a>, out: &mut Evalua
         render_targets(output, variables, Digest::default(), out);
         return Ok(());
     };
-    let elements = match each.list.search(&variables.frame("list")).map_err(|error| Problem::at("list", error))? {
-        Value::Array(elements) => elements,
-        single => vec![single],
-    };
-    if elements.len() > MAX_ELEMENTS {
-        return Err(Problem::at("list", format!("it has more than {MAX_ELEMENTS} elements: split the rule")));
-    }
-    for (index, element) in elements.into_iter().enumerate().filter(|(_, element)| !element.is_null()) {
+    for (index, element) in elements(&each.list, variables)? {
         let site = Digest::of(&(&output.field, &element));
         let variables = Variables::of_element(variables, element, index, &each.context, site);
         match each.preconditions.holds(&variables.frame("preconditions")) {

@@ -177,7 +177,7 @@ fn run(rule: &Rule, scope: &Scope, object: &Value, lookups: &RecordedLookups) ->
 fn stays_with_tenant(read: &Read) -> bool {
     let url = match read {
         Read::Objects(selection) => selection.key().map_or(selection.list_path(), |key| key.path()),
-        Read::Path(url) => url.clone(),
+        Read::Call(call) => call.url.clone(),
     };
     let path = percent_decode_str(url.split(['?', '#']).next().unwrap()).decode_utf8_lossy();
     let segments: Vec<_> = path.split('/').skip(1).collect();
@@ -306,7 +306,7 @@ proptest! {
         let _ = resolve_url(&url, &catalog(), &Scope::Cluster);
         if let Ok(read) = resolve_url(&url, &catalog(), &scope(TENANT)) {
             prop_assert!(stays_with_tenant(&read), "{read:?}");
-            prop_assert!(!matches!(&read, Read::Path(url) if url.contains("?watch=") || url.contains("&watch=")));
+            prop_assert!(!matches!(&read, Read::Call(call) if call.url.contains("?watch=") || call.url.contains("&watch=")));
         }
     }
 

@@ -1,11 +1,16 @@
 //! `match` and `exclude`.
 
-use std::{ops::BitOr, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::{
-    catalog::KindPattern, model::Problem, projection::Projection, scope::is_namespace_name, selector::Selector,
+    catalog::KindPattern,
+    cause::{Cause, STATUS},
+    model::Problem,
+    projection::Projection,
+    scope::is_namespace_name,
+    selector::Selector,
 };
 use crate::{
     api::{
@@ -16,41 +21,6 @@ use crate::{
     },
     expr::glob_match,
 };
-
-/// A set of the operations that a watch can see.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Operations(u8);
-
-impl Operations {
-    pub const NONE: Self = Self(0);
-    pub const CREATE: Self = Self(1);
-    pub const UPDATE: Self = Self(2);
-    pub const DELETE: Self = Self(4);
-    /// For a trigger that exists, however it came to.
-    pub const EITHER: Self = Self(3);
-
-    pub fn iter(self) -> impl Iterator<Item = Operation> {
-        [(Self::CREATE, Operation::Create), (Self::UPDATE, Operation::Update), (Self::DELETE, Operation::Delete)]
-            .into_iter()
-            .filter_map(move |(bit, operation)| (self.0 & bit.0 != 0).then_some(operation))
-    }
-
-    pub fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
-    }
-
-    pub fn when(self, condition: bool) -> Self {
-        if condition { self } else { Self::NONE }
-    }
-}
-
-impl BitOr for Operations {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
-    }
-}
 
 /// An object to be matched.
 #[derive(Clone, Copy)]
@@ -105,10 +75,6 @@ impl Matcher {
         if let Some((field, _)) = self.kinds().find(|(_, pattern)| pattern.kind == "*") {
             return Err(Problem::at(field, "\"*\" would watch every kind: name the kinds"));
         }
-        if let Some((field, pattern)) = self.kinds().find(|(_, pattern)| pattern.subresource == "status") {
-            let message = format!("{:?}: status triggers are not supported; match the kind itself", pattern.text);
-            return Err(Problem::at(field, message));
-        }
         match self.filters().find(|filter| !filter.namespaces.is_empty()) {
             Some(filter) if self.confined_to.is_some() => Err(Problem::at(
                 format!("{}resources.namespaces", filter.field),
@@ -134,9 +100,8 @@ impl Matcher {
     /// A field that cannot be tested without the admission request.
     pub fn admission_field(&self) -> Option<String> {
         let requester = self.filters().find_map(|filter| Some(format!("{}{}", filter.field, filter.requester_field?)));
-        // `apps/Deployment` parses as a subresource too, but is a misspelt kind.
-        let is_subresource = |pattern: &KindPattern| pattern.subresource.starts_with(|c: char| !c.is_ascii_uppercase());
-        let subresource = || self.kinds().find(|(_, pattern)| is_subresource(pattern)).map(|(field, _)| field);
+        let is_unwatchable = |pattern: &KindPattern| pattern.has_subresource() && pattern.subresource != STATUS;
+        let subresource = || self.kinds().find(|(_, pattern)| is_unwatchable(pattern)).map(|(field, _)| field);
         let connect = || {
             let filter = self.include.filters.iter().find(|filter| filter.operations == [Operation::Connect])?;
             Some(format!("{}resources.operations", filter.field))
@@ -146,6 +111,11 @@ impl Matcher {
 
     pub fn lists_operations(&self) -> bool {
         self.filters().any(|filter| !filter.operations.is_empty())
+    }
+
+    pub fn watches_status(&self) -> bool {
+        let mut patterns = self.include.filters.iter().flat_map(|filter| &filter.kinds);
+        patterns.any(|pattern| glob_match(&pattern.subresource, STATUS))
     }
 
     pub fn runs_on_delete(&self) -> bool {
@@ -169,19 +139,31 @@ impl Matcher {
         }
     }
 
-    /// With no operation, `operations` is not tested.
-    pub fn matches(&self, candidate: Candidate<'_>, operation: Option<Operation>) -> bool {
+    pub fn matches(&self, candidate: Candidate<'_>, cause: Cause<'_>) -> bool {
         let holds = |filter: &Filter| {
             filter.describes(candidate.resource, candidate.object)
                 && filter.accepts_namespace(candidate)
-                && operation.is_none_or(|op| filter.operations.is_empty() || filter.operations.contains(&op))
+                && (filter.operations.is_empty() || cause.operation.is_some_and(|own| filter.operations.contains(&own)))
         };
-        self.is_in_reach(candidate.object) && self.include.holds(holds) && !self.exclude.holds(holds)
+        self.is_in_reach(candidate.object)
+            && self.include.holds(|filter| filter.names(candidate.resource, cause.subresource) && holds(filter))
+            && !self.exclude.holds(|filter| filter.spares(candidate.resource, cause.subresource) && holds(filter))
     }
 
-    /// Whether the object matches under some operation and some labels on its namespace.
+    /// As an exception matches: under any operation, and a kind with its subresources.
+    pub fn spares(&self, candidate: Candidate<'_>, subresource: &str) -> bool {
+        self.include.holds(|filter| {
+            filter.spares(candidate.resource, subresource)
+                && filter.describes(candidate.resource, candidate.object)
+                && filter.accepts_namespace(candidate)
+        })
+    }
+
+    /// Whether the object matches for some cause and some labels on its namespace.
     pub fn could_match(&self, resource: &Resource, object: &Value) -> bool {
-        let certain = |filter: &Filter| filter.operations.is_empty() && filter.namespace_selector.is_none();
+        let certain = |filter: &Filter| {
+            filter.operations.is_empty() && filter.namespace_selector.is_none() && filter.spares(resource, "")
+        };
         self.is_in_reach(object)
             && self.include.holds(|filter| filter.describes(resource, object))
             && !self.exclude.holds(|filter| certain(filter) && filter.describes(resource, object))
@@ -286,8 +268,22 @@ impl Filter {
             && self.requester_field.is_none()
     }
 
+    fn has_kind(&self, resource: &Resource, subresource: impl Fn(&str) -> bool) -> bool {
+        let fits = |pattern: &KindPattern| pattern.names_kind(resource) && subresource(&pattern.subresource);
+        self.kinds.is_empty() || self.kinds.iter().any(fits)
+    }
+
     fn covers(&self, resource: &Resource) -> bool {
-        self.kinds.is_empty() || self.kinds.iter().any(|pattern| pattern.matches_any_version(resource))
+        self.has_kind(resource, |_| true)
+    }
+
+    fn names(&self, resource: &Resource, subresource: &str) -> bool {
+        self.has_kind(resource, |glob| glob_match(glob, subresource))
+    }
+
+    /// To leave a kind out is to leave out its subresources.
+    fn spares(&self, resource: &Resource, subresource: &str) -> bool {
+        self.has_kind(resource, |glob| glob.is_empty() || glob_match(glob, subresource))
     }
 
     /// Tests everything that the object itself shows.

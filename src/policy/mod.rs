@@ -1,19 +1,32 @@
 //! Policies compiled to one rule model: validation, matching and evaluation. No I/O.
 //!
 //! [`compile`] turns a policy into [`Rule`]s, [`bind`] resolves their kinds against a [`Catalog`], and
-//! [`evaluate`] says which objects a rule wants for one trigger.
+//! [`evaluate`] says which objects a rule wants for one trigger. For a rule that patches, [`aim`] finds the targets
+//! and [`patch()`] says what each becomes.
 
+mod aim;
+mod answers;
+mod api_call;
 mod bind;
 mod catalog;
+mod cause;
 mod compile;
 mod context;
 mod evaluate;
 mod exception;
 #[cfg(test)]
 mod fuzz;
+mod generation;
+mod global;
+mod images;
+mod known;
 mod lookup;
 mod matcher;
 mod model;
+mod mutation;
+#[cfg(test)]
+mod patch_tests;
+mod patching;
 mod projection;
 mod scope;
 mod selector;
@@ -23,14 +36,18 @@ mod target;
 pub mod tests;
 mod variables;
 
+pub use aim::Aim;
+pub use answers::{Answer, Answers, Question};
 pub use bind::{Binding, bind};
 pub use catalog::Catalog;
+pub use cause::{Cause, Operations};
 pub use compile::{compile, count_rules};
 pub use evaluate::{Evaluation, Request, Wanted, evaluate};
 pub use exception::Exception;
-pub use lookup::{Lookups, Read, Unavailable};
-pub use matcher::{Candidate, Matcher, Operations};
+pub use lookup::{Call, Lookups, Read, Service, Unavailable};
+pub use matcher::{Candidate, Matcher};
 pub use model::{Policy, PolicyId, Problem, Rule, RuleId};
+pub use patching::{Aiming, Subject, aim, patch};
 pub use projection::Projection;
 pub use scope::{Access, Scope, is_namespace_name};
 pub use settings::Settings;

@@ -4,10 +4,11 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{context::Entry, matcher::Matcher, projection::Projection};
+use super::{cause::Operations, context::Entry, matcher::Matcher, mutation::Mutation, projection::Projection};
 use crate::{
     api::resource::{ObjectKey, Text, well_known},
-    expr::{Conditions, FieldError, Query, Template},
+    expr::{self, Conditions, FieldError, Query, Template},
+    patch,
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -86,6 +87,18 @@ impl From<FieldError> for Problem {
     }
 }
 
+impl From<expr::Error> for Problem {
+    fn from(error: expr::Error) -> Self {
+        Self::at("", error)
+    }
+}
+
+impl From<patch::Error> for Problem {
+    fn from(error: patch::Error) -> Self {
+        Self::at(error.field, error.message)
+    }
+}
+
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.rule.is_empty() {
@@ -100,9 +113,9 @@ impl fmt::Display for Problem {
 
 #[derive(Debug, Default)]
 pub struct Policy {
-    /// The generate rules that can run.
+    /// The rules of ours that can run.
     pub rules: Vec<Arc<Rule>>,
-    /// Generate rules that cannot run without an admission request, and why.
+    /// Rules that cannot run without an admission request, and why.
     pub suspended: Vec<Problem>,
     pub notices: Vec<Problem>,
 }
@@ -115,29 +128,50 @@ pub struct Rule {
     pub matcher: Matcher,
     pub(super) context: Vec<Entry>,
     pub(super) preconditions: Conditions,
-    pub(super) outputs: Vec<Output>,
+    pub(super) action: Action,
     /// With `applyRules: One`, the rules that get their turn first.
     pub(super) yields_to: Vec<Arc<Rule>>,
     /// What the rule reads of a trigger.
     pub projection: Projection,
     pub synchronize: bool,
-    pub generate_existing: bool,
+    /// `generateExisting` or `mutateExistingOnPolicyUpdate`.
+    pub serves_existing: bool,
     pub orphan: Option<bool>,
     pub server_side_apply: bool,
     pub skip_generated_triggers: bool,
     pub reads_operation: bool,
     pub reads_old_object: bool,
-    /// Changes when the rule selects other triggers or names other targets.
+    /// Changes when the rule selects other triggers or names other targets; for a patch, with any edit.
     pub reach: u64,
 }
 
+#[derive(Debug)]
+pub(super) enum Action {
+    Generate(Vec<Output>),
+    Patch(Mutation),
+}
+
 impl Rule {
+    pub fn patches(&self) -> bool {
+        matches!(self.action, Action::Patch(_))
+    }
+
+    pub(super) fn outputs(&self) -> &[Output] {
+        if let Action::Generate(outputs) = &self.action { outputs } else { &[] }
+    }
+
     /// Whether it matters how a trigger came to be as it is.
     pub fn tells_operations_apart(&self) -> bool {
         self.reads_operation
             || self.reads_old_object
             || self.matcher.lists_operations()
+            || self.matcher.watches_status()
             || self.yields_to.iter().any(|earlier| earlier.matcher.lists_operations())
+    }
+
+    /// Only a rule for `Kind/status` takes an update of the status for a change.
+    pub fn notices(&self, operations: Operations) -> Operations {
+        operations.without(Operations::STATUS.when(!self.matcher.watches_status()))
     }
 
     pub fn tests_namespace_labels(&self) -> bool {
@@ -151,7 +185,7 @@ impl Rule {
 
     /// Whether the rule still has the target that a downstream was made from.
     pub fn has_origin(&self, origin: u64) -> bool {
-        self.outputs.iter().any(|output| output.targets.iter().any(|target| target.origin == origin))
+        self.outputs().iter().any(|output| output.targets.iter().any(|target| target.origin == origin))
     }
 }
 

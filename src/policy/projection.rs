@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::images;
 use crate::expr::Reads;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,6 +40,7 @@ impl Projection {
             match path.as_slice() {
                 [] => *self = Self::Whole,
                 [root] if root == "request" => *self = Self::Whole,
+                [root, ..] if root == "images" => images::add_reads(self),
                 [root, object, rest @ ..] if root == "request" && (object == "object" || object == "oldObject") => {
                     self.add(rest);
                 }

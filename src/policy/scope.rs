@@ -41,6 +41,13 @@ impl Scope {
         }
     }
 
+    pub fn permit_service(&self) -> Result<(), String> {
+        match self {
+            Self::Cluster => Ok(()),
+            Self::Tenant { .. } => Err("a namespaced Policy cannot call a service: use a ClusterPolicy".into()),
+        }
+    }
+
     /// Tests a resolved request: the kind as discovered, and the namespace as it will be sent.
     pub fn permit(&self, access: Access, resource: &Resource, namespace: &str) -> Result<(), String> {
         let Self::Tenant { namespace: own, denied_kinds } = self else { return Ok(()) };

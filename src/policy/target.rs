@@ -49,8 +49,7 @@ pub(super) fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
-/// A `cloneList` selector, as in a URL.
-pub(super) fn selector_query(selector: &Value) -> Result<String, Problem> {
+pub(super) fn parse_selector(selector: &Value) -> Result<Selector, Problem> {
     let mut selector = selector.clone();
     // `"{{ flag }}"` renders as a boolean or a number, where a label's value is text.
     for value in selector.get_mut("matchLabels").and_then(Value::as_object_mut).into_iter().flat_map(|m| m.values_mut())
@@ -61,7 +60,12 @@ pub(super) fn selector_query(selector: &Value) -> Result<String, Problem> {
     }
     let parsed: Option<LabelSelector> =
         serde_json::from_value(selector).map_err(|_| Problem::at("", "its keys and values must come out as text"))?;
-    let compiled = Selector::compile(&parsed.unwrap_or_default())?;
+    Selector::compile(&parsed.unwrap_or_default())
+}
+
+/// A `cloneList` selector, as in a URL.
+pub(super) fn selector_query(selector: &Value) -> Result<String, Problem> {
+    let compiled = parse_selector(selector)?;
     if compiled.has_globs() {
         return Err(Problem::at("matchLabels", "globs are not allowed here: use matchExpressions with Exists"));
     }
@@ -148,7 +152,7 @@ fn sources(
     field: &str,
     out: &mut Evaluation,
 ) -> Result<Vec<(Value, Source)>, Problem> {
-    let mut found = frame.run.read(&Read::Objects(selection.clone())).map_err(|message| Problem::at(field, message))?;
+    let mut found = frame.run.read(&Read::Objects(selection.clone())).map_err(|why| Problem::at(field, why))?;
     let guest = frame.run.environment.scope.tenant().filter(|tenant| *tenant != &*selection.namespace);
     if let Some(tenant) = guest {
         found.retain(|source| {

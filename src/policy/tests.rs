@@ -61,7 +61,7 @@ pub fn policy_with(namespace: &str, changes: &str) -> Value {
     json!({"metadata": {"name": "p", "namespace": namespace}, "spec": {"rules": [rule]}})
 }
 
-fn scope(namespace: &str) -> Scope {
+pub fn scope(namespace: &str) -> Scope {
     Scope::of(&PolicyId::new(namespace, "p"), &Arc::from(["ResourceQuota".to_owned()]))
 }
 
@@ -181,7 +181,7 @@ fn a_bad_policy_is_refused_with_its_rule_and_field() {
         ("", "generate.data: {data: {'+(a)': b}}", "generate.data: +(a) is an anchor"),
         ("", "generate.data: {data: {a: '{{ nothing }}'}}", "there is no variable \"nothing\""),
         ("", "generate.data: {data: {a: '{{ element }}'}}", "there is no variable \"element\""),
-        ("", "generate.data: {data: {a: '{{ images.containers }}'}}", "images variable is not supported"),
+        ("", "generate.name: '{{ images.containers }}', imageExtractors: {Pod: []}", "imageExtractors: it is not"),
         ("", "generate.data: {data: {a: '{{ nope(request.name) }}'}}", "generate.data.data.a: "),
         ("", "generate.namespace: ''", "generate.namespace: ConfigMap is namespaced"),
         ("", "generate.kind: Namespace, generate.namespace: a", "Namespace is cluster-scoped: remove"),
@@ -192,10 +192,10 @@ fn a_bad_policy_is_refused_with_its_rule_and_field() {
         ("", "match: {resources: {kinds: [Secret], selector: {matchLabels: {a: 'b,c=d'}}}}", "not a valid label value"),
         ("", "context: [{name: request, variable: {value: 1}}]", "context[0].name: "),
         ("", "context: [{name: a, imageRegistry: {reference: b}}]", "context[0].imageRegistry: it is not supported"),
-        ("", "context: [{name: a, apiCall: {urlPath: /api, method: POST}}]", "context[0].apiCall.method: "),
+        ("", "context: [{name: a, apiCall: {urlPath: /api, method: PUT}}]", "context[0].apiCall.method: "),
         ("", "preconditions: [{key: a, operator: Like, value: b}]", "preconditions"),
         ("", "validate: {message: a}", "give exactly one of"),
-        ("", "generate: null, mutate: {targets: [{kind: Secret}]}", "mutate.targets: "),
+        ("", "generate: null, mutate: {targets: [{kind: Secret}]}", "mutate: give exactly one of"),
         ("team", "generate.namespace: other", "generate.namespace: a Policy in namespace team cannot reach"),
         ("team", "generate.kind: ResourceQuota", "--namespaced-deny-kinds"),
         ("team", "generate.kind: ClusterRole, generate.apiVersion: rbac.authorization.k8s.io/v1", "cluster-scoped"),

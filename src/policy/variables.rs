@@ -1,6 +1,7 @@
 //! The variables that expressions see during one evaluation.
 
 use std::{
+    borrow::Cow,
     cell::{Cell, OnceCell},
     sync::Arc,
 };
@@ -13,14 +14,16 @@ use super::{
     catalog::Catalog,
     context::Entry,
     exception::Exception,
+    images,
     lookup::{Lookups, Read, Unavailable},
     model::Problem,
     scope::Scope,
     settings::Settings,
 };
 use crate::{
-    api::object::Digest,
+    api::{object::Digest, resource::Resource},
     expr::{self, Budget, Template},
+    patch::Schemas,
 };
 
 /// Everything outside the rule and its trigger that an evaluation may use.
@@ -54,43 +57,72 @@ impl<'a> Run<'a> {
         Self { environment, entropy, budget: Budget::default(), pending: Cell::new(false), volatile: Cell::new(false) }
     }
 
-    pub fn read(&self, read: &Read) -> Result<Vec<Value>, String> {
-        self.environment.lookups.read(read).map_err(|unavailable| match unavailable {
-            Unavailable::Failed(message) => message,
-            Unavailable::Pending => {
-                self.pending.set(true);
-                "waiting for a lookup".into()
-            }
-        })
+    pub fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.noting(self.environment.lookups.read(read))
+    }
+
+    pub fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.noting(self.environment.lookups.cached(read))
+    }
+
+    pub fn schemas(&self, resource: &Arc<Resource>) -> Result<Arc<Schemas>, Problem> {
+        let schemas = self.noting(self.environment.lookups.schemas(resource));
+        schemas.map_err(|why| Problem::at("", format!("cannot read the schema of {}: {why}", resource.kind)))
+    }
+
+    pub fn charge_copy(&self, value: &Value) -> Result<(), expr::Error> {
+        self.budget.charge_copy(value)
+    }
+
+    fn noting<T>(&self, answer: Result<T, Unavailable>) -> Result<T, Unavailable> {
+        self.pending.set(self.pending.get() || matches!(answer, Err(Unavailable::Pending)));
+        answer
     }
 }
 
-/// The variables of a rule, or of one `foreach` element. Entries load when first read.
+/// The names of a `foreach` element and its index, innermost and by depth.
+pub(super) fn element_names(depth: usize) -> [Cow<'static, str>; 4] {
+    ["element".into(), format!("element{depth}").into(), "elementIndex".into(), format!("elementIndex{depth}").into()]
+}
+
+/// The variables of a rule, of one target or of one `foreach` element. Entries load when first read.
 pub(super) struct Variables<'a> {
     run: &'a Run<'a>,
     parent: Option<&'a Variables<'a>>,
-    given: Vec<(&'static str, Arc<Value>)>,
+    given: Vec<(Cow<'static, str>, Arc<Value>)>,
     entries: &'a [Entry],
     loaded: Vec<OnceCell<Result<Arc<Value>, expr::Error>>>,
-    site: Digest,
+    images: OnceCell<Result<Option<Arc<Value>>, expr::Error>>,
+    /// How many `foreach` lie around it.
+    depth: usize,
+    pub site: Digest,
 }
 
 impl<'a> Variables<'a> {
-    pub fn of_rule(run: &'a Run<'a>, request: Arc<Value>, entries: &'a [Entry]) -> Self {
+    pub fn none(run: &'a Run<'a>) -> Self {
+        Self::with_entries(run, &[])
+    }
+
+    fn with_entries(run: &'a Run<'a>, entries: &'a [Entry]) -> Self {
+        let (given, images, site) = Default::default();
         let loaded = entries.iter().map(|_| OnceCell::new()).collect();
-        Self { run, parent: None, given: vec![("request", request)], entries, loaded, site: Digest::default() }
+        Self { run, parent: None, given, entries, loaded, images, depth: 0, site }
+    }
+
+    pub fn of_rule(run: &'a Run<'a>, request: Arc<Value>, entries: &'a [Entry]) -> Self {
+        Self { given: vec![("request".into(), request)], ..Self::with_entries(run, entries) }
+    }
+
+    pub fn of_target(parent: &'a Self, target: Value, entries: &'a [Entry], site: Digest) -> Self {
+        let given = vec![("target".into(), Arc::new(target))];
+        Self { parent: Some(parent), given, site, ..Self::with_entries(parent.run, entries) }
     }
 
     pub fn of_element(parent: &'a Self, element: Value, index: usize, entries: &'a [Entry], site: Digest) -> Self {
         let (element, index) = (Arc::new(element), Arc::new(Value::from(index)));
-        let given = vec![
-            ("element", element.clone()),
-            ("element0", element),
-            ("elementIndex", index.clone()),
-            ("elementIndex0", index),
-        ];
-        let loaded = entries.iter().map(|_| OnceCell::new()).collect();
-        Self { run: parent.run, parent: Some(parent), given, entries, loaded, site }
+        let given = element_names(parent.depth).into_iter().zip([element.clone(), element, index.clone(), index]);
+        let (given, depth) = (given.collect(), parent.depth + 1);
+        Self { parent: Some(parent), given, depth, site, ..Self::with_entries(parent.run, entries) }
     }
 
     /// `purpose` keeps the `random()` calls of one part of a rule apart from those of another.
@@ -112,8 +144,15 @@ impl<'a> Variables<'a> {
         match (self.given.iter().find(|(given, _)| *given == name), self.parent) {
             (Some((_, value)), _) => Ok(Some(value.clone())),
             (None, Some(parent)) => parent.get(name, parent.entries.len()),
+            (None, None) if name == "images" => self.images.get_or_init(|| self.load_images()).clone(),
             (None, None) => Ok(None),
         }
+    }
+
+    fn load_images(&self) -> Result<Option<Arc<Value>>, expr::Error> {
+        let Some((_, request)) = self.given.first() else { return Ok(None) };
+        let images = images::of(request, &self.run.environment.settings.default_registry);
+        Ok(images.map_err(expr::Error::Scope)?.map(Arc::new))
     }
 }
 

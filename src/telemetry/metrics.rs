@@ -60,7 +60,11 @@ impl Metrics {
             add(&registry, Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(buckets)))
         };
         let metrics = Self {
-            reconciles: counters("reconciles_total", "Reconciles of a downstream, by outcome.", &["outcome"])?,
+            reconciles: counters(
+                "reconciles_total",
+                "Reconciles of a downstream or a target, by outcome.",
+                &["outcome"],
+            )?,
             reconcile_seconds: seconds(
                 "reconcile_duration_seconds",
                 "Time from queueing a downstream to finishing it.",
@@ -83,7 +87,7 @@ impl Metrics {
             registry,
         };
         // A series that exists from the start can be alerted on from its first increase.
-        for outcome in ["created", "updated", "replaced", "deleted", "released", "unchanged", "failed"] {
+        for outcome in ["created", "updated", "replaced", "patched", "deleted", "released", "unchanged", "failed"] {
             metrics.reconciles.with_label_values(&[outcome]);
         }
         for reason in ["namespace_gone", "trigger_gone", "over_limit"] {

@@ -1,22 +1,33 @@
 //! A tenant stays in its namespace, and cannot get out from under a cluster policy.
 
 use crate::fixtures::*;
+use crate::support::service::Service;
 
 fn tenant_rule() -> Rule {
     Rule::for_objects("rule", json!({"kinds": ["ServiceAccount"]}))
 }
 
 fn tenant_policy(cluster: &Cluster, name: &str, rule: Rule) -> Address {
-    cluster.submit(POLICY.at("tenant", name), json!({"rules": [rule.generate_existing().json]}))
+    let spec = json!({"rules": [rule.json], "generateExisting": true, "mutateExistingOnPolicyUpdate": true});
+    cluster.submit(POLICY.at("tenant", name), spec)
 }
 
 /// Rules that reach into the namespace `other`, by name and by each route.
-fn rules_reaching(other: &str) -> Vec<(&'static str, Rule)> {
+fn rules_reaching(other: &str, service: &Service) -> Vec<(&'static str, Rule)> {
     let looking_up = |entry| tenant_rule().with("context", json!([entry])).config_map("loot", "{{ to_string(found) }}");
     let calling = |path: String| looking_up(json!({"name": "found", "apiCall": {"urlPath": path}}));
     let each =
         json!([{"list": "['x']", "apiVersion": "v1", "kind": "ConfigMap", "namespace": other, "name": "planted"}]);
+    let posting = |path: String| looking_up(json!({"name": "found", "apiCall": {"urlPath": path, "method": "POST"}}));
+    let patching = |target| Rule::patching("rule", json!({"kinds": ["ServiceAccount"]}), target).append("planted");
     vec![
+        ("patch", patching(CONFIG_MAP.at(other, "private").as_target())),
+        ("patch-glob", patching(CONFIG_MAP.at(&format!("{other}*"), "private").as_target())),
+        ("patch-namespace", patching(NAMESPACE.named(other).as_target())),
+        ("post", posting(format!("/api/v1/namespaces/{other}/configmaps"))),
+        ("post-token", posting("/api/v1/namespaces/tenant/serviceaccounts/app/token".into())),
+        ("service", looking_up(json!({"name": "found", "apiCall": {"service": {"url": service.url}}}))),
+        ("global", looking_up(json!({"name": "found", "globalReference": {"name": other}}))),
         ("target", tenant_rule().config_map("planted", "").generate("namespace", other)),
         ("foreach", tenant_rule().generate("foreach", each)),
         ("clone", tenant_rule().clone_of(&CONFIG_MAP.at(other, "private"))),
@@ -32,7 +43,10 @@ fn rules_reaching(other: &str) -> Vec<(&'static str, Rule)> {
 #[test]
 fn a_namespaced_policy_reaches_nothing_outside_its_namespace() {
     const PRIVATE: &str = "for-the-neighbour-only";
-    let cluster = running_with(&[CLUSTER_ROLE]);
+    let (mut cluster, service) = (installed(), Service::answering(json!(PRIVATE)));
+    cluster.launch.flags = vec!["--allow-service-addresses=127.0.0.1".into()];
+    [CLUSTER_ROLE, NAMESPACE].into_iter().for_each(|kind| cluster.grant(kind, READ_AND_WRITE));
+    cluster.start();
     cluster.namespace("neighbour", &[]);
     cluster.config_map("neighbour", "private", PRIVATE);
     cluster.namespace("tenant", &[]);
@@ -43,7 +57,7 @@ fn a_namespaced_policy_reaches_nothing_outside_its_namespace() {
 
     let mut refused = Vec::new();
     for (style, other) in [("literal", "neighbour"), ("computed", "{{ request.object.metadata.annotations.other }}")] {
-        for (route, rule) in rules_reaching(other) {
+        for (route, rule) in rules_reaching(other, &service) {
             refused.push(tenant_policy(&cluster, &format!("{style}-{route}"), rule));
         }
     }
@@ -66,6 +80,7 @@ fn a_namespaced_policy_reaches_nothing_outside_its_namespace() {
     assert_eq!(calls.downstream_writes().verbs(), ["create"], "{:#?}", calls.downstream_writes());
     calls.matching(|call| ["..", "%2e", "x="].iter().any(|trick| call.uri.contains(trick))).assert_none();
     assert!(!cluster.everything_reported().contains(PRIVATE));
+    assert_eq!(service.requests(), [] as [String; 0]);
 
     for list in [json!({"kinds": ["v1/ConfigMap"]}), json!({"namespace": "tenant", "kinds": ["v1/Namespace"]})] {
         let spec = json!({"rules": [tenant_rule().clone_list(list.clone()).json]});

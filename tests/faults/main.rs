@@ -9,4 +9,5 @@ mod support;
 
 mod histories;
 mod leadership;
+mod patches;
 mod recovery;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::fixtures::*;
 use crate::support::proxy::{Fault, Proxy, Scope};
 
-fn running_behind_proxy(flags: &[&str]) -> (Cluster, Proxy) {
+pub fn running_behind_proxy(flags: &[&str]) -> (Cluster, Proxy) {
     let mut cluster = installed();
     let proxy = Proxy::start(&cluster.plane).unwrap();
     cluster.launch.kubeconfig = proxy.kubeconfig.clone();

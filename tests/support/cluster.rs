@@ -63,7 +63,10 @@ impl Cluster {
             "metadata": {"labels": {AGGREGATION_LABEL: "true"}},
             "rules": [{"apiGroups": [kind.group()], "resources": [kind.plural], "verbs": verbs}],
         });
-        self.api.create(&CLUSTER_ROLE.named(&format!("granted:{}:{}", kind.plural, verbs.join("-"))), role);
+        self.api.create(
+            &CLUSTER_ROLE.named(&format!("granted:{}:{}", kind.plural.replace('/', ":"), verbs.join("-"))),
+            role,
+        );
         for verb in verbs {
             self.await_right(verb, kind.group(), kind.plural);
         }
@@ -72,7 +75,8 @@ impl Cluster {
     #[track_caller]
     pub fn await_right(&self, verb: &str, group: &str, resource: &str) {
         eventually(&format!("the controller may {verb} {resource}"), || {
-            self.controller_may(json!({"verb": verb, "group": group, "resource": resource}))
+            let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+            self.controller_may(json!({"verb": verb, "group": group, "resource": resource, "subresource": subresource}))
         });
     }
 

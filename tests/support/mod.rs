@@ -12,6 +12,7 @@ pub mod kinds;
 pub mod plane;
 pub mod process;
 pub mod proxy;
+pub mod service;
 pub mod tools;
 pub mod wait;
 

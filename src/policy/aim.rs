@@ -1,0 +1,134 @@
+//! Which existing objects a rule patches for one trigger.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    catalog::{Catalog, KindPattern},
+    model::Problem,
+    mutation::TargetEntry,
+    scope::{Access, Scope, is_namespace_name},
+    selector::Selector,
+    target::{check_name, parse_selector},
+    variables::Frame,
+};
+use crate::{
+    api::{
+        object::{Digest, Object},
+        resource::Resource,
+        selection::Selection,
+    },
+    expr::{Template, glob_match},
+};
+
+/// Every kind costs a list for each trigger, and a glob can cover hundreds.
+const MAX_KINDS: usize = 64;
+/// Those that are read and written back as one object.
+const SUBRESOURCES: [&str; 4] = ["status", "scale", "resize", "ephemeralcontainers"];
+
+/// A set of targets: what to ask the server for, and what to keep of its answer.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Aim {
+    pub selection: Selection,
+    pub subresource: String,
+    /// Which of the rule's targets this comes from.
+    pub(super) entry: usize,
+    namespace_glob: String,
+    name_glob: String,
+    selector: Selector,
+}
+
+impl Aim {
+    /// What a round notes of a target that needed no write, and of one that got one. Another entry for the same
+    /// object may still apply to the first, but must not patch the second again.
+    pub fn marks(&self, uid: &str) -> (u64, u64) {
+        (Digest::of(&(uid, self.entry)).short(), Digest::of(&(uid, &self.subresource)).short())
+    }
+
+    /// `object` needs only its metadata.
+    pub fn covers(&self, object: &Value) -> bool {
+        let fits = |glob: &str, field| glob.is_empty() || glob_match(glob, object.meta(field));
+        fits(&self.namespace_glob, "namespace")
+            && fits(&self.name_glob, "name")
+            && self.selector.matches(object.entries("labels"))
+    }
+}
+
+fn is_glob(text: &str) -> bool {
+    text.contains(['*', '?'])
+}
+
+pub(super) fn check_subresource(subresource: &str) -> Result<(), String> {
+    if subresource.is_empty() || SUBRESOURCES.contains(&subresource) {
+        Ok(())
+    } else {
+        Err(format!("of subresources, only {} can be patched", SUBRESOURCES.join(", ")))
+    }
+}
+
+/// The kinds that a target names, and its subresource. None of them means that the cluster has no such kind.
+pub(super) fn kinds_of(
+    api_version: &str,
+    kind: &str,
+    catalog: &Catalog,
+    scope: &Scope,
+) -> Result<(Vec<Arc<Resource>>, String), Problem> {
+    let (kind, subresource) = kind.split_once(['/', '.']).unwrap_or((kind, ""));
+    check_subresource(subresource).map_err(|message| Problem::at("kind", message))?;
+    let mut found = catalog.matching(&KindPattern::of(api_version, kind));
+    if is_glob(kind) {
+        found.retain(|resource| resource.namespaced || scope.tenant().is_none());
+    } else if !api_version.contains('/') && found.iter().any(|resource| resource.group.is_empty()) {
+        // `v1` `Service` does not mean Knative's too.
+        found.retain(|resource| resource.group.is_empty());
+    }
+    if found.len() > MAX_KINDS {
+        return Err(Problem::at("kind", format!("it covers more than {MAX_KINDS} kinds: name fewer")));
+    }
+    Ok((found, subresource.into()))
+}
+
+/// The namespace to look in, which is empty for all of them.
+pub(super) fn place_of<'a>(resource: &Resource, namespace: &'a str, scope: &'a Scope) -> Result<&'a str, Problem> {
+    let place = match namespace {
+        _ if !resource.namespaced => "",
+        "" => scope.tenant().unwrap_or_default(),
+        glob if is_glob(glob) => "",
+        name if is_namespace_name(name) => name,
+        _ => return Err(Problem::at("namespace", "it is not a valid namespace name or glob")),
+    };
+    scope.permit(Access::Write, resource, place).map_err(|message| Problem::at("namespace", message))?;
+    Ok(place)
+}
+
+impl TargetEntry {
+    pub(super) fn aims(&self, entry: usize, frame: &Frame<'_>) -> Result<Vec<Aim>, Problem> {
+        let (catalog, scope) = (frame.run.environment.catalog, frame.run.environment.scope);
+        let text = |template: &Template, field: &str| frame.text(template).map_err(|problem| problem.under(field));
+        let (api_version, kind) = (text(&self.api_version, "apiVersion")?, text(&self.kind, "kind")?);
+        let (kinds, subresource) = kinds_of(&api_version, &kind, catalog, scope)?;
+        if kinds.is_empty() {
+            return Err(Problem::at("kind", catalog.unknown(&kind)));
+        }
+        let (namespace, name) = (text(&self.namespace, "namespace")?, text(&self.name, "name")?);
+        let exact_name = if is_glob(&name) { "" } else { &name };
+        if !exact_name.is_empty() {
+            check_name(exact_name).map_err(|message| Problem::at("name", message))?;
+        }
+        let selector = self.selector.render(frame).map_err(Problem::from).and_then(|value| parse_selector(&value));
+        let selector = selector.map_err(|problem| problem.under("selector"))?;
+        let aim = |resource: &Arc<Resource>| {
+            let selection = Selection::all(resource).within(place_of(resource, &namespace, scope)?).named(exact_name);
+            Ok(Aim {
+                selection: selection.labelled(selector.query()),
+                subresource: subresource.clone(),
+                entry,
+                namespace_glob: if resource.namespaced { namespace.clone() } else { String::new() },
+                name_glob: name.clone(),
+                selector: selector.clone(),
+            })
+        };
+        kinds.iter().map(aim).collect()
+    }
+}

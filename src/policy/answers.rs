@@ -1,0 +1,109 @@
+//! Lookups for a caller that can wait: evaluate, fetch what was asked for, and evaluate again.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::lookup::{Lookups, Read, Unavailable};
+use crate::{api::resource::Resource, patch::Schemas};
+
+/// Each lookup can cost another evaluation.
+const MAX_ANSWERS: usize = 1_000;
+const MAX_BYTES: usize = 32 << 20;
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Question {
+    Live(Read),
+    /// Its answer may come from a cache.
+    Cached(Read),
+    Schemas(Arc<Resource>),
+}
+
+pub enum Answer {
+    Found(Vec<Value>),
+    Schemas(Arc<Schemas>),
+}
+
+#[derive(Default)]
+pub struct Answers {
+    known: HashMap<Question, Result<Answer, Unavailable>>,
+    bytes: usize,
+    open: Mutex<Option<Question>>,
+}
+
+impl Answers {
+    /// The first thing that the last evaluation had to do without. What it asked later may rest on a wrong guess.
+    pub fn take_question(&mut self) -> Option<Question> {
+        self.open.get_mut().take()
+    }
+
+    pub fn add(&mut self, question: Question, answer: Result<Answer, Unavailable>) {
+        if let Ok(Answer::Found(found)) = &answer {
+            self.bytes += found.iter().map(|value| value.to_string().len()).sum::<usize>();
+        }
+        self.known.insert(question, answer);
+    }
+
+    /// Drops what may be out of date. A POST may have had an effect, so it is not made again.
+    pub fn forget_reads(&mut self) {
+        let crowded = self.known.len() > MAX_ANSWERS / 2;
+        self.known.retain(|question, _| match question {
+            Question::Live(Read::Call(call)) => call.body.is_some() && !crowded,
+            Question::Live(Read::Objects(_)) | Question::Cached(_) => false,
+            Question::Schemas(_) => true,
+        });
+        self.bytes = 0;
+    }
+
+    /// Lets one target's lookups go before they count against the next one's limits.
+    pub fn make_room(&mut self) {
+        if self.known.len() > MAX_ANSWERS / 4 || self.bytes > MAX_BYTES / 4 {
+            self.forget_reads();
+        }
+    }
+
+    pub fn has_read_secrets(&self) -> bool {
+        self.known.keys().any(|question| {
+            matches!(question, Question::Live(Read::Objects(own)) | Question::Cached(Read::Objects(own))
+                if own.resource.is_secret())
+        })
+    }
+
+    fn ask(&self, question: Question) -> Result<&Answer, Unavailable> {
+        if let Some(answer) = self.known.get(&question) {
+            return answer.as_ref().map_err(Clone::clone);
+        }
+        if self.known.len() >= MAX_ANSWERS || self.bytes > MAX_BYTES {
+            let mebibytes = MAX_BYTES >> 20;
+            let message = format!("it makes more than {MAX_ANSWERS} lookups or reads over {mebibytes} MiB: read less");
+            return Err(Unavailable::Failed(message));
+        }
+        self.open.lock().get_or_insert(question);
+        Err(Unavailable::Pending)
+    }
+
+    fn found(&self, question: Question) -> Result<Vec<Value>, Unavailable> {
+        match self.ask(question)? {
+            Answer::Found(found) => Ok(found.clone()),
+            Answer::Schemas(_) => Ok(Vec::new()),
+        }
+    }
+}
+
+impl Lookups for Answers {
+    fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.found(Question::Live(read.clone()))
+    }
+
+    fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.found(Question::Cached(read.clone()))
+    }
+
+    fn schemas(&self, resource: &Arc<Resource>) -> Result<Arc<Schemas>, Unavailable> {
+        match self.ask(Question::Schemas(resource.clone()))? {
+            Answer::Schemas(schemas) => Ok(schemas.clone()),
+            Answer::Found(_) => Ok(Arc::default()),
+        }
+    }
+}

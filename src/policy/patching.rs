@@ -1,0 +1,140 @@
+//! Evaluates a rule that patches: first which targets a trigger calls for, then what each becomes.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    aim::Aim,
+    cause::Cause,
+    evaluate::{Request, elements, judge, request_document},
+    model::{Action, Problem, Rule},
+    mutation::{EachPatch, Mutation, Patch},
+    variables::{Entropy, Environment, Run, Variables},
+};
+use crate::{
+    api::{
+        object::{Digest, Object},
+        resource::Resource,
+    },
+    patch::{self, Strictness},
+};
+
+/// Each copies the target, and nested lists multiply.
+const MAX_PATCHES: usize = 10_000;
+
+#[derive(Debug, Default)]
+pub struct Aiming {
+    /// Why the rule runs, if it does.
+    pub cause: Option<Cause<'static>>,
+    pub aims: Vec<Aim>,
+    /// With any of these, `aims` is not all that is wanted.
+    pub errors: Vec<Problem>,
+}
+
+/// One object that an [`Aim`] found.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub cause: Cause<'a>,
+    pub aim: &'a Aim,
+    pub object: &'a Value,
+}
+
+pub fn aim(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Aiming {
+    let (run, mut aiming) = (Run::new(environment, entropy), Aiming::default());
+    let judged = judge(rule, request, &run, |cause, variables| {
+        aiming.cause = Some(cause);
+        let Action::Patch(mutation) = &rule.action else { return };
+        for (index, target) in mutation.targets.iter().enumerate() {
+            match target.aims(index, &variables.frame(&target.field)) {
+                Ok(aims) => aiming.aims.extend(aims),
+                Err(problem) => aiming.errors.push(problem.under(&target.field)),
+            }
+        }
+    });
+    aiming.errors.extend(judged.err());
+    aiming
+}
+
+/// What the target should become. That is the target as it stands when the rule passes it over.
+pub fn patch(
+    rule: &Rule,
+    request: Request<'_>,
+    subject: Subject<'_>,
+    environment: Environment<'_>,
+    entropy: Entropy,
+) -> Result<Value, Problem> {
+    let run = Run::new(environment, entropy);
+    let variables = Variables::of_rule(&run, request_document(request, subject.cause), &rule.context);
+    match &rule.action {
+        Action::Patch(mutation) => patch_one(mutation, &variables, subject),
+        Action::Generate(_) => Ok(subject.object.clone()),
+    }
+}
+
+fn patch_one<'a>(mutation: &'a Mutation, of_rule: &'a Variables<'a>, subject: Subject<'_>) -> Result<Value, Problem> {
+    let Subject { aim, object, .. } = subject;
+    let Some(entry) = mutation.targets.get(aim.entry) else { return Ok(object.clone()) };
+    let site = Digest::of(&(object.meta("uid"), aim.entry));
+    let variables = Variables::of_target(of_rule, object.clone(), &entry.context, site);
+    let holds = entry.preconditions.holds(&variables.frame("preconditions"));
+    let mut patching = Patching { resource: &aim.selection.resource, object: object.clone(), applied: 0 };
+    if holds.map_err(|failure| Problem::from(failure).under("preconditions").under(&entry.field))? {
+        patching.apply(&mutation.patch, &variables).map_err(|problem| problem.under("mutate"))?;
+    }
+    Ok(patching.object)
+}
+
+struct Patching<'r> {
+    resource: &'r Arc<Resource>,
+    object: Value,
+    applied: usize,
+}
+
+impl Patching<'_> {
+    fn apply<'a>(&mut self, patch: &'a Patch, variables: &'a Variables<'a>) -> Result<(), Problem> {
+        let frame = variables.frame("patch");
+        self.object = match patch {
+            Patch::Strategic(template) => {
+                let merge = || -> Result<Value, Problem> {
+                    let document = template.render(&frame)?;
+                    let schemas =
+                        if patch::has_lists(&document) { frame.run.schemas(self.resource)? } else { Arc::default() };
+                    Ok(patch::strategic_merge(&self.object, &document, schemas.shape(self.resource))?)
+                };
+                merge().map_err(|problem| problem.under(Patch::STRATEGIC))?
+            }
+            Patch::Json(template) => {
+                let apply = |operations| patch::json_patch(&self.object, &operations, Strictness::Lenient);
+                template.render(&frame).and_then(apply).map_err(|error| Problem::from(error).under(Patch::JSON))?
+            }
+            Patch::Each(entries) => {
+                return entries.iter().enumerate().try_for_each(|(index, each)| {
+                    self.apply_each(each, index, variables).map_err(|p| p.under(&format!("foreach[{index}]")))
+                });
+            }
+        };
+        // Each patch is paid for by the size of what it copies.
+        Ok(frame.run.charge_copy(&self.object)?)
+    }
+
+    fn apply_each<'a>(&mut self, each: &'a EachPatch, entry: usize, outer: &'a Variables<'a>) -> Result<(), Problem> {
+        let mut elements = elements(&each.list, outer)?;
+        if each.descending {
+            elements.reverse();
+        }
+        for (index, element) in elements {
+            self.applied += 1;
+            if self.applied > MAX_PATCHES {
+                return Err(Problem::at("list", format!("one target gets more than {MAX_PATCHES} patches: use fewer")));
+            }
+            let site = Digest::of(&(outer.site, entry, index));
+            let variables = Variables::of_element(outer, element, index, &each.context, site);
+            let holds = each.preconditions.holds(&variables.frame("preconditions"));
+            if holds.map_err(|failure| Problem::from(failure).under("preconditions"))? {
+                self.apply(&each.patch, &variables)?;
+            }
+        }
+        Ok(())
+    }
+}
