@@ -105,6 +105,15 @@ impl Budget {
         Ok(result)
     }
 
+    /// Runs work whose result is cached, so that no enclosing [`Self::temporarily`] refunds it.
+    pub(super) fn lastingly<T>(&self, work: impl FnOnce() -> T) -> T {
+        let before = self.working_bytes.get();
+        let result = work();
+        let allocated = self.working_bytes.replace(before).saturating_sub(before);
+        self.kept_bytes.set(self.kept_bytes.get().saturating_add(allocated));
+        result
+    }
+
     pub(super) fn keep(&self, bytes: usize) -> Result<(), Error> {
         self.kept_bytes.set(self.kept_bytes.get().saturating_add(bytes));
         self.allocate(0)

@@ -121,7 +121,7 @@ pub(super) fn to_text<'v>(value: &'v Value, budget: &Budget) -> Result<Cow<'v, s
 }
 
 /// Compact JSON, byte for byte as Go writes it, so that text which Kyverno rendered need not be rewritten.
-fn to_json(value: &Value, budget: &Budget) -> Result<String, Error> {
+pub(super) fn to_json(value: &Value, budget: &Budget) -> Result<String, Error> {
     // Serializing recurses, so the depth is checked first.
     footprint(value)?;
     let mut output = ChargedBuffer { bytes: Vec::new(), budget };

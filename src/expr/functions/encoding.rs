@@ -18,7 +18,7 @@ const MAX_YAML_TEXT_BYTES: usize = 4 << 20;
 const MAX_YAML_DEPTH: usize = 64;
 
 /// Like Go's decoder, it ignores the unused bits of the last character.
-const LENIENT_BASE64: GeneralPurpose =
+pub(in crate::expr) const LENIENT_BASE64: GeneralPurpose =
     GeneralPurpose::new(&base64::alphabet::STANDARD, GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true));
 
 pub(super) const FUNCTIONS: &[Function] = &[
@@ -76,7 +76,7 @@ fn parse_yaml(call: &Call<'_>) -> Result<Value, Error> {
     let mut value = match parsed {
         Ok(value) => value,
         Err(error) if is_yaml_limit(&error) => {
-            return Err(Error::Limit("parse_yaml(): the document is too large".into()));
+            return Err(Error::Limit(format!("{}(): the document is too large", call.name)));
         }
         Err(error) => {
             // Aliases may have expanded this far before the mistake.
@@ -90,7 +90,7 @@ fn parse_yaml(call: &Call<'_>) -> Result<Value, Error> {
     Ok(value)
 }
 
-fn yaml_options() -> serde_saphyr::Options {
+pub(in crate::expr) fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_nodes: MAX_YAML_NODES,

@@ -14,6 +14,8 @@ mod x509;
 use std::borrow::Cow;
 use std::fmt::Display;
 
+pub(super) use encoding::{LENIENT_BASE64, yaml_options};
+pub(super) use image::Image;
 pub use image::describe_image;
 pub(super) use ordering::apply_keys;
 use serde_json::{Map, Value};
@@ -79,9 +81,14 @@ impl Function {
     }
 
     pub fn call(&self, arguments: &[Cow<'_, Value>], scope: &dyn Scope) -> Result<Value, Error> {
+        self.call_as(self.name, arguments, scope)
+    }
+
+    /// Calls it under the name that it has in another language, which is the one that errors give.
+    pub fn call_as(&self, name: &'static str, arguments: &[Cow<'_, Value>], scope: &dyn Scope) -> Result<Value, Error> {
         let budget = scope.budget();
         budget.allocate(BYTES_PER_CALL)?;
-        (self.body)(&Call { name: self.name, arguments, scope, budget })
+        (self.body)(&Call { name, arguments, scope, budget })
     }
 }
 

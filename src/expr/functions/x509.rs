@@ -30,7 +30,7 @@ fn x509_decode(call: &Call<'_>) -> Result<Value, Error> {
     call.budget.allocate(text.len())?;
     let (_, pem) = parse_x509_pem(text.as_bytes()).map_err(|_| invalid())?;
     if pem.contents.len() > MAX_DER_BYTES {
-        return Err(Error::Limit(format!("x509_decode(): the certificate is over {} KiB", MAX_DER_BYTES >> 10)));
+        return Err(Error::Limit(format!("{}(): the certificate is over {} KiB", call.name, MAX_DER_BYTES >> 10)));
     }
     call.budget.allocate(pem.contents.len() * EXPANSION)?;
     if pem.label.ends_with("REQUEST") { request(&pem.contents) } else { certificate(&pem.contents) }.ok_or_else(invalid)
