@@ -1,10 +1,11 @@
-//! The expression language of classic policies: JMESPath, `{{ }}` templates and preconditions.
+//! Expression languages: JMESPath, `{{ }}` templates and preconditions for classic policies, and [`cel`].
 //!
 //! Everything is compiled once and evaluated without I/O. Three rules hold throughout: data is never evaluated, all
 //! work is charged to a [`Budget`], and no message quotes an evaluated value, which may come from a Secret.
 
 mod ast;
 mod budget;
+pub mod cel;
 mod conditions;
 mod duration;
 mod error;
