@@ -2,6 +2,7 @@
 //!
 //! The command line is the interface; `docs/architecture.md` explains the modules. Imports point down this list:
 //! `cli`, `controller`, `cluster` and `telemetry`, `plan`, `policy`, `patch`, `expr` and `patch`, `api`.
+//! `cli`, `controller` and `webhook`, `cluster` and `telemetry`, `plan`, `policy`, `expr`, `api`.
 
 mod api;
 pub mod cli;
@@ -12,3 +13,4 @@ mod patch;
 mod plan;
 mod policy;
 mod telemetry;
+mod webhook;
