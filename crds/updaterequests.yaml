@@ -69,10 +69,10 @@ spec:
               deleteDownstream:
                 type: boolean
               policy:
-                description: A ClusterPolicy's name, or `namespace/name` for a Policy.
+                description: The policy's name, or `namespace/name` for a namespaced one.
                 type: string
               requestType:
-                description: "`generate` or `mutate`."
+                description: "`generate`, `mutate`, `cel-generate` or `cel-mutate`."
                 type: string
               resource:
                 description: The trigger.

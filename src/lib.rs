@@ -1,8 +1,7 @@
 //! Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
 //!
 //! The command line is the interface; `docs/architecture.md` explains the modules. Imports point down this list:
-//! `cli`, `controller`, `cluster` and `telemetry`, `plan`, `policy`, `patch`, `expr` and `patch`, `api`.
-//! `cli`, `controller` and `webhook`, `cluster` and `telemetry`, `plan`, `policy`, `expr`, `api`.
+//! `cli`, `controller` and `webhook`, `cluster` and `telemetry`, `plan`, `policy`, `patch`, `expr`, `api`.
 
 mod api;
 pub mod cli;

@@ -57,6 +57,14 @@ impl Downstream {
         self.rule().data(self.kind, &self.name, self.body.clone())
     }
 
+    /// JSON is a CEL literal too.
+    pub fn as_cel(&self) -> String {
+        let mut object = self.body.clone();
+        (object["apiVersion"], object["kind"]) = (self.kind.api_version.into(), self.kind.name.into());
+        object["metadata"] = json!({"name": self.name});
+        object.to_string()
+    }
+
     pub fn clone_rule(&self, source: &Address) -> Rule {
         self.rule().clone_of(source).generate("name", self.name.as_str())
     }

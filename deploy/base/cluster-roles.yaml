@@ -25,6 +25,21 @@ rules:
   - apiGroups: [kyverno.io]
     resources: [clusterpolicies/status, policies/status]
     verbs: [update, patch]
+  - apiGroups: [policies.kyverno.io]
+    resources:
+      - generatingpolicies
+      - mutatingpolicies
+      - namespacedgeneratingpolicies
+      - namespacedmutatingpolicies
+      - policyexceptions
+    verbs: [get, list, watch]
+  - apiGroups: [policies.kyverno.io]
+    resources:
+      - generatingpolicies/status
+      - mutatingpolicies/status
+      - namespacedgeneratingpolicies/status
+      - namespacedmutatingpolicies/status
+    verbs: [update, patch]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [get, list, watch]

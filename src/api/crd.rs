@@ -4,6 +4,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::{Value, json};
 
 use super::{
+    cel_policy::{CelExceptionSpec, CelStatus, GeneratingSpec, MutatingSpec},
     exception::ExceptionSpec,
     global_context::GlobalContextSpec,
     policy::{PolicySpec, PolicyStatus},
@@ -86,7 +87,7 @@ fn crd(resource: &Resource, short_name: &str, versions: &[&str], properties: Val
             "scope": if resource.namespaced { "Namespaced" } else { "Cluster" },
             "names": {
                 "kind": resource.kind, "plural": resource.plural, "singular": resource.kind.to_lowercase(),
-                "shortNames": [short_name], "categories": ["kyverno"],
+                "shortNames": short_name.split_terminator(' ').collect::<Vec<_>>(), "categories": ["kyverno"],
             },
             "versions": versions.iter().map(version).collect::<Vec<_>>(),
         },
@@ -122,6 +123,16 @@ fn policy(resource: &Resource, short_name: &str) -> Value {
     crd(resource, short_name, &["v1", "v2beta1"], json!({"spec": spec, "status": schema::<PolicyStatus>()}), &columns)
 }
 
+fn cel_policy<Spec: JsonSchema>(resource: &Resource, short_name: &str) -> Value {
+    let versions = if resource.namespaced { &["v1", "v1beta1"][..] } else { &["v1", "v1beta1", "v1alpha1"] };
+    let columns = [
+        column("Ready", "boolean", ".status.conditionStatus.ready", 0),
+        column("Age", "date", ".metadata.creationTimestamp", 0),
+        column("Message", "string", ".status.conditionStatus.message", 0),
+    ];
+    crd(resource, short_name, versions, json!({"spec": schema::<Spec>(), "status": schema::<CelStatus>()}), &columns)
+}
+
 fn all() -> Vec<Value> {
     let global = json!({"spec": schema::<GlobalContextSpec>()});
     let request = json!({"spec": schema::<UpdateRequestSpec>(), "status": schema::<UpdateRequestStatus>()});
@@ -137,7 +148,13 @@ fn all() -> Vec<Value> {
         column("Message", "string", ".status.message", 0),
         column("Type", "string", ".spec.requestType", 1),
     ];
+    let cel_exception = json!({"spec": schema::<CelExceptionSpec>()});
     vec![
+        cel_policy::<GeneratingSpec>(&well_known::GENERATING_POLICY, "gpol"),
+        cel_policy::<GeneratingSpec>(&well_known::NAMESPACED_GENERATING_POLICY, "ngpol"),
+        cel_policy::<MutatingSpec>(&well_known::MUTATING_POLICY, "mpol"),
+        cel_policy::<MutatingSpec>(&well_known::NAMESPACED_MUTATING_POLICY, "nmpol"),
+        crd(&well_known::CEL_EXCEPTION, "", &["v1", "v1beta1", "v1alpha1"], cel_exception, &[]),
         crd(&well_known::GLOBAL_CONTEXT, "gctxentry", &["v2", "v2beta1", "v2alpha1"], global, &[]),
         policy(&well_known::CLUSTER_POLICY, "cpol"),
         policy(&well_known::POLICY, "pol"),
@@ -150,7 +167,8 @@ fn all() -> Vec<Value> {
 fn crds_are_current() {
     for crd in all() {
         let plural = crd["spec"]["names"]["plural"].as_str().unwrap();
-        let path = format!("{}/crds/{plural}.yaml", env!("CARGO_MANIFEST_DIR"));
+        let prefix = if crd["spec"]["group"] == "kyverno.io" { "" } else { "cel-" };
+        let path = format!("{}/crds/{prefix}{plural}.yaml", env!("CARGO_MANIFEST_DIR"));
         let text = format!("# Generated from src/api. Do not edit.\n{}", serde_saphyr::to_string(&crd).unwrap());
         if std::env::var_os("UPDATE_CRDS").is_some() {
             std::fs::write(&path, &text).unwrap();

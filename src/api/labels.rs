@@ -9,6 +9,7 @@ pub const POLICY_NAMESPACE: &str = "generate.kyverno.io/policy-namespace";
 pub const RULE_NAME: &str = "generate.kyverno.io/rule-name";
 pub const SOURCE_UID: &str = "generate.kyverno.io/source-uid";
 pub const TRIGGER_KIND: &str = "generate.kyverno.io/trigger-kind";
+pub const TRIGGER_NAME: &str = "generate.kyverno.io/trigger-name";
 pub const TRIGGER_NAMESPACE: &str = "generate.kyverno.io/trigger-namespace";
 pub const TRIGGER_UID: &str = "generate.kyverno.io/trigger-uid";
 

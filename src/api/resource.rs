@@ -96,6 +96,15 @@ pub mod well_known {
     pub static POLICY: Known = Known::new(|| Resource::new("kyverno.io/v1", "Policy", "policies", true));
     pub static EXCEPTION: Known =
         Known::new(|| Resource::new("kyverno.io/v2", "PolicyException", "policyexceptions", true));
+    const CEL: &str = "policies.kyverno.io/v1beta1";
+    pub static GENERATING_POLICY: Known =
+        Known::new(|| Resource::new(CEL, "GeneratingPolicy", "generatingpolicies", false));
+    pub static NAMESPACED_GENERATING_POLICY: Known =
+        Known::new(|| Resource::new(CEL, "NamespacedGeneratingPolicy", "namespacedgeneratingpolicies", true));
+    pub static MUTATING_POLICY: Known = Known::new(|| Resource::new(CEL, "MutatingPolicy", "mutatingpolicies", false));
+    pub static NAMESPACED_MUTATING_POLICY: Known =
+        Known::new(|| Resource::new(CEL, "NamespacedMutatingPolicy", "namespacedmutatingpolicies", true));
+    pub static CEL_EXCEPTION: Known = Known::new(|| Resource::new(CEL, "PolicyException", "policyexceptions", true));
     pub static GLOBAL_CONTEXT: Known =
         Known::new(|| Resource::new("kyverno.io/v2", "GlobalContextEntry", "globalcontextentries", false));
     pub static UPDATE_REQUEST: Known =

@@ -9,10 +9,10 @@ use super::policy::Any;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct UpdateRequestSpec {
-    /// `generate` or `mutate`.
+    /// `generate`, `mutate`, `cel-generate` or `cel-mutate`.
     #[serde(default)]
     pub request_type: String,
-    /// A ClusterPolicy's name, or `namespace/name` for a Policy.
+    /// The policy's name, or `namespace/name` for a namespaced one.
     pub policy: String,
     #[serde(default)]
     pub rule: String,
@@ -72,6 +72,8 @@ pub struct UpdateRequestStatus {
 
 pub const GENERATE: &str = "generate";
 pub const MUTATE: &str = "mutate";
+pub const CEL_GENERATE: &str = "cel-generate";
+pub const CEL_MUTATE: &str = "cel-mutate";
 pub const PENDING: &str = "Pending";
 pub const FAILED: &str = "Failed";
 pub const COMPLETED: &str = "Completed";

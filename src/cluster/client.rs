@@ -21,7 +21,7 @@ use crate::{
         resource::{ObjectKey, url_escape},
         selection::Selection,
     },
-    plan::{APPLY_MANAGER, MANAGER},
+    plan::{APPLY_MANAGER, MANAGER, PATCH_MANAGER},
     policy::{Access, Call, Scope, Service, Unavailable},
     telemetry::Metrics,
 };
@@ -110,8 +110,13 @@ impl Client {
     pub async fn update_part(&self, key: &ObjectKey, subresource: &str, body: &Value) -> Result<Raw, ApiError> {
         let path = part_of(self.path_of(key, Access::Write)?, subresource);
         // A misspelt field would otherwise be dropped, and the patch look as if it had worked.
-        self.call("update", Method::PUT, format!("{path}?fieldValidation=Strict&fieldManager={MANAGER}"), Some(body))
-            .await
+        self.call(
+            "update",
+            Method::PUT,
+            format!("{path}?fieldValidation=Strict&fieldManager={PATCH_MANAGER}"),
+            Some(body),
+        )
+        .await
     }
 
     pub fn permit_reading(&self, selection: &Selection) -> Result<(), ApiError> {

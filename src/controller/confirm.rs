@@ -21,7 +21,7 @@ use crate::{
         selection::Selection,
     },
     cluster::{ApiError, Client},
-    policy::{PolicyId, Read},
+    policy::{Family, PolicyId, Read},
 };
 
 const REUSE_FOR: Duration = Duration::from_secs(2);
@@ -29,6 +29,8 @@ const REUSE_FOR: Duration = Duration::from_secs(2);
 #[derive(Debug, Clone, PartialEq)]
 pub enum Check {
     Policy(PolicyId),
+    /// Every policy of a family in a namespace, or every cluster-wide one, is known.
+    Policies(Family, Text),
     /// The kind's CRD is there and is not being deleted.
     Crd(Arc<Resource>),
     Trigger(ItemId, ObjectKey),
@@ -40,6 +42,9 @@ impl Check {
     fn selection(&self) -> Selection {
         match self {
             Self::Policy(id) => Selection::one(&id.key()),
+            Self::Policies(family, namespace) => {
+                Selection::all(family.resource(!namespace.is_empty())).within(namespace.clone())
+            }
             Self::Crd(kind) => Selection::all(&well_known::CRD).named(kind.qualified_plural()),
             Self::Trigger(_, key) => Selection::one(key),
             Self::Namespace(name) => Selection::all(&well_known::NAMESPACE).named(name.clone()),
@@ -109,6 +114,10 @@ impl State {
                 cached.map(|live| (&*live.uid, live.generation))
                     == live.first().map(|raw| (raw.uid(), raw.generation()))
             }
+            Check::Policies(family, _) => live.iter().all(|raw| {
+                let policy = PolicyId::new(*family, raw.namespace(), raw.name());
+                self.agrees(&Check::Policy(policy), std::slice::from_ref(raw))
+            }),
             Check::Crd(kind) => present.zip(self.kinds.crd_uid(kind)).is_some_and(|(raw, uid)| raw.uid() == &**uid),
             Check::Namespace(name) => {
                 live.first().zip(self.namespaces.get(name)).is_some_and(|(raw, own)| own.has_labels_of(raw))

@@ -40,7 +40,9 @@ impl State {
             return self.take_up_patch(id, lane);
         }
         let once = !rule.rule.synchronize || item.is_deleted();
-        if once && item.operations == Operations::NONE && !(item.eligible && rule.rule.follows_surroundings()) {
+        let follows_surroundings = item.eligible && rule.rule.follows_surroundings();
+        let may_inherit = once && item.operations == Operations::NONE && self.may_inherit(&id.rule);
+        if once && item.operations == Operations::NONE && !follows_surroundings && !may_inherit {
             return;
         }
         let Evaluated { rendering: Rendering { evaluation, desired }, mut asked, mut dormant, undecided } =
@@ -49,7 +51,7 @@ impl State {
         let vanishing = !item.is_deleted() && self.namespaces.presence(&item.trigger.key.namespace) != Presence::Live;
 
         let Some(item) = self.item_mut(id) else { return };
-        if once && dormant && evaluation.applies && item.applied == Some(false) {
+        if once && dormant && follows_surroundings && evaluation.applies && item.applied == Some(false) {
             (item.operations, dormant) = (Operations::EITHER, false);
         }
         if decided {
@@ -76,9 +78,9 @@ impl State {
         let problems = evaluation.errors.iter().chain(&evaluation.missing).filter(|_| !dormant && !vanishing);
         self.set_failure(id, None, summarise(problems));
         let mode = match (once, dormant) {
-            (true, true) => return,
+            (true, true) if !may_inherit => return,
             (true, false) => Mode::Once,
-            (false, true) => Mode::Passive,
+            (_, true) => Mode::Passive,
             (false, false) => Mode::Standing,
         };
         if passed_over {

@@ -20,16 +20,17 @@ use crate::{
         selection::Selection,
     },
     cluster::watch::Update,
-    policy::{Exception, Problem, Settings},
+    policy::{Exception, Family, PolicyId, Problem, Settings},
 };
 
 const SETTINGS_NAME: &str = "kyverno";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Base {
-    ClusterPolicies,
-    Policies,
+    /// With whether they are the namespaced ones.
+    Policies(Family, bool),
     Exceptions,
+    CelExceptions,
     Settings,
     Crds,
     Ledgers,
@@ -65,17 +66,68 @@ type Handler = fn(&mut State, &ObjectKey, Option<&Raw>);
 impl State {
     pub fn start_foundation(&mut self) {
         let own = self.options.namespace.clone();
-        self.follow(Base::ClusterPolicies, Selection::all(&well_known::CLUSTER_POLICY), Self::on_policy);
-        self.follow(Base::Policies, Selection::all(&well_known::POLICY), Self::on_policy);
+        for namespaced in [false, true] {
+            let selection = Selection::all(Family::Classic.resource(namespaced));
+            self.follow(Base::Policies(Family::Classic, namespaced), selection, Self::on_policy);
+        }
         self.follow(Base::Crds, Selection::all(&well_known::CRD), Self::on_crd);
         let settings = Selection::all(&well_known::CONFIG_MAP).within(own).named(SETTINGS_NAME);
         self.follow(Base::Settings, settings, Self::on_settings);
-        if let Some(namespace) = self.options.exception_namespace.as_deref() {
-            let selection =
-                Selection::all(&well_known::EXCEPTION).within(if namespace == "*" { "" } else { namespace });
-            self.follow(Base::Exceptions, selection, Self::on_exception);
+        if let Some(namespace) = self.exception_namespace() {
+            self.follow(Base::Exceptions, Selection::all(&well_known::EXCEPTION).within(namespace), Self::on_exception);
         }
         self.follow_updates(Base::Namespaces, Selection::all(&well_known::NAMESPACE), Self::on_namespace);
+    }
+
+    /// Empty for all of them.
+    fn exception_namespace(&self) -> Option<String> {
+        self.options.exception_namespace.as_ref().map(|namespace| namespace.trim_matches('*').to_owned())
+    }
+
+    /// A cluster need not have the CRDs of the CEL policies, so these are watched only while it does.
+    pub fn align_cel_watches(&mut self) {
+        for (family, namespaced) in
+            [Family::Generating, Family::Mutating].into_iter().flat_map(|f| [(f, false), (f, true)])
+        {
+            let (base, kind) = (Base::Policies(family, namespaced), family.resource(namespaced));
+            if self.follow_while_served(base, Selection::all(kind), Self::on_policy) {
+                let keys: Vec<ObjectKey> = self.policies.keys().map(PolicyId::key).collect();
+                keys.iter().filter(|key| key.resource == *kind).for_each(|key| self.on_policy(key, None));
+            }
+        }
+        if let Some(namespace) = self.exception_namespace() {
+            let selection = Selection::all(&well_known::CEL_EXCEPTION).within(namespace);
+            if self.follow_while_served(Base::CelExceptions, selection, Self::on_exception) {
+                self.foundation.exceptions.retain(|key, _| key.resource.group != well_known::CEL_EXCEPTION.group);
+            }
+        }
+    }
+
+    /// Returns whether the watch was stopped.
+    fn follow_while_served(&mut self, base: Base, selection: Selection, handle: Handler) -> bool {
+        let Some(resource) = self.kinds.catalog.current(&selection.resource).cloned() else {
+            return self.foundation.feeds.remove(&base).is_some();
+        };
+        if !self.foundation.feeds.contains_key(&base) {
+            self.follow(base, Selection { resource, ..selection }, handle);
+        }
+        false
+    }
+
+    /// Why it cannot be told whether the policy exists, or which exceptions it has.
+    pub fn unread_kind(&self, policy: &PolicyId) -> Option<Problem> {
+        let bases = [Base::Policies(policy.family, policy.is_namespaced()), Base::CelExceptions];
+        let mut feeds =
+            bases.iter().filter(|_| !policy.family.is_classic()).filter_map(|base| self.foundation.feeds.get(base));
+        let feed = feeds.find(|feed| !feed.synced)?;
+        Some(Problem::at("", feed.trouble().unwrap_or("the policies and exceptions have not been listed yet")))
+    }
+
+    pub fn drop_expired_exceptions(&mut self) {
+        let now = jiff::Timestamp::now();
+        let expired = self.rules().filter(|rule| rule.exceptions.iter().any(|exception| exception.has_expired(now)));
+        let policies: Vec<PolicyId> = expired.map(|rule| rule.rule.id.policy.clone()).collect();
+        self.stale_policies.extend(policies);
     }
 
     /// Reads the ledgers and UpdateRequests afresh, so that nothing the last leader stored is missed.
@@ -103,10 +155,14 @@ impl State {
     }
 
     pub fn foundation_is_synced(&mut self) -> bool {
-        let of_leader = |base: &Base| matches!(base, Base::Ledgers | Base::Requests);
+        let is_ready = |(base, feed): (&Base, &Feed)| match base {
+            Base::Ledgers | Base::Requests => true,
+            // A role from before the CEL policies lacks the right to them, and must not stop the others.
+            Base::Policies(Family::Generating | Family::Mutating, _) | Base::CelExceptions => feed.is_settled(),
+            _ => feed.synced,
+        };
         let Foundation { feeds, was_synced, .. } = &mut self.foundation;
-        *was_synced =
-            *was_synced || (self.kinds.is_known() && feeds.iter().all(|(base, feed)| feed.synced || of_leader(base)));
+        *was_synced = *was_synced || (self.kinds.is_known() && feeds.iter().all(is_ready));
         *was_synced
     }
 
@@ -117,7 +173,11 @@ impl State {
         mut handle: impl FnMut(&mut Self, Update) + Send + 'static,
     ) {
         let feed = self.link.feed(selection, move |state, update| {
-            state.readiness_stale |= state.foundation.feeds.get_mut(&base).is_some_and(|feed| feed.note(&update));
+            let trust_changed = state.foundation.feeds.get_mut(&base).is_some_and(|feed| feed.note(&update));
+            state.readiness_stale |= trust_changed;
+            if trust_changed && matches!(base, Base::Policies(..) | Base::CelExceptions) {
+                state.stale_policies.extend(state.policies.keys().filter(|id| !id.family.is_classic()).cloned());
+            }
             handle(state, update);
         });
         self.foundation.feeds.insert(base, feed);

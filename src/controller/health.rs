@@ -71,7 +71,7 @@ impl State {
 
         set_counts(&metrics.update_requests, &[PENDING, FAILED, COMPLETED], self.requests.states());
         let live = self.policies.values().filter_map(|policy| policy.live.as_ref());
-        let is_ready = live.map(|live| if live.status["conditions"][0]["status"] == "True" { "true" } else { "false" });
+        let is_ready = live.map(|live| if live.condition()["status"] == "True" { "true" } else { "false" });
         set_counts(&metrics.policies, &["true", "false"], is_ready);
         let feeds = self.foundation.feeds.values().chain(self.slots.feeds.values()).chain(self.reads.feeds());
         let health: Vec<_> =

@@ -76,6 +76,7 @@ impl State {
         let catalog: Catalog = served.cloned().collect();
         if catalog != *self.kinds.catalog {
             self.kinds.catalog = Arc::new(catalog);
+            self.align_cel_watches();
             self.stale_policies.extend(self.policies.keys().cloned());
             // A kind named by an expression or in a lookup may be known now, or no longer.
             self.requeue_items(Lane::Bulk, |_| true, |item| !item.is_known() || !item.reads.is_empty());

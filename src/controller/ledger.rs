@@ -20,7 +20,7 @@ use crate::{
         resource::{ObjectKey, Resource, Text},
     },
     cluster::{ApiError, Client, Write},
-    policy::{PolicyId, Problem, RuleId},
+    policy::{Family, PolicyId, Problem, RuleId},
 };
 
 /// Lets a burst of work share one write, and puts a checkpoint's time past the second of that work.
@@ -132,7 +132,9 @@ impl State {
                 let ledger = &mut self.policies.entry(record.policy.clone()).or_default().ledger;
                 (ledger.record, ledger.stored_as) = (record, Some(raw.uid().into()));
             }
-            Err(Unreadable::Newer(policy)) => {
+            Err(Unreadable::Newer(reference)) => {
+                let mut policies = Family::ALL.into_iter().map(|family| PolicyId::from_reference(family, &reference));
+                let Some(policy) = policies.find(|policy| key_of(&key.namespace, policy) == *key) else { return };
                 let message = format!("{key} was written by a later release: upgrade again, or delete it");
                 self.policies.entry(policy).or_default().ledger.unreadable = Some(Problem::at("", message));
             }

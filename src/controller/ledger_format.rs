@@ -116,8 +116,8 @@ impl TryFrom<String> for Receipts {
 
 #[derive(Debug, PartialEq)]
 pub enum Unreadable {
-    /// A later release wrote it, so it must not be overwritten.
-    Newer(PolicyId),
+    /// A later release wrote it for a policy of this name, so it must not be overwritten.
+    Newer(String),
     Damaged,
 }
 
@@ -135,7 +135,7 @@ impl Record {
 
     pub fn from_config_map(object: &Value) -> Result<Self, Unreadable> {
         if object["metadata"]["labels"][labels::LEDGER] != FORMAT {
-            let policy = object["data"]["policy"].as_str().map(PolicyId::from_reference);
+            let policy = object["data"]["policy"].as_str().map(str::to_owned);
             return Err(policy.map_or(Unreadable::Damaged, Unreadable::Newer));
         }
         serde_json::from_str(object["data"][FIELD].as_str().unwrap_or_default()).map_err(|_| Unreadable::Damaged)
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_told_from_damage() {
-        assert_eq!(Record::from_config_map(&config_map("v2", "?")), Err(Unreadable::Newer(PolicyId::new("team", "p"))));
+        assert_eq!(Record::from_config_map(&config_map("v2", "?")), Err(Unreadable::Newer("team/p".into())));
         assert_eq!(Record::from_config_map(&config_map("v1", "{")), Err(Unreadable::Damaged));
     }
 }

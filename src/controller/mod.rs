@@ -18,6 +18,7 @@ mod evaluation;
 mod events;
 mod failures;
 mod foundation;
+mod handover;
 mod health;
 mod key;
 mod kinds;

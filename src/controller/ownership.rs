@@ -16,16 +16,17 @@ use crate::{
 type Rank<'a> = (bool, i64, u64, &'a PolicyId, usize);
 
 impl State {
-    /// Serves a dormant trigger once it turns out that one of its downstreams exists: after a restore or a rename.
+    /// Serves a dormant trigger once it turns out that one of its downstreams exists: after a restore, a rename or
+    /// a hand-over.
     pub fn adopt(&mut self, key: &ObjectKey, lane: Lane) {
         let Some(slot) = self.slots.get(key) else { return };
         let Some(owner) = slot.owner() else { return };
         let made_for = |claim: &&Claim| {
             let Some(trigger) = self.item(&claim.item).map(|item| &item.trigger) else { return false };
             let ObjectKey { resource, namespace, name } = &trigger.key;
-            owner.rule.policy == claim.item.rule.policy
-                && (owner.trigger_uid == trigger.uid
-                    || owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name))
+            let is_its_trigger = owner.trigger_uid == trigger.uid
+                || owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name);
+            is_its_trigger && (owner.is_of(&claim.item.rule.policy) || self.inherits(&claim.item, owner))
         };
         let dormant = slot.claims.iter().filter(|claim| claim.mode == Mode::Passive && claim.print.is_some());
         for id in dormant.filter(made_for).map(|claim| claim.item.clone()).collect::<Vec<_>>() {

@@ -32,9 +32,10 @@ impl State {
         let (progress, history) = (&record.progress, trigger.history);
         let checkpoint = progress.checkpoint(&trigger.key.resource.qualified_plural());
         let since_birth = history.since(record.born).when(!has_item);
+        let rule = self.rule(&id.rule).map(|state| &state.rule);
+        let existing = Operations::EXISTING.when(rule.is_some_and(|r| !r.scans() || r.is_scan(&trigger.key.resource)));
         if checkpoint == Mark::default() {
-            return since_birth
-                | Operations::EXISTING.when(since_birth.without(Operations::STATUS) == Operations::NONE);
+            return since_birth | existing.when(since_birth.without(Operations::STATUS) == Operations::NONE);
         }
         if has_item {
             return Operations::NONE;
@@ -43,7 +44,7 @@ impl State {
         let is_ours = own_writes.0.contains(&write_mark(&trigger.uid, history.version));
         let unseen = match history.since(checkpoint).when(!is_ours) {
             // The checkpoint was held back for a backfill.
-            changed if changed != Operations::NONE && since_birth == Operations::NONE => Operations::EXISTING,
+            changed if changed != Operations::NONE && since_birth == Operations::NONE => existing,
             changed => changed,
         };
         let mark = trigger_mark(&trigger.uid);

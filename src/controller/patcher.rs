@@ -133,11 +133,32 @@ impl<'a> Patcher<'a> {
     async fn read_namespace(&mut self) -> Result<(), ApiError> {
         let name = &self.job.trigger.key.namespace;
         if self.job.tests_namespace_labels && !name.is_empty() {
-            let selection = Selection::all(&well_known::NAMESPACE).named(name.clone());
-            let found = self.shared.live.read(&self.shared.client, &selection, self.since).await?;
-            self.namespace_labels = found.iter().flat_map(Raw::labels).map(|(k, v)| (k.into(), v.into())).collect();
+            self.namespace_labels = self.live_labels(name).await?;
         }
         Ok(())
+    }
+
+    async fn live_labels(&self, namespace: &str) -> Result<Vec<(Text, Text)>, ApiError> {
+        let selection = Selection::all(&well_known::NAMESPACE).named(namespace);
+        let found = self.shared.live.read(&self.shared.client, &selection, self.since).await?;
+        Ok(found.iter().flat_map(Raw::labels).map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
+    /// The cache will do, but for a namespace that the trigger's own change may have relabelled.
+    async fn is_in_chosen_namespace(&mut self, aim: &Aim, namespace: &str) -> bool {
+        if !aim.tests_namespace_labels() {
+            return true;
+        }
+        let ObjectKey { resource, namespace: home, name } = &self.job.trigger.key;
+        let cached = self.shared.state.lock().namespaces.get(namespace).map(|own| aim.accepts_namespace(&own.labels));
+        if let Some(accepted) = cached.filter(|_| **if resource.is_namespace() { name } else { home } != *namespace) {
+            return accepted;
+        }
+        let labels = self.live_labels(namespace).await;
+        let accepted = labels.map(|labels| aim.accepts_namespace(&labels));
+        accepted
+            .map_err(|error| self.fail(None, format!("cannot read namespace {namespace}: {error}")))
+            .unwrap_or(false)
     }
 
     /// A change that the rule applies to starts a new round. Any other leaves an unfinished one to go on.
@@ -180,7 +201,7 @@ impl<'a> Patcher<'a> {
                 }
             };
             for raw in found {
-                if aim.covers(&raw.outline()) {
+                if aim.covers(&raw.outline()) && self.is_in_chosen_namespace(aim, raw.namespace()).await {
                     self.patch_target(cause, aim, raw).await?;
                 }
                 tokio::task::consume_budget().await;

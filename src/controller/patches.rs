@@ -138,6 +138,12 @@ impl State {
         }
     }
 
+    /// The policy itself, for a rule whose first run needs no trigger.
+    pub fn scan_trigger(&self, rule: &RuleId) -> Option<Arc<Trigger>> {
+        let live = self.policies.get(&rule.policy)?.live.as_ref()?;
+        self.rule(rule)?.rule.scans().then(|| Arc::new(Trigger::standing_for(rule.policy.key(), live.uid.clone())))
+    }
+
     pub fn note_change(&mut self, id: &ItemId, change: Change, lane: Lane) {
         if self.item(id).is_none() {
             return;

@@ -51,6 +51,13 @@ pub struct LivePolicy {
     pub status: Value,
 }
 
+impl LivePolicy {
+    /// The `Ready` condition as it is stored.
+    pub fn condition(&self) -> &Value {
+        &self.status.get("conditionStatus").unwrap_or(&self.status)["conditions"][0]
+    }
+}
+
 impl PolicyState {
     pub fn only_patches(&self) -> bool {
         !self.rules.is_empty() && self.rules.values().all(|state| state.rule.patches())
@@ -67,7 +74,7 @@ impl PolicyState {
 
 impl State {
     pub fn on_policy(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
-        let id = PolicyId::new(&key.namespace, &key.name);
+        let id = PolicyId::of(key);
         let known = self.policies.get_mut(&id).and_then(|policy| policy.live.as_mut());
         let Some(raw) = raw else {
             tracing::info!(policy = %id, "policy deleted");
@@ -112,7 +119,7 @@ impl State {
     pub fn rebuild_policy(&mut self, id: &PolicyId) {
         let Some(policy) = self.policies.get(id) else { return };
         let scope = self.scope_of(id);
-        let bound = match policy.ledger.unreadable.clone() {
+        let bound = match policy.ledger.unreadable.clone().or_else(|| self.unread_kind(id)) {
             Some(problem) => Err(problem),
             None => policy.live.as_ref().map_or(Ok(Vec::new()), |live| self.bind_rules(live, &scope)),
         };
@@ -133,6 +140,9 @@ impl State {
         self.note_progress(id);
         self.reads.stop_keeping(id);
         ended.iter().for_each(|rule| self.end_rule(rule));
+        if !ended.is_empty() {
+            self.wake_heirs(id);
+        }
 
         for (rule, binding) in rules {
             let exceptions = self.exceptions_for(&rule);
@@ -174,6 +184,7 @@ impl State {
 
     fn exceptions_for(&self, rule: &Rule) -> Vec<Arc<Exception>> {
         let valid = self.foundation.exceptions.values().filter_map(|known| known.compiled.as_ref().ok());
-        valid.filter(|exception| exception.names(&rule.id)).cloned().collect()
+        let now = jiff::Timestamp::now();
+        valid.filter(|exception| exception.names(&rule.id) && !exception.has_expired(now)).cloned().collect()
     }
 }

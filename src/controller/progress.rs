@@ -73,6 +73,11 @@ impl State {
         let rest = if state.rule.patches() {
             let (patches, unlisted) = self.patch_progress(state, &progress.patches);
             progress.patches = patches;
+            if state.rule.scans() {
+                // From here on the scan is either done or listed as due.
+                let kind = state.rule.id.policy.key().resource.qualified_plural();
+                progress.checkpoints.insert(kind, Mark { version: 1, time: 1 });
+            }
             unlisted
         } else {
             self.list_owed(state, progress)

@@ -24,12 +24,12 @@ use crate::{
         policy::Any,
         resource::{ObjectKey, Text, well_known},
         update_request::{
-            COMPLETED, FAILED, GENERATE, MUTATE, PENDING, Reference, RuleContext, UpdateRequestSpec,
-            UpdateRequestStatus,
+            CEL_GENERATE, CEL_MUTATE, COMPLETED, FAILED, GENERATE, MUTATE, PENDING, Reference, RuleContext,
+            UpdateRequestSpec, UpdateRequestStatus,
         },
     },
     cluster::{ApiError, Write},
-    policy::PolicyId,
+    policy::{Family, PolicyId},
 };
 
 /// For each policy. The rest share one summary.
@@ -129,7 +129,13 @@ fn name_of(role: &str, policy: &PolicyId, trigger: &str) -> Text {
 
 fn spec_of(policy: &PolicyId, patches: bool) -> UpdateRequestSpec {
     UpdateRequestSpec {
-        request_type: if patches { MUTATE } else { GENERATE }.into(),
+        request_type: match policy.family {
+            Family::Classic if patches => MUTATE,
+            Family::Classic => GENERATE,
+            Family::Generating => CEL_GENERATE,
+            Family::Mutating => CEL_MUTATE,
+        }
+        .into(),
         policy: policy.to_string(),
         context: Any(json!({})),
         ..Default::default()

@@ -76,6 +76,7 @@ impl State {
                     return keep;
                 }
                 checks.push(Check::Crd(policy_kind));
+                checks.extend(self.checks_for_heirs(&owner.rule.policy));
                 let fate = Fate::RuleDeleted { orphan: record.orphan };
                 // The rule may only have been renamed.
                 let renamed = policy.rules.values().any(|rule| rule.may_make(kind) && unsure(rule));

@@ -27,11 +27,12 @@ use crate::{
         resource::{ObjectKey, Text, well_known},
         selection::Selection,
         update_request::{
-            COMPLETED, FAILED, GENERATE, MUTATE, PENDING, Reference, UpdateRequestSpec, UpdateRequestStatus,
+            CEL_GENERATE, CEL_MUTATE, COMPLETED, FAILED, GENERATE, MUTATE, PENDING, Reference, UpdateRequestSpec,
+            UpdateRequestStatus,
         },
     },
     cluster::{ApiError, Write, watch::Update},
-    policy::{Operations, PolicyId, Projection, RuleId},
+    policy::{Family, Operations, PolicyId, Projection, RuleId},
 };
 
 /// Others' requests that are held in memory. The rest are fetched as these are cleared away.
@@ -89,6 +90,19 @@ impl Stored {
         }
     }
 
+    fn family(&self) -> Option<Family> {
+        match self.spec.request_type.as_str() {
+            GENERATE | MUTATE | "" => Some(Family::Classic),
+            CEL_GENERATE => Some(Family::Generating),
+            CEL_MUTATE => Some(Family::Mutating),
+            _ => None,
+        }
+    }
+
+    fn policy(&self) -> PolicyId {
+        PolicyId::from_reference(self.family().unwrap_or_default(), &self.spec.policy)
+    }
+
     fn deleted_object(&self) -> Option<&Value> {
         Some(&self.spec.context.0["admissionRequestInfo"]["admissionRequest"]["oldObject"])
             .filter(|old| old.is_object())
@@ -135,7 +149,7 @@ impl Requests {
     pub fn records_by_policy(&self) -> BTreeMap<PolicyId, BTreeMap<Text, &Stored>> {
         let mut by_policy = BTreeMap::<_, BTreeMap<_, _>>::new();
         for (name, stored) in &self.ours {
-            by_policy.entry(PolicyId::from_reference(&stored.spec.policy)).or_default().insert(name.clone(), stored);
+            by_policy.entry(stored.policy()).or_default().insert(name.clone(), stored);
         }
         by_policy
     }
@@ -213,12 +227,12 @@ impl State {
     pub fn resume_recorded_work(&mut self) {
         // An invalid policy has no items, so the record is the only copy again.
         for stored in self.requests.ours.values_mut().filter(|stored| stored.deleted_object().is_some()) {
-            let policy = self.policies.get(&PolicyId::from_reference(&stored.spec.policy));
+            let policy = self.policies.get(&stored.policy());
             stored.taken_up.take_if(|_| policy.is_some_and(|policy| policy.invalid.is_some()));
         }
         let unseen = self.requests.ours.iter().filter(|(_, stored)| stored.taken_up.is_none());
         for (name, stored) in unseen.map(|(name, stored)| (name.clone(), stored.clone())).collect::<Vec<_>>() {
-            let policy = PolicyId::from_reference(&stored.spec.policy);
+            let policy = stored.policy();
             if stored.awaits_resuming() {
                 if !self.is_running(&policy) {
                     continue;
@@ -261,9 +275,9 @@ impl State {
         if stored.status.state == COMPLETED {
             return clear();
         }
-        if !matches!(stored.spec.request_type.as_str(), GENERATE | MUTATE | "") {
+        if stored.family().is_none() {
             let message = format!(
-                "requestType {:?} is not supported; use generate or mutate",
+                "requestType {:?} is not supported; use generate, mutate, cel-generate or cel-mutate",
                 labels::fit(&stored.spec.request_type)
             );
             if age > REFUSED_FOR || self.requests.overflowed {
@@ -282,7 +296,7 @@ impl State {
             // From here on, a failure has a record of our own.
             return if items.iter().any(|id| self.is_in_hand(id)) { None } else { clear() };
         }
-        let policy = PolicyId::from_reference(&stored.spec.policy);
+        let policy = stored.policy();
         let starting = self.policies.get(&policy).is_some_and(|own| own.invalid.is_none()) && !self.is_running(&policy);
         let items = if starting { return None } else { self.take_up(stored) };
         if items.is_empty() {
@@ -302,12 +316,13 @@ impl State {
     /// Looks at each trigger that a request names. Whether it matches, and what that calls for, is ours to judge.
     fn take_up(&mut self, stored: &Stored) -> Vec<ItemId> {
         let (spec, mut items) = (&stored.spec, Vec::new());
-        let policy = PolicyId::from_reference(&spec.policy);
+        let policy = stored.policy();
         let entries = spec.rule_context.iter().map(|entry| (&entry.rule, &entry.trigger, entry.delete_downstream));
         let own = [(&spec.rule, &spec.resource, spec.delete_downstream)];
         // A deletion needs no request: the watches see to it.
         for (rule, trigger, _) in entries.chain(own).filter(|(_, _, delete_downstream)| !delete_downstream) {
-            let Some(rule) = self.rule(&RuleId { policy: policy.clone(), name: rule.as_str().into() }) else {
+            let name = if policy.family.is_classic() { rule.as_str().into() } else { policy.name.clone() };
+            let Some(rule) = self.rule(&RuleId { policy: policy.clone(), name }) else {
                 continue;
             };
             let rule = rule.rule.id.clone();

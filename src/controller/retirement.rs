@@ -87,14 +87,18 @@ impl State {
     }
 
     fn stragglers(&self, rule: &RuleId, record: &RuleRecord) -> Vec<Selection> {
-        let mut terms = vec![
-            format!("{}={}", labels::POLICY_NAME, rule.policy.name),
-            format!("{}={}", labels::POLICY_NAMESPACE, rule.policy.namespace),
-            format!("{}={}", labels::RULE_NAME, rule.name),
-        ];
+        let mut terms = vec![format!("{}={}", labels::POLICY_NAME, rule.policy.name)];
+        if rule.policy.family.is_classic() {
+            terms.push(format!("{}={}", labels::POLICY_NAMESPACE, rule.policy.namespace));
+            terms.push(format!("{}={}", labels::RULE_NAME, rule.name));
+        } else {
+            terms.push(format!("!{}", labels::RULE_NAME));
+        }
         terms.extend(record.orphan.is_none().then(|| format!("!{}", labels::SOURCE_UID)));
         let listable = self.served_kinds(record).filter(|kind| self.slots.feeds.get(*kind).is_some_and(|f| f.synced));
-        listable.map(|kind| Selection::all(kind).labelled(terms.join(","))).collect()
+        listable
+            .map(|kind| Selection::all(kind).within(rule.policy.namespace.clone()).labelled(terms.join(",")))
+            .collect()
     }
 
     fn retire_rule(&mut self, rule: &RuleId, selections: &[Selection], found: Result<Vec<Vec<Raw>>, ApiError>) {

@@ -59,6 +59,8 @@ pub struct Item {
     /// It is not one of the old triggers that the rule leaves alone.
     pub eligible: bool,
     pub applied: Option<bool>,
+    /// Someone else's object holds a name that it wants. No watch shows that one go, so any change is a new try.
+    pub is_blocked: bool,
     pub standing: Standing,
     pub queued: Option<Lane>,
     pub claims: Box<[ObjectKey]>,
@@ -84,6 +86,7 @@ impl Item {
             operations: Operations::NONE,
             eligible: false,
             applied: None,
+            is_blocked: false,
             standing: Standing::Known,
             queued: None,
             claims: Box::default(),
@@ -176,7 +179,8 @@ impl State {
     /// Brings a rule's items in line with its trigger watches.
     fn seed(&mut self, id: &Arc<RuleId>, usable: Vec<Selection>) {
         let watches = usable.iter().filter_map(|selection| self.triggers.get(selection));
-        let triggers: Vec<Arc<Trigger>> = watches.flat_map(|watch| watch.triggers()).cloned().collect();
+        let scan = self.scan_trigger(id);
+        let triggers: Vec<Arc<Trigger>> = watches.flat_map(|watch| watch.triggers()).cloned().chain(scan).collect();
         let Some(rule) = self.rule_mut(id) else { return };
         (rule.running, rule.seeded) = (true, usable);
         let is_first_run = !std::mem::replace(&mut rule.has_run, true);
@@ -214,7 +218,7 @@ impl State {
     ) {
         let Some(state) = self.rule(id) else { return };
         let rule = state.rule.clone();
-        if !rule.matcher.could_match(&trigger.key.resource, &trigger.object()) {
+        if !rule.is_scan(&trigger.key.resource) && !rule.matcher.could_match(&trigger.key.resource, &trigger.object()) {
             return self.trigger_left(id, &trigger.uid);
         }
         if rule.patches() {
@@ -236,7 +240,8 @@ impl State {
             item.changed_at = trigger.history.version;
             item.old = old.filter(|_| rule.reads_old_object).cloned();
         }
-        let reads_change = seen != Operations::NONE && (!rule.synchronize || rule.tells_operations_apart());
+        let reads_change = seen != Operations::NONE
+            && (!rule.synchronize || rule.tells_operations_apart() || std::mem::take(&mut item.is_blocked));
         let starts = (before == Operations::NONE) != (item.operations == Operations::NONE);
         if view_changed || reads_change || starts || happened.is_none() {
             self.queue_item(ItemId { trigger: trigger.uid.clone(), rule: id.clone() }, lane);

@@ -183,7 +183,7 @@ impl Slots {
     pub fn is_being_adopted(&self, key: &ObjectKey) -> bool {
         self.get(key).is_some_and(|slot| {
             let owner = slot.owner();
-            let by_owner = |claim: &Claim| owner.is_some_and(|owner| owner.rule.policy == claim.item.rule.policy);
+            let by_owner = |claim: &Claim| owner.is_some_and(|owner| owner.is_of(&claim.item.rule.policy));
             slot.claims.iter().any(|claim| by_owner(claim) && !claim.item.rule.policy.is_namespaced())
         })
     }

@@ -100,7 +100,7 @@ impl State {
 
     fn status_change(&self, id: &PolicyId, policy: &PolicyState, warm: bool) -> Option<Report> {
         let live = policy.live.as_ref()?;
-        let stored = &live.status["conditions"][0];
+        let stored = live.condition();
         let Findings { obstacles, notices } = self.findings(policy, live);
         let ready = obstacles.is_empty();
         if ready && !(policy.ledger.is_stored() && policy.rules.values().all(|rule| rule.running)) {
@@ -131,8 +131,13 @@ impl State {
             "lastTransitionTime": since.as_str().map_or_else(|| format!("{:.0}", jiff::Timestamp::now()), str::to_owned),
         });
         let mut status = live.status.clone();
-        put(&mut status, &["conditions"], json!([condition]));
-        put(&mut status, &["rulecount"], json!(live.counts));
+        if id.family.is_classic() {
+            put(&mut status, &["conditions"], json!([condition]));
+            put(&mut status, &["rulecount"], json!(live.counts));
+        } else {
+            let summary = json!({"ready": ready, "message": condition["message"], "conditions": [condition]});
+            put(&mut status, &["conditionStatus"], summary);
+        }
         if status == live.status {
             return None;
         }

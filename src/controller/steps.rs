@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::{object::Digest, resource::ObjectKey},
     plan::{Desired, Observed, Print, Removal, Takeover},
-    policy::{Read, RuleId, Scope},
+    policy::{Read, Rule, RuleId, Scope},
 };
 
 /// How often a downstream is read by name when we may not list its kind.
@@ -109,8 +109,9 @@ impl State {
         let beats_tenant =
             owner.is_some_and(|owner| owner.rule.policy.is_namespaced()) && !id.rule.policy.is_namespaced();
         let prevailing = owner.filter(|owner| self.maker_prevails(owner, id));
-        if observed.is_some() && !rule.rule.synchronize && !beats_tenant {
-            return self.leave_alone(key, id, attempt);
+        let inherits = owner.is_some_and(|owner| self.inherits(id, owner));
+        if observed.is_some_and(|observed| !may_overwrite(&rule.rule, slot, observed)) && !beats_tenant && !inherits {
+            return self.leave_alone(key, winner, attempt);
         }
         if let Some(owner) = prevailing {
             let (trigger, message) = (owner.trigger_uid.clone(), conflict(key, &owner.rule));
@@ -176,10 +177,12 @@ impl State {
             match (observed.proven_owner(), remembered, &observed.owner) {
                 (Some(owner), ..) => Takeover {
                     taken: owner.taken,
-                    pinned: owner.pinned && observed.roll() == desired.stamp.roll.as_ref(),
+                    // The other language would draw other random values.
+                    pinned: (owner.pinned && observed.roll() == desired.stamp.roll.as_ref())
+                        || (owner.rule.policy.family != id.rule.policy.family && desired.has_varying_values()),
                 },
                 (None, Some((_, taken)), _) => Takeover { taken: *taken, pinned: false },
-                (None, None, Some(owner)) if owner.rule.policy == id.rule.policy => {
+                (None, None, Some(owner)) if owner.is_of(&id.rule.policy) => {
                     Takeover { taken: owner.taken, pinned: desired.has_varying_values() }
                 }
                 _ => Takeover { taken: true, pinned: false },
@@ -196,17 +199,25 @@ impl State {
         })
     }
 
-    /// Without `synchronize`, an object that is there stays as it is.
-    fn leave_alone(&mut self, key: &ObjectKey, id: &ItemId, attempt: &Attempt) -> Step {
-        let owner = self.slots.get(key).and_then(|slot| slot.owner());
-        if owner.is_none_or(|owner| owner.rule.policy != id.rule.policy) && attempt.written.is_none() {
-            let note = format!("{key} already exists and is left as it is; with synchronize it would be taken over");
+    /// An object that is there, and that the rule may not overwrite, stays as it is.
+    fn leave_alone(&mut self, key: &ObjectKey, claim: &Claim, attempt: &Attempt) -> Step {
+        let (id, owner) = (&claim.item, self.slots.get(key).and_then(|slot| slot.owner()));
+        if owner.is_none_or(|owner| !owner.is_of(&id.rule.policy)) && attempt.written.is_none() {
+            let remedy = if id.rule.policy.family.is_classic() {
+                "with synchronize it would be taken over"
+            } else {
+                "delete it and touch the trigger to have it generated"
+            };
+            let note = format!("{key} already exists and is left as it is; {remedy}");
             self.emit_for(id, |policy, uid| Event::warning(policy, uid, format!("policy {} error: {note}", id.rule)));
         }
         self.finish_claim(key, id);
         // Whoever else claims it gets a turn.
         if self.slots.get(key).is_some_and(|slot| slot.claims.iter().any(|claim| claim.mode != Mode::Passive)) {
             self.queue_slot(key, attempt.lane);
+        }
+        if let Some(item) = self.item_mut(id).filter(|_| claim.mode == Mode::Standing) {
+            item.is_blocked = true;
         }
         self.clear_trouble(key, Vec::new());
         Step::Right
@@ -220,7 +231,10 @@ impl State {
         for claim in slot.claims.iter().filter(|claim| claim.mode != Mode::Passive) {
             let differs = claim.print.is_some_and(|own| own.content != print.content);
             let lost = if claim.item.rule != winner.item.rule {
-                Some(conflict(key, &winner.item.rule))
+                // Both languages want the same while a user moves from one to the other.
+                let is_heir = claim.item.rule.policy.family != winner.item.rule.policy.family
+                    && (!differs || claim.roll.is_some());
+                (!is_heir).then(|| conflict(key, &winner.item.rule))
             } else {
                 differs.then(|| {
                     format!("another trigger of this rule holds {key} with other content: give each its own name")
@@ -270,6 +284,17 @@ impl State {
             self.finish_claim(key, &id);
         }
         self.clear_trouble(key, Vec::new());
+    }
+}
+
+fn may_overwrite(rule: &Rule, slot: &Slot, observed: &Observed) -> bool {
+    let is_own = observed.owner.as_ref().is_some_and(|owner| owner.is_of(&rule.id.policy));
+    let was_proven = slot.trouble.as_ref().and_then(|t| t.proven.as_ref()).is_some_and(|(uid, _)| *uid == observed.uid);
+    match (rule.is_cel(), rule.synchronize) {
+        (false, synchronize) => synchronize,
+        // It takes nothing over, but stripping its marks does not make an object someone else's.
+        (true, true) => is_own || was_proven || observed.written_by_us || observed.proven_owner().is_some(),
+        (true, false) => is_own,
     }
 }
 

@@ -22,7 +22,7 @@ use crate::{
         selection::Selection,
     },
     cluster::watch::Update,
-    plan::{APPLY_MANAGER, MANAGER, Seal, Stamp},
+    plan::{APPLY_MANAGER, MANAGER, PATCH_MANAGER, Seal, Stamp},
     policy::{Matcher, Operations, Projection, Rule, RuleId},
 };
 
@@ -77,6 +77,12 @@ impl Trigger {
         Self { key, uid, history, digest, status_digest, view, too_deep, maker }
     }
 
+    /// For something that has no content, or past, of its own.
+    pub fn standing_for(key: ObjectKey, uid: Text) -> Self {
+        let (history, digest, status_digest, too_deep) = Default::default();
+        Self { key, uid, history, digest, status_digest, view: "{}".into(), too_deep, maker: Maker::Other }
+    }
+
     pub fn changes_since(&self, old: &Self) -> Operations {
         Operations::UPDATE.when(old.digest != self.digest)
             | Operations::STATUS.when(old.status_digest != self.status_digest)
@@ -97,7 +103,10 @@ impl Trigger {
 fn others_wrote_last(raw: &Raw) -> bool {
     let last = |ours: bool| {
         let writers = raw.writers().iter().filter(|writer| writer.subresource.is_none());
-        writers.filter(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER)) == ours).map(|w| &w.time).max()
+        writers
+            .filter(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER | PATCH_MANAGER)) == ours)
+            .map(|w| &w.time)
+            .max()
     };
     last(false) >= last(true)
 }

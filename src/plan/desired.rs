@@ -78,18 +78,19 @@ impl Desired {
         let rule = &lineage.rule.id;
         own_labels.insert(labels::MANAGED_BY.into(), labels::MANAGED_BY_KYVERNO.into());
         own_labels.insert(labels::POLICY_NAME.into(), json!(rule.policy.name));
-        own_labels.insert(labels::POLICY_NAMESPACE.into(), json!(rule.policy.namespace));
-        own_labels.insert(labels::RULE_NAME.into(), json!(rule.name));
-        name_object(
-            &mut own_labels,
-            "trigger",
-            &lineage.trigger.resource,
-            &lineage.trigger.namespace,
-            lineage.trigger_uid,
-        );
-        if let Some(source) = &source {
-            name_object(&mut own_labels, "source", &source.resource, &source.namespace, &source.uid);
-            own_labels.insert(format!("{GENERATE_PREFIX}clone-source"), "".into());
+        let Lineage { trigger, trigger_uid, .. } = lineage;
+        name_object(&mut own_labels, "trigger", &trigger.resource, &trigger.namespace, trigger_uid);
+        if lineage.rule.is_cel() {
+            own_labels.insert(labels::TRIGGER_NAME.into(), labels::fit(&trigger.name).into());
+            own_labels
+                .extend(source.as_ref().map(|source| (labels::SOURCE_UID.into(), labels::fit(&source.uid).into())));
+        } else {
+            own_labels.insert(labels::POLICY_NAMESPACE.into(), json!(rule.policy.namespace));
+            own_labels.insert(labels::RULE_NAME.into(), json!(rule.name));
+            if let Some(source) = &source {
+                name_object(&mut own_labels, "source", &source.resource, &source.namespace, &source.uid);
+                own_labels.insert(format!("{GENERATE_PREFIX}clone-source"), "".into());
+            }
         }
 
         let mut metadata = json!({"metadata": {"name": key.name, "labels": own_labels, "annotations": annotations}});

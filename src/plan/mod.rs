@@ -23,5 +23,6 @@ pub use stamp::{Roll, Seal, Stamp};
 
 /// The field manager of creates and updates.
 pub const MANAGER: &str = "offshoot";
+pub const PATCH_MANAGER: &str = "offshoot-patch";
 /// Kyverno's name, so that the fields it applied are ours to change.
 pub const APPLY_MANAGER: &str = "kyverno-generate";

@@ -17,7 +17,7 @@ use crate::{
         raw::Raw,
         resource::{ObjectKey, Text},
     },
-    policy::{PolicyId, RuleId},
+    policy::{Family, PolicyId, RuleId},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +46,13 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// A GeneratingPolicy's labels do not say whether it is namespaced.
+    pub fn is_of(&self, policy: &PolicyId) -> bool {
+        let own = &self.rule.policy;
+        let is_vague = self.provenance == Provenance::Claimed && own.family == Family::Generating;
+        own == policy || (is_vague && (own.family, &own.name) == (policy.family, &policy.name))
+    }
+
     pub fn lineage_of(policy: &PolicyId, kind: &str, namespace: &str, name: &str) -> u64 {
         Digest::of(&(policy, kind, namespace, name)).short()
     }
@@ -60,6 +67,8 @@ pub struct Observed {
     pub terminating: bool,
     /// Whether the watch on downstreams sees it.
     pub labelled: bool,
+    /// We have written it as a downstream, whatever marks it has now.
+    pub written_by_us: bool,
     /// Most objects have none of this.
     extra: Option<Box<Extra>>,
 }
@@ -118,6 +127,7 @@ impl Observed {
             owner: owner(raw, stamp, sealed, seal),
             terminating: raw.is_terminating(),
             labelled: is_labelled(raw),
+            written_by_us: raw.writers().iter().any(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER))),
             extra: (extra != Extra::default()).then(|| Box::new(extra)),
         }
     }
@@ -156,8 +166,11 @@ fn owner(raw: &Raw, stamp: Stamp, sealed: bool, seal: &Seal) -> Option<Owner> {
     let origin = stamp.origin();
     let (rule, provenance) = if sealed {
         (stamp.rule, if stamp.cluster == seal.cluster { Provenance::Sealed } else { Provenance::Restored })
+    } else if is_labelled(raw) && raw.label(labels::RULE_NAME).is_none() {
+        let policy = PolicyId::new(Family::Generating, "", label(labels::POLICY_NAME));
+        (RuleId { name: policy.name.clone(), policy }, Provenance::Claimed)
     } else if is_labelled(raw) {
-        let policy = PolicyId::new(label(labels::POLICY_NAMESPACE), label(labels::POLICY_NAME));
+        let policy = PolicyId::new(Family::Classic, label(labels::POLICY_NAMESPACE), label(labels::POLICY_NAME));
         (RuleId { policy, name: label(labels::RULE_NAME).into() }, Provenance::Claimed)
     } else {
         return None;

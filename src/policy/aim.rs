@@ -16,14 +16,14 @@ use super::{
 use crate::{
     api::{
         object::{Digest, Object},
-        resource::Resource,
+        resource::{ObjectKey, Resource, Text},
         selection::Selection,
     },
     expr::{Template, glob_match},
 };
 
 /// Every kind costs a list for each trigger, and a glob can cover hundreds.
-const MAX_KINDS: usize = 64;
+pub(super) const MAX_KINDS: usize = 64;
 /// Those that are read and written back as one object.
 const SUBRESOURCES: [&str; 4] = ["status", "scale", "resize", "ephemeralcontainers"];
 
@@ -37,9 +37,25 @@ pub struct Aim {
     namespace_glob: String,
     name_glob: String,
     selector: Selector,
+    namespace_selector: Selector,
 }
 
 impl Aim {
+    /// An empty namespace or name in the key means all.
+    pub(super) fn at(key: &ObjectKey, subresource: &str, selector: Selector, namespace_selector: Selector) -> Self {
+        let (entry, namespace_glob, name_glob) = Default::default();
+        let (selection, subresource) = (Selection::one(key).labelled(selector.query()), subresource.into());
+        Self { selection, subresource, entry, namespace_glob, name_glob, selector, namespace_selector }
+    }
+
+    pub fn tests_namespace_labels(&self) -> bool {
+        self.selection.resource.namespaced && !self.namespace_selector.is_empty()
+    }
+
+    pub fn accepts_namespace(&self, labels: &[(Text, Text)]) -> bool {
+        self.namespace_selector.matches(labels.iter().map(|(key, value)| (&**key, &**value)))
+    }
+
     /// What a round notes of a target that needed no write, and of one that got one. Another entry for the same
     /// object may still apply to the first, but must not patch the second again.
     pub fn marks(&self, uid: &str) -> (u64, u64) {
@@ -52,6 +68,7 @@ impl Aim {
         fits(&self.namespace_glob, "namespace")
             && fits(&self.name_glob, "name")
             && self.selector.matches(object.entries("labels"))
+            && (!self.selection.resource.is_namespace() || self.namespace_selector.matches(object.entries("labels")))
     }
 }
 
@@ -127,6 +144,7 @@ impl TargetEntry {
                 namespace_glob: if resource.namespaced { namespace.clone() } else { String::new() },
                 name_glob: name.clone(),
                 selector: selector.clone(),
+                namespace_selector: Selector::default(),
             })
         };
         kinds.iter().map(aim).collect()

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     aim::{kinds_of, place_of},
     catalog::{Catalog, same_objects},
+    cel,
     lookup::Read,
     model::{Action, Content, Problem, Rule, Target},
     mutation::TargetEntry,
@@ -45,6 +46,7 @@ pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Pr
             }
             mutation.entries()
         }
+        Action::Cel(own) => return cel::bind(own, catalog, scope, &mut binding).map(|()| binding),
     };
     for entry in rule.context.iter().chain(inner_entries) {
         match entry.fixed_read(catalog, scope) {

@@ -3,7 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use crate::{
-    api::resource::{Resource, split_api_version},
+    api::{
+        cel_policy::ResourceRule,
+        resource::{Resource, split_api_version},
+    },
     expr::glob_match,
 };
 
@@ -11,9 +14,12 @@ use crate::{
 #[derive(Debug, Clone, PartialEq)]
 pub struct KindPattern {
     pub text: String,
-    group: String,
-    version: String,
+    groups: Vec<String>,
+    versions: Vec<String>,
     pub kind: String,
+    /// A CEL policy names kinds by these two instead.
+    plural: Option<String>,
+    namespaced: Option<bool>,
     pub subresource: String,
 }
 
@@ -32,26 +38,41 @@ impl KindPattern {
             _ => ("*", "*", text, ""),
         };
         let (kind, subresource) = kind.split_once('.').unwrap_or((kind, subresource));
+        Self { text: text.into(), subresource: subresource.into(), ..Self::named(group, version, kind) }
+    }
+
+    fn named(group: &str, version: &str, kind: &str) -> Self {
         Self {
-            text: text.into(),
-            group: group.into(),
-            version: version.into(),
+            text: kind.into(),
+            groups: vec![group.into()],
+            versions: vec![version.into()],
             kind: kind.into(),
-            subresource: subresource.into(),
+            plural: None,
+            namespaced: None,
+            subresource: String::new(),
         }
+    }
+
+    /// One pattern for each of the resources in a CEL policy's rule.
+    pub fn of_rule(rule: &ResourceRule) -> impl Iterator<Item = Self> {
+        rule.resources.iter().map(|text| {
+            let (plural, subresource) = text.split_once('/').unwrap_or((text, ""));
+            Self {
+                text: plural.into(),
+                groups: rule.api_groups.clone(),
+                versions: rule.api_versions.clone(),
+                kind: "?*".into(),
+                plural: Some(plural.into()),
+                namespaced: rule.scope.as_deref().filter(|scope| *scope != "*").map(|scope| scope == "Namespaced"),
+                subresource: subresource.into(),
+            }
+        })
     }
 
     /// A target's `apiVersion` and `kind`. A bare version is of any group.
     pub fn of(api_version: &str, kind: &str) -> Self {
         let (group, version) = api_version.split_once('/').unwrap_or(("*", api_version));
-        let version = if version.is_empty() { "*" } else { version };
-        Self {
-            text: kind.into(),
-            group: group.into(),
-            version: version.into(),
-            kind: kind.into(),
-            subresource: String::new(),
-        }
+        Self::named(group, if version.is_empty() { "*" } else { version }, kind)
     }
 
     /// `apps/Deployment` parses as a subresource too, but is a misspelt kind.
@@ -66,12 +87,17 @@ impl KindPattern {
     }
 
     pub fn matches(&self, resource: &Resource) -> bool {
-        self.names_kind(resource) && glob_match(&self.version, &resource.version) && glob_match(&self.subresource, "")
+        self.names_kind(resource)
+            && self.versions.iter().any(|version| glob_match(version, &resource.version))
+            && glob_match(&self.subresource, "")
     }
 
     /// An object is the same object at every version that serves it.
     pub fn names_kind(&self, resource: &Resource) -> bool {
-        glob_match(&self.kind, &resource.kind) && glob_match(&self.group, &resource.group)
+        glob_match(&self.kind, &resource.kind)
+            && self.groups.iter().any(|group| glob_match(group, &resource.group))
+            && self.plural.as_ref().is_none_or(|plural| glob_match(plural, &resource.plural))
+            && self.namespaced.is_none_or(|namespaced| namespaced == resource.namespaced)
     }
 }
 

@@ -6,11 +6,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
+    cel,
     context::Entry,
     generation::Generation,
+    id::{Family, PolicyId, RuleId},
     known::{Known, conditions},
     matcher::Matcher,
-    model::{Action, Policy, PolicyId, Problem, Rule, RuleId},
+    model::{Action, Policy, Problem, Rule},
     mutation::{MutateSpec, Mutation},
     projection::Projection,
     selector::is_label_value,
@@ -23,8 +25,9 @@ use crate::{
     expr::Reads,
 };
 
-const LABEL_RULE: &str = "it becomes a label value: use at most 63 letters, digits, '-', '_' and '.'";
-const NEEDS_ADMISSION: &str = "it needs the admission request, which Offshoot does not see, so the rule does not run";
+pub(super) const LABEL_RULE: &str = "it becomes a label value: use at most 63 letters, digits, '-', '_' and '.'";
+pub(super) const NEEDS_ADMISSION: &str =
+    "it needs the admission request, which Offshoot does not see, so the rule does not run";
 /// The fields of `request` that a watch can supply.
 const REQUEST_FIELDS: [&str; 9] =
     ["object", "oldObject", "operation", "name", "namespace", "kind", "resource", "subResource", "dryRun"];
@@ -57,7 +60,12 @@ fn has_targets(rule: &Value) -> bool {
 }
 
 pub fn compile(object: &Value) -> Result<Policy, Problem> {
-    let id = PolicyId::new(object.meta("namespace"), object.meta("name"));
+    let family = object["kind"].as_str().and_then(Family::of_kind).unwrap_or_default();
+    let id = PolicyId::new(family, object.meta("namespace"), object.meta("name"));
+    if family.is_classic() { compile_classic(id, object) } else { cel::compile(id, object) }
+}
+
+fn compile_classic(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
     let spec: PolicySpec = parse_spec(object)?;
     let documents = items(&object["spec"]["rules"]);
     let mut policy = Policy::default();
@@ -158,6 +166,7 @@ impl RuleSource<'_> {
         match &action {
             Action::Generate(outputs) => outputs.iter().try_for_each(|output| output.check(&known, &mut reads))?,
             Action::Patch(mutation) => mutation.check(&known, &mut reads)?,
+            Action::Cel(_) => {}
         }
         let reads_path = |start: &[&str]| reads.paths.iter().any(|path| path.iter().take(start.len()).eq(start));
         if reads_path(&["images"]) && is_set(&document["imageExtractors"]) {
@@ -213,7 +222,7 @@ impl RuleSource<'_> {
     }
 }
 
-fn admission_variable(reads: &Reads) -> Option<String> {
+pub(super) fn admission_variable(reads: &Reads) -> Option<String> {
     reads.paths.iter().find_map(|path| match path.as_slice() {
         [root, ..] if root == "serviceAccountName" || root == "serviceAccountNamespace" => Some(root.clone()),
         [root, field, ..] if root == "request" && !REQUEST_FIELDS.contains(&field.as_str()) => {

@@ -6,8 +6,10 @@ use serde_json::{Value, json};
 
 use super::{
     cause::{Cause, Operations},
+    cel,
+    exception::Terms,
     matcher::Candidate,
-    model::{Output, Problem, Rule},
+    model::{Action, Output, Problem, Rule},
     variables::{Entropy, Environment, Run, Variables},
 };
 use crate::{
@@ -92,17 +94,10 @@ pub(super) enum Verdict {
 pub fn evaluate(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Evaluation {
     let run = Run::new(environment, entropy);
     let mut out = Evaluation::default();
-    let verdict = judge(rule, request, &run, |_, variables| {
-        for output in rule.outputs() {
-            let (errors, missing) = (out.errors.len(), out.missing.len());
-            if let Err(problem) = render(output, variables, &mut out) {
-                out.errors.push(problem);
-            }
-            for problem in out.errors.iter_mut().skip(errors).chain(out.missing.iter_mut().skip(missing)) {
-                *problem = problem.clone().under(&output.field);
-            }
-        }
-    });
+    let verdict = match &rule.action {
+        Action::Cel(own) => cel::generate((rule, own), request, &run, &mut out),
+        _ => judge(rule, request, &run, |_, variables| render_all(rule, variables, &mut out)),
+    };
     (out.applies, out.excepted) = (verdict == Ok(Verdict::Applies), verdict == Ok(Verdict::Excepted));
     out.errors.extend(verdict.err());
     Evaluation { pending: run.pending.get(), volatile: run.volatile.get(), ..out }
@@ -145,12 +140,13 @@ fn passes<'a>(rule: &Rule, variables: &'a Variables<'a>) -> Result<bool, Problem
 
 fn is_excepted(request: Request<'_>, run: &Run<'_>) -> Result<bool, Problem> {
     for exception in run.environment.exceptions {
+        let Terms::Classic { matcher, conditions, .. } = &exception.terms else { continue };
         let mut causes = request.operations.iter();
-        let Some(cause) = causes.find(|cause| exception.matcher.spares(request.trigger, cause.subresource)) else {
+        let Some(cause) = causes.find(|cause| matcher.spares(request.trigger, cause.subresource)) else {
             continue;
         };
         let variables = Variables::of_rule(run, request_document(request, cause), &[]);
-        let outcome = exception.conditions.holds(&variables.frame("exception"));
+        let outcome = conditions.holds(&variables.frame("exception"));
         if outcome.map_err(|failure| Problem::from(failure).under("a PolicyException's conditions"))? {
             return Ok(true);
         }
@@ -188,6 +184,18 @@ pub(super) fn elements<'a>(list: &Query, variables: &'a Variables<'a>) -> Result
         return Err(Problem::at("list", format!("it has more than {MAX_ELEMENTS} elements: split the rule")));
     }
     Ok(elements.into_iter().enumerate().filter(|(_, element)| !element.is_null()).collect())
+}
+
+fn render_all<'a>(rule: &'a Rule, variables: &'a Variables<'a>, out: &mut Evaluation) {
+    for output in rule.outputs() {
+        let (errors, missing) = (out.errors.len(), out.missing.len());
+        if let Err(problem) = render(output, variables, out) {
+            out.errors.push(problem);
+        }
+        for problem in out.errors.iter_mut().skip(errors).chain(out.missing.iter_mut().skip(missing)) {
+            *problem = problem.clone().under(&output.field);
+        }
+    }
 }
 
 fn render<'a>(output: &'a Output, variables: &'a Variables<'a>, out: &mut Evaluation) -> Result<(), Problem> {

@@ -116,7 +116,7 @@ impl Lookups for RecordedLookups {
 }
 
 fn scope(namespace: &str) -> Scope {
-    Scope::of(&PolicyId::new(namespace, "p"), &Arc::from(["ResourceQuota".to_owned()]))
+    Scope::of(&PolicyId::new(Family::Classic, namespace, "p"), &Arc::from(["ResourceQuota".to_owned()]))
 }
 
 fn pointers(value: &Value, here: String, out: &mut Vec<String>) {

@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     catalog::KindPattern,
     cause::{Cause, STATUS},
+    filter::Filter,
     model::Problem,
     projection::Projection,
     scope::is_namespace_name,
@@ -14,6 +15,7 @@ use super::{
 };
 use crate::{
     api::{
+        cel_policy::{MatchResources, ResourceRule},
         object::Object,
         policy::{self as api, MatchBlock, Operation},
         resource::{Resource, Text},
@@ -44,19 +46,6 @@ struct Block {
     filters: Vec<Filter>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq)]
-struct Filter {
-    field: String,
-    kinds: Vec<KindPattern>,
-    names: Vec<String>,
-    namespaces: Vec<String>,
-    annotations: Vec<(String, String)>,
-    selector: Option<Selector>,
-    namespace_selector: Option<Selector>,
-    operations: Vec<Operation>,
-    requester_field: Option<&'static str>,
-}
-
 impl Matcher {
     pub fn compile(include: &MatchBlock, exclude: Option<&MatchBlock>, namespace: &str) -> Result<Self, Problem> {
         Ok(Self {
@@ -64,6 +53,21 @@ impl Matcher {
             exclude: exclude.map(|block| Block::compile(block, "exclude")).transpose()?.unwrap_or_default(),
             confined_to: (!namespace.is_empty()).then(|| namespace.to_owned()),
         })
+    }
+
+    pub fn of_constraints(constraints: &MatchResources, namespace: &str) -> Result<Self, Problem> {
+        let block = |rules: &Option<Vec<ResourceRule>>, name: &str, shared| {
+            let filter =
+                |(index, rule)| Filter::of_rule(rule, format!("spec.matchConstraints.{name}[{index}]"), shared);
+            let filters = rules.iter().flatten().enumerate().map(filter).collect::<Result<_, _>>();
+            filters.map(|filters| Block { needs_all: false, filters })
+        };
+        let include = block(&constraints.resource_rules, "resourceRules", Some(constraints))?;
+        if include.filters.is_empty() {
+            return Err(Problem::at("spec.matchConstraints.resourceRules", "it needs at least one entry"));
+        }
+        let exclude = block(&constraints.exclude_resource_rules, "excludeResourceRules", None)?;
+        Ok(Self { include, exclude, confined_to: (!namespace.is_empty()).then(|| namespace.to_owned()) })
     }
 
     /// What a rule's filters must satisfy, beyond an exception's.
@@ -104,7 +108,7 @@ impl Matcher {
         let subresource = || self.kinds().find(|(_, pattern)| is_unwatchable(pattern)).map(|(field, _)| field);
         let connect = || {
             let filter = self.include.filters.iter().find(|filter| filter.operations == [Operation::Connect])?;
-            Some(format!("{}resources.operations", filter.field))
+            Some(filter.field_of_operations())
         };
         requester.or_else(subresource).or_else(connect)
     }
@@ -127,7 +131,7 @@ impl Matcher {
     }
 
     pub fn add_reads(&self, projection: &mut Projection) {
-        if self.filters().any(|filter| filter.selector.is_some()) {
+        if self.filters().any(Filter::tests_own_labels) {
             projection.add(&["metadata", "labels"]);
         }
         for (key, _) in self.filters().flat_map(|filter| &filter.annotations) {
@@ -217,93 +221,6 @@ impl Block {
     }
 
     fn kinds(&self) -> impl Iterator<Item = (String, &KindPattern)> {
-        self.filters
-            .iter()
-            .flat_map(|filter| filter.kinds.iter().map(|pattern| (format!("{}resources.kinds", filter.field), pattern)))
-    }
-}
-
-impl Filter {
-    fn compile(filter: &api::Filter, field: String) -> Result<Self, Problem> {
-        let none = api::ResourceFilter::default();
-        let resources = filter.resources.as_ref().unwrap_or(&none);
-        let at = |name: &str| format!("{field}resources{name}");
-        if serde_json::to_string(resources).is_ok_and(|text| text.contains("{{")) {
-            return Err(Problem::at(at(""), "a filter cannot use {{ }}: move the test to preconditions"));
-        }
-        let name = resources.name.iter().filter(|name| !name.is_empty());
-        if name.clone().count() > 0 && resources.names.iter().flatten().count() > 0 {
-            return Err(Problem::at(at(".name"), "use either name or names"));
-        }
-        let selector = |selector: &Option<_>, name: &str| {
-            selector.as_ref().map(Selector::compile).transpose().map_err(|problem| problem.under(&at(name)))
-        };
-        let labels = selector(&resources.selector, ".selector")?;
-        if labels.as_ref().is_some_and(Selector::is_empty) {
-            return Err(Problem::at(at(".selector"), "it is empty: add a requirement or remove it"));
-        }
-        let requester = [
-            ("subjects", filter.subjects.iter().flatten().count()),
-            ("roles", filter.roles.iter().flatten().count()),
-            ("clusterRoles", filter.cluster_roles.iter().flatten().count()),
-        ];
-        Ok(Self {
-            kinds: resources.kinds.iter().flatten().map(|kind| KindPattern::parse(kind)).collect(),
-            names: name.chain(resources.names.iter().flatten()).cloned().collect(),
-            namespaces: resources.namespaces.clone().unwrap_or_default(),
-            annotations: resources.annotations.clone().into_iter().flatten().collect(),
-            selector: labels,
-            namespace_selector: selector(&resources.namespace_selector, ".namespaceSelector")?,
-            operations: resources.operations.clone().unwrap_or_default(),
-            requester_field: requester.into_iter().find(|(_, count)| *count > 0).map(|(name, _)| name),
-            field,
-        })
-    }
-
-    fn is_empty(&self) -> bool {
-        [self.kinds.len(), self.names.len(), self.namespaces.len(), self.annotations.len(), self.operations.len()]
-            == [0; 5]
-            && self.selector.is_none()
-            && self.namespace_selector.is_none()
-            && self.requester_field.is_none()
-    }
-
-    fn has_kind(&self, resource: &Resource, subresource: impl Fn(&str) -> bool) -> bool {
-        let fits = |pattern: &KindPattern| pattern.names_kind(resource) && subresource(&pattern.subresource);
-        self.kinds.is_empty() || self.kinds.iter().any(fits)
-    }
-
-    fn covers(&self, resource: &Resource) -> bool {
-        self.has_kind(resource, |_| true)
-    }
-
-    fn names(&self, resource: &Resource, subresource: &str) -> bool {
-        self.has_kind(resource, |glob| glob_match(glob, subresource))
-    }
-
-    /// To leave a kind out is to leave out its subresources.
-    fn spares(&self, resource: &Resource, subresource: &str) -> bool {
-        self.has_kind(resource, |glob| glob.is_empty() || glob_match(glob, subresource))
-    }
-
-    /// Tests everything that the object itself shows.
-    fn describes(&self, resource: &Resource, object: &Value) -> bool {
-        let one_of = |globs: &[String], text| globs.is_empty() || globs.iter().any(|glob| glob_match(glob, text));
-        let annotated = |(key, value): &(String, String)| {
-            object.entries("annotations").any(|(k, v)| glob_match(key, k) && glob_match(value, v))
-        };
-        self.requester_field.is_none()
-            && self.covers(resource)
-            && one_of(&self.names, object.meta("name"))
-            && one_of(&self.namespaces, object.meta(if resource.is_namespace() { "name" } else { "namespace" }))
-            && self.annotations.iter().all(annotated)
-            && self.selector.as_ref().is_none_or(|selector| selector.matches(object.entries("labels")))
-    }
-
-    fn accepts_namespace(&self, candidate: Candidate<'_>) -> bool {
-        self.namespace_selector.as_ref().is_none_or(|selector| {
-            let labels = candidate.namespace_labels.iter().map(|(key, value)| (&**key, &**value));
-            !candidate.resource.is_namespace() && selector.matches(labels)
-        })
+        self.filters.iter().flat_map(|filter| filter.kinds.iter().map(|pattern| (filter.field_of_kinds(), pattern)))
     }
 }

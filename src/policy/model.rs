@@ -2,60 +2,15 @@
 
 use std::{fmt, sync::Arc};
 
-use serde::{Deserialize, Serialize};
-
-use super::{cause::Operations, context::Entry, matcher::Matcher, mutation::Mutation, projection::Projection};
+use super::{
+    cause::Operations, cel::CelRule, context::Entry, id::RuleId, matcher::Matcher, mutation::Mutation,
+    projection::Projection,
+};
 use crate::{
-    api::resource::{ObjectKey, Text, well_known},
+    api::resource::Resource,
     expr::{self, Conditions, FieldError, Query, Template},
     patch,
 };
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct PolicyId {
-    /// Empty for a ClusterPolicy.
-    pub namespace: Text,
-    pub name: Text,
-}
-
-impl PolicyId {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
-    }
-
-    /// Reads the `name` or `namespace/name` of Kyverno's API. Neither part can hold a slash.
-    pub fn from_reference(reference: &str) -> Self {
-        let (namespace, name) = reference.split_once('/').unwrap_or(("", reference));
-        Self::new(namespace, name)
-    }
-
-    pub fn is_namespaced(&self) -> bool {
-        !self.namespace.is_empty()
-    }
-
-    pub fn key(&self) -> ObjectKey {
-        let resource = if self.is_namespaced() { &well_known::POLICY } else { &well_known::CLUSTER_POLICY };
-        ObjectKey::new(resource, self.namespace.clone(), self.name.clone())
-    }
-}
-
-impl fmt::Display for PolicyId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_namespaced() { write!(f, "{}/{}", self.namespace, self.name) } else { f.write_str(&self.name) }
-    }
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RuleId {
-    pub policy: PolicyId,
-    pub name: Text,
-}
-
-impl fmt::Display for RuleId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.policy, self.name)
-    }
-}
 
 /// Something that a policy's author should know, tied to the rule and field that it concerns.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -149,11 +104,30 @@ pub struct Rule {
 pub(super) enum Action {
     Generate(Vec<Output>),
     Patch(Mutation),
+    /// It has its own variables and conditions, in the place of `context` and `preconditions`.
+    Cel(CelRule),
 }
 
 impl Rule {
     pub fn patches(&self) -> bool {
-        matches!(self.action, Action::Patch(_))
+        match &self.action {
+            Action::Generate(_) => false,
+            Action::Patch(_) => true,
+            Action::Cel(cel) => cel.patches(),
+        }
+    }
+
+    pub fn is_cel(&self) -> bool {
+        matches!(self.action, Action::Cel(_))
+    }
+
+    /// Whether the policy itself stands in for the triggers that are older than it.
+    pub fn scans(&self) -> bool {
+        matches!(&self.action, Action::Cel(cel) if cel.scans())
+    }
+
+    pub fn is_scan(&self, trigger: &Resource) -> bool {
+        self.scans() && *trigger == *self.id.policy.key().resource
     }
 
     pub(super) fn outputs(&self) -> &[Output] {
@@ -175,7 +149,9 @@ impl Rule {
     }
 
     pub fn tests_namespace_labels(&self) -> bool {
-        self.matcher.tests_namespace_labels() || self.yields_to.iter().any(|rule| rule.matcher.tests_namespace_labels())
+        matches!(&self.action, Action::Cel(cel) if cel.reads_namespace_labels())
+            || self.matcher.tests_namespace_labels()
+            || self.yields_to.iter().any(|rule| rule.matcher.tests_namespace_labels())
     }
 
     /// Whether a trigger can start to match without changing.
@@ -183,9 +159,10 @@ impl Rule {
         self.tests_namespace_labels() || self.projection.includes("status")
     }
 
-    /// Whether the rule still has the target that a downstream was made from.
+    /// Whether the rule still has the target that a downstream was made from. What a CEL policy no longer
+    /// produces is simply unwanted.
     pub fn has_origin(&self, origin: u64) -> bool {
-        self.outputs().iter().any(|output| output.targets.iter().any(|target| target.origin == origin))
+        self.is_cel() || self.outputs().iter().any(|output| output.targets.iter().any(|target| target.origin == origin))
     }
 }
 

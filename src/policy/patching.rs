@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     aim::Aim,
     cause::Cause,
+    cel,
     evaluate::{Request, elements, judge, request_document},
     model::{Action, Problem, Rule},
     mutation::{EachPatch, Mutation, Patch},
@@ -42,6 +43,9 @@ pub struct Subject<'a> {
 
 pub fn aim(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Aiming {
     let (run, mut aiming) = (Run::new(environment, entropy), Aiming::default());
+    if let Action::Cel(own) = &rule.action {
+        return cel::aim((rule, own), request, &run);
+    }
     let judged = judge(rule, request, &run, |cause, variables| {
         aiming.cause = Some(cause);
         let Action::Patch(mutation) = &rule.action else { return };
@@ -65,9 +69,12 @@ pub fn patch(
     entropy: Entropy,
 ) -> Result<Value, Problem> {
     let run = Run::new(environment, entropy);
-    let variables = Variables::of_rule(&run, request_document(request, subject.cause), &rule.context);
     match &rule.action {
-        Action::Patch(mutation) => patch_one(mutation, &variables, subject),
+        Action::Patch(mutation) => {
+            let variables = Variables::of_rule(&run, request_document(request, subject.cause), &rule.context);
+            patch_one(mutation, &variables, subject)
+        }
+        Action::Cel(own) => cel::patch((rule, own), request, subject, &run),
         Action::Generate(_) => Ok(subject.object.clone()),
     }
 }

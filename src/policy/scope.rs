@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::model::PolicyId;
+use super::id::PolicyId;
 use crate::api::resource::{Resource, Text};
 
 /// On whose behalf a request is made.

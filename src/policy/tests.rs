@@ -62,7 +62,7 @@ pub fn policy_with(namespace: &str, changes: &str) -> Value {
 }
 
 pub fn scope(namespace: &str) -> Scope {
-    Scope::of(&PolicyId::new(namespace, "p"), &Arc::from(["ResourceQuota".to_owned()]))
+    Scope::of(&PolicyId::new(Family::Classic, namespace, "p"), &Arc::from(["ResourceQuota".to_owned()]))
 }
 
 fn trigger() -> Value {

@@ -87,7 +87,7 @@ pub(super) fn element_names(depth: usize) -> [Cow<'static, str>; 4] {
 
 /// The variables of a rule, of one target or of one `foreach` element. Entries load when first read.
 pub(super) struct Variables<'a> {
-    run: &'a Run<'a>,
+    pub run: &'a Run<'a>,
     parent: Option<&'a Variables<'a>>,
     given: Vec<(Cow<'static, str>, Arc<Value>)>,
     entries: &'a [Entry],

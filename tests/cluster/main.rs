@@ -6,6 +6,9 @@ mod fixtures;
 mod support;
 
 mod accidents;
+mod cel_generating;
+mod cel_limits;
+mod cel_mutating;
 mod clean_up;
 mod clones;
 mod conflicts;
@@ -13,6 +16,7 @@ mod deleted_namespaces;
 mod downtime;
 mod drift;
 mod exemptions;
+mod handover;
 mod harness;
 mod installer;
 mod invalid_policies;

@@ -61,8 +61,7 @@ impl Call {
     }
 
     fn is_bookkeeping(&self) -> bool {
-        let is_policy_status =
-            matches!(&*self.resource, "clusterpolicies" | "policies") && self.subresource == "status";
+        let is_policy_status = self.resource.ends_with("policies") && self.subresource == "status";
         is_policy_status || self.resource == "events" || self.namespace == OWN_NAMESPACE
     }
 }

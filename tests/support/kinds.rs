@@ -7,6 +7,8 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
+pub const CEL: &str = "policies.kyverno.io/v1";
+
 pub const CLAIM: Kind = Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const CLUSTER_POLICY: Kind = Kind::new("kyverno.io/v1", "ClusterPolicy", "clusterpolicies");
 pub const CLUSTER_ROLE: Kind = Kind::new(RBAC, "ClusterRole", "clusterroles");
@@ -14,8 +16,10 @@ pub const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap", "configmaps");
 pub const CRD: Kind = Kind::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions");
 pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
 pub const EVENT: Kind = Kind::new("events.k8s.io/v1", "Event", "events");
+pub const GENERATING_POLICY: Kind = Kind::new(CEL, "GeneratingPolicy", "generatingpolicies");
 pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 pub const LIMIT_RANGE: Kind = Kind::new("v1", "LimitRange", "limitranges");
+pub const MUTATING_POLICY: Kind = Kind::new(CEL, "MutatingPolicy", "mutatingpolicies");
 pub const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
 pub const NETWORK_POLICY: Kind = Kind::new("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
 pub const POLICY: Kind = Kind::new("kyverno.io/v1", "Policy", "policies");

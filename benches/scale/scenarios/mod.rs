@@ -23,6 +23,7 @@ pub struct Scenario {
 /// The first is the one that runs by default.
 pub const SCENARIOS: &[Scenario] = &[
     Scenario { name: "namespaces", sizes: &[100, 1_000, 10_000], unit: "namespaces", run: namespaces::run },
+    Scenario { name: "namespaces-cel", sizes: &[1_000], unit: "namespaces", run: namespaces::run_cel },
     Scenario { name: "unrelated-secrets", sizes: &[5_000], unit: "Secrets", run: unrelated_secrets::run },
     Scenario { name: "large-source", sizes: &[300], unit: "copies", run: large_source::run },
     Scenario { name: "churn", sizes: &[3_600], unit: "triggers", run: churn::run },

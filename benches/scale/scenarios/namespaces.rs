@@ -10,7 +10,7 @@ use crate::meter::{Cost, median};
 use crate::report::{Report, time};
 use crate::subject;
 use crate::support::wait::poll;
-use crate::tenants::{Downstream, PROMPTLY, add_tenant, add_tenants, addresses, count_wrong, names};
+use crate::tenants::{Downstream, PROMPTLY, TENANT, add_tenant, add_tenants, addresses, count_wrong, names};
 use crate::writes::{Awaited, time_until_written};
 
 const SAMPLES: usize = 30;
@@ -59,6 +59,23 @@ pub fn open_egress(cluster: &Cluster, network_policy: &Address) {
 }
 
 pub fn run(size: usize, report: &mut Report) {
+    run_with(size, report, |cluster, work, source| {
+        cluster
+            .submit_policy("tenants", [work.deny.data_rule(), work.quota.data_rule(), work.token.clone_rule(source)]);
+    });
+}
+
+/// The same, from one GeneratingPolicy.
+pub fn run_cel(size: usize, report: &mut Report) {
+    run_with(size, report, |cluster, work, source| {
+        let clone = format!("resource.Get('v1', 'secrets', '{}', '{}')", source.namespace, source.name);
+        let mut spec = generating(TENANT, &[&work.deny.as_cel(), &work.quota.as_cel(), &clone]);
+        spec["evaluation"]["generateExisting"] = json!({"enabled": true});
+        cluster.submit(GENERATING_POLICY.named("tenants"), spec);
+    });
+}
+
+fn run_with(size: usize, report: &mut Report, submit: fn(&Cluster, &Workload, &Address)) {
     let work = Workload::new(size);
     let floor = Floor::measure(&work);
     let mut cluster = subject::stopped();
@@ -68,7 +85,7 @@ pub fn run(size: usize, report: &mut Report) {
     cluster.start();
     cluster.settle();
 
-    let cost = Cost::of(&cluster, || backfill(&cluster, &work, &source, report));
+    let cost = Cost::of(&cluster, || backfill(&cluster, &work, || submit(&cluster, &work, &source), report));
     report.phase_beside_floor("Backfill", &cost, floor.backfill);
 
     let idle = Cost::of(&cluster, || {
@@ -106,12 +123,12 @@ pub fn run(size: usize, report: &mut Report) {
     report.check(served_in <= PROMPTLY, format!("A namespace made after the restart is served in {}", time(served_in)));
 }
 
-fn backfill(cluster: &Cluster, work: &Workload, source: &Address, report: &mut Report) -> Duration {
+fn backfill(cluster: &Cluster, work: &Workload, submit: impl FnOnce(), report: &mut Report) -> Duration {
     let wanted = work.before_rotation();
     let all = addresses(&wanted, &work.tenants);
     let mut awaited = Awaited::new(cluster, &all);
     let start = Instant::now();
-    cluster.submit_policy("tenants", [work.deny.data_rule(), work.quota.data_rule(), work.token.clone_rule(source)]);
+    submit();
     awaited.wait_for(all.len() / 10);
     let served_in = serve(cluster, &wanted, "latecomer");
     let overtaken = all.len() - awaited.written();

@@ -1,0 +1,54 @@
+//! Passes downstreams from a deleted policy to one in the other language that wants them, in place.
+
+use super::{
+    confirm::Check,
+    foundation::Base,
+    queue::Lane,
+    rules::{ItemId, RuleState},
+    state::State,
+};
+use crate::{
+    plan::Owner,
+    policy::{Family, PolicyId, RuleId},
+};
+
+fn other_language(policy: &PolicyId) -> Family {
+    if policy.family.is_classic() { Family::Generating } else { Family::Classic }
+}
+
+impl State {
+    /// A synchronized rule that was deleted, and whose clean-up is not over.
+    fn is_retiring(&self, policy: &PolicyId, rule: &str) -> bool {
+        self.policies.get(policy).is_some_and(|own| {
+            !own.may_have_rule(rule) && own.ledger.record.rules.get(rule).is_some_and(|record| record.synchronize)
+        })
+    }
+
+    /// Whether a rule should say what it would want of triggers that it does not serve, in case it is an heir.
+    pub fn may_inherit(&self, rule: &RuleId) -> bool {
+        let mut others = self.policies.iter().filter(|(id, _)| id.family == other_language(&rule.policy));
+        others.any(|(id, policy)| policy.ledger.record.rules.keys().any(|name| self.is_retiring(id, name)))
+    }
+
+    pub fn inherits(&self, heir: &ItemId, owner: &Owner) -> bool {
+        let (from, to) = (&owner.rule.policy, &heir.rule.policy);
+        // A tenant must not be able to keep a cluster policy's object from being cleaned up.
+        let in_reach = from.is_namespaced() || !to.is_namespaced();
+        in_reach && from.family == other_language(to) && self.is_retiring(from, &owner.rule.name)
+    }
+
+    /// A synchronized rule has its claims in place already.
+    pub fn wake_heirs(&mut self, of: &PolicyId) {
+        let is_heir = |state: &RuleState| {
+            state.rule.id.policy.family == other_language(of) && !state.rule.synchronize && !state.rule.patches()
+        };
+        self.requeue_items(Lane::Bulk, is_heir, |_| true);
+    }
+
+    /// An heir may have been applied just before, with its watch not yet showing it.
+    pub fn checks_for_heirs(&self, of: &PolicyId) -> impl Iterator<Item = Check> {
+        let (family, namespaced) = (other_language(of), of.is_namespaced());
+        let is_followed = self.is_synced(Base::Policies(family, namespaced));
+        is_followed.then(|| Check::Policies(family, of.namespace.clone())).into_iter()
+    }
+}

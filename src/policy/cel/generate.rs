@@ -1,0 +1,91 @@
+//! Says what a GeneratingPolicy wants for one trigger.
+
+use serde_json::Value;
+
+use super::{CelRule, Producer, Work, host::Applied, judge::judge};
+use crate::{
+    api::{
+        object::{Digest, Object},
+        resource::ObjectKey,
+    },
+    policy::{
+        evaluate::{Evaluation, Request, Source, Verdict, Wanted},
+        model::{Problem, Rule},
+        scope::Access,
+        target::{check_name, check_place},
+        variables::{Environment, Run},
+    },
+};
+
+pub(in crate::policy) fn generate(
+    (rule, cel): (&Rule, &CelRule),
+    request: Request<'_>,
+    run: &Run<'_>,
+    out: &mut Evaluation,
+) -> Result<Verdict, Problem> {
+    let Work::Generate(producers) = &cel.work else { return Ok(Verdict::Inapplicable) };
+    judge((rule, cel), request, run, |_, activation, host| {
+        for producer in producers {
+            let (field, result) = match producer {
+                Producer::Expression(own) => (&own.field, activation.evaluate(&own.program).map(|_| Vec::new())),
+                Producer::Template(field, template) => (field, activation.render(template)),
+            };
+            let (documents, error) = result.map_or_else(|error| (Vec::new(), Some(error)), |all| (all, None));
+            let in_place = documents.into_iter().map(|object| {
+                let namespace = Some(object.meta("namespace").to_owned()).filter(|own| !own.is_empty());
+                Applied::Object { namespace, object }
+            });
+            for (index, applied) in host.applied.take().into_iter().chain(in_place).enumerate() {
+                match applied {
+                    Applied::Object { namespace, object } => {
+                        let site = Digest::of(&(field, index));
+                        let wanted = want(object, namespace.as_deref(), site, run.environment);
+                        let added = wanted.and_then(|wanted| wanted.map_or(Ok(()), |wanted| out.want(wanted)));
+                        out.errors.extend(added.err().map(|problem| Problem::at(field, problem)));
+                    }
+                    Applied::Absent(lookup) => {
+                        let namespace = lookup.namespace.map(|own| own + "/").unwrap_or_default();
+                        let source = format!("{} {namespace}{}", lookup.plural, lookup.name.unwrap_or_default());
+                        out.missing.push(Problem::at(field, format!("source {source} not found: create it")));
+                    }
+                }
+            }
+            if let Some(error) = error {
+                return out.errors.push(Problem::at(field, error));
+            }
+        }
+    })
+}
+
+/// Nothing for a source that would be copied onto itself.
+fn want(
+    body: Value,
+    namespace: Option<&str>,
+    site: Digest,
+    within: Environment<'_>,
+) -> Result<Option<Wanted>, Problem> {
+    let (Some(api_version), Some(kind)) = (body["apiVersion"].as_str(), body["kind"].as_str()) else {
+        return Err(Problem::at("", "each object needs apiVersion and kind"));
+    };
+    let resource = within.catalog.target(api_version, kind).map_err(|message| Problem::at("kind", message))?;
+    let namespace = namespace.or(within.scope.tenant()).filter(|_| resource.namespaced).unwrap_or_default();
+    check_place(within.scope, Access::Write, &resource, namespace).map_err(|why| Problem::at("namespace", why))?;
+    check_name(body.meta("name")).map_err(|message| Problem::at("metadata.name", message))?;
+    let source = (!body.meta("resourceVersion").is_empty()).then(|| Source {
+        resource: resource.clone(),
+        namespace: body.meta("namespace").into(),
+        uid: body.meta("uid").to_owned(),
+    });
+    if source.as_ref().is_some_and(|source| *source.namespace == *namespace && !source.uid.is_empty())
+        && is_source(&body)
+    {
+        return Ok(None);
+    }
+    let key = ObjectKey::new(&resource, namespace, body.meta("name"));
+    Ok(Some(Wanted { key, body, source, origin: 0, site }))
+}
+
+/// An expression that renames its source builds new metadata, and has no reason to copy the creation time.
+fn is_source(body: &Value) -> bool {
+    !body.meta("creationTimestamp").is_empty()
+}
