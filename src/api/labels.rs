@@ -4,6 +4,7 @@ pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 pub const MANAGED_BY_KYVERNO: &str = "kyverno";
 
 pub const GENERATE_PREFIX: &str = "generate.kyverno.io/";
+pub const CLONE_SOURCE: &str = "generate.kyverno.io/clone-source";
 pub const POLICY_NAME: &str = "generate.kyverno.io/policy-name";
 pub const POLICY_NAMESPACE: &str = "generate.kyverno.io/policy-namespace";
 pub const RULE_NAME: &str = "generate.kyverno.io/rule-name";

@@ -107,7 +107,7 @@ impl State {
             Maker::Us { depth, .. } => depth.saturating_add(1),
             Maker::Other | Maker::Unproven => 0,
         };
-        if self.foundation.settings.filters_out(&trigger.key) {
+        if self.foundation.settings.filters_out(&trigger.key, "") {
             result.rendering.evaluation.excepted = true;
             return result;
         }
@@ -140,7 +140,8 @@ impl State {
         let nonce = if item.is_deleted() { Digest::of(&(&trigger.uid, &rule.id)).short() } else { rand::random() };
         let fresh = Roll::new(nonce, jiff::Timestamp::now().as_second());
         let render_with = |operations, roll: &Roll| {
-            let candidate = Candidate { resource: &trigger.key.resource, object: &object, namespace_labels };
+            let candidate =
+                Candidate { resource: &trigger.key.resource, object: &object, namespace_labels, admission: None };
             let request = Request { trigger: candidate, old_object: old_object.as_ref(), operations };
             plan::render(request, environment, lineage, roll, |desired| self.earlier_rolls(state, item, desired))
         };

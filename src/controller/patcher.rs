@@ -112,7 +112,7 @@ impl<'a> Patcher<'a> {
 
     async fn patch_all(&mut self) -> Result<(), Ending> {
         let job = self.job;
-        if job.settings.filters_out(&job.trigger.key) || self.shared.state.lock().is_vanishing(job) {
+        if job.settings.filters_out(&job.trigger.key, "") || self.shared.state.lock().is_vanishing(job) {
             return Ok(());
         }
         if job.trigger.too_deep {
@@ -246,7 +246,8 @@ impl<'a> Patcher<'a> {
         loop {
             let question = {
                 let (object, namespace_labels) = (&self.object, self.namespace_labels.as_slice());
-                let trigger = Candidate { resource: &job.trigger.key.resource, object, namespace_labels };
+                let trigger =
+                    Candidate { resource: &job.trigger.key.resource, object, namespace_labels, admission: None };
                 let request = Request { trigger, old_object: old_object.as_ref(), operations: self.change.operations };
                 let environment = Environment {
                     catalog: &job.catalog,

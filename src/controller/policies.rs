@@ -68,7 +68,7 @@ impl PolicyState {
         let compiled = self.live.as_ref().and_then(|live| live.compiled.as_ref().ok());
         self.invalid.is_some()
             || self.rules.contains_key(name)
-            || compiled.is_some_and(|policy| policy.suspended.iter().any(|problem| problem.rule == name))
+            || compiled.is_some_and(|policy| policy.rules.iter().any(|rule| *rule.id.name == *name))
     }
 }
 
@@ -169,6 +169,10 @@ impl State {
         (self.watches_stale, self.readiness_stale) = (true, true);
     }
 
+    pub fn sees_admission(&self) -> bool {
+        false
+    }
+
     pub fn scope_of(&self, id: &PolicyId) -> Scope {
         Scope::of(id, &self.options.namespaced_deny_kinds)
     }
@@ -179,7 +183,8 @@ impl State {
                 policy::bind(rule, &self.kinds.catalog, scope).map_err(|problem| problem.in_rule(&rule.id.name))?;
             Ok((rule.clone(), binding))
         };
-        live.compiled.as_ref().map_err(Clone::clone)?.rules.iter().map(bind).collect()
+        let rules = live.compiled.as_ref().map_err(Clone::clone)?.rules.iter();
+        rules.filter(|rule| rule.admission.is_none() || self.sees_admission()).map(bind).collect()
     }
 
     fn exceptions_for(&self, rule: &Rule) -> Vec<Arc<Exception>> {

@@ -23,6 +23,8 @@ use crate::{
 pub const REPORT_EVERY: Duration = Duration::from_secs(2);
 const LONGEST_WARM_UP: Duration = Duration::from_secs(20);
 const MAX_MESSAGE_BYTES: usize = 2048;
+const NEEDS_ADMISSION: &str =
+    "it needs the admission request, so the rule does not run: turn the webhook on, or run beside Kyverno";
 const MAX_REMARKS: usize = 5;
 
 /// After a start, what the last leader reported stands until its failures have had time to recur.
@@ -158,12 +160,17 @@ impl State {
         }
         let mut findings = Findings::default();
         if let Ok(compiled) = &live.compiled {
-            findings.obstacles.extend(compiled.suspended.iter().map(Problem::to_string));
+            for rule in compiled.rules.iter().filter(|_| !self.sees_admission()) {
+                let field = rule.admission.as_ref().map(|need| &need.field);
+                findings
+                    .obstacles
+                    .extend(field.map(|field| Problem::at(field, NEEDS_ADMISSION).in_rule(&rule.id.name).to_string()));
+            }
         }
         findings.obstacles.extend(policy.ledger.error.clone().filter(|_| !policy.ledger.is_stored()));
         policy.rules.values().for_each(|rule| self.add_findings_of(rule, &mut findings));
         if let Ok(compiled) = &live.compiled {
-            findings.notices.extend(compiled.notices.iter().map(Problem::to_string));
+            findings.notices.extend(compiled.notices.iter().chain(&compiled.foreign).map(Problem::to_string));
         }
         findings
     }

@@ -91,6 +91,17 @@ impl Template {
         self.0.literal()
     }
 
+    /// A string template's text, with `*` for each placeholder.
+    pub fn outline(&self) -> String {
+        match &self.0 {
+            Node::Literal(Value::String(text)) => text.clone(),
+            Node::Text(parts) => {
+                parts.iter().map(|part| if let Part::Text(text) = part { text } else { "*" }).collect()
+            }
+            _ => "*".into(),
+        }
+    }
+
     /// Adds what rendering may read from the scope.
     pub fn reads(&self, out: &mut Reads) {
         self.0.reads(out);

@@ -33,6 +33,8 @@ pub struct Desired {
     pub key: ObjectKey,
     pub print: Print,
     pub stamp: Stamp,
+    /// Its source, if that lacks the label by which Kyverno knows one.
+    pub unmarked_source: Option<ObjectKey>,
     pub(super) object: Value,
     pub(super) site: Digest,
     /// Pointers to the values that come from `random()` or the time.
@@ -89,7 +91,7 @@ impl Desired {
             own_labels.insert(labels::RULE_NAME.into(), json!(rule.name));
             if let Some(source) = &source {
                 name_object(&mut own_labels, "source", &source.resource, &source.namespace, &source.uid);
-                own_labels.insert(format!("{GENERATE_PREFIX}clone-source"), "".into());
+                own_labels.insert(labels::CLONE_SOURCE.into(), "".into());
             }
         }
 
@@ -127,7 +129,8 @@ impl Desired {
         if !cloned && envelope["status"].is_object() {
             put(&mut object, &["status"], envelope["status"].clone());
         }
-        Ok(Self { key, print, stamp, object, site, varying: Vec::new() })
+        let unmarked_source = source.and_then(|own| Some(ObjectKey::new(&own.resource, own.namespace, own.unmarked?)));
+        Ok(Self { key, print, stamp, unmarked_source, object, site, varying: Vec::new() })
     }
 
     /// A Secret's values, as they are sent.

@@ -32,7 +32,7 @@ fn rendered(policy: &Value, objects: &str, nonce: u64, earlier: &[Desired]) -> V
     };
     let (rule, key) = (compile(policy).unwrap().rules.remove(0), ObjectKey::new(&well_known::CONFIG_MAP, "team", "in"));
     let object = json!({"metadata": {"name": "in", "namespace": "team"}});
-    let trigger = Candidate { resource: &key.resource, object: &object, namespace_labels: &[] };
+    let trigger = Candidate { resource: &key.resource, object: &object, namespace_labels: &[], admission: None };
     let request = Request { trigger, old_object: None, operations: Operations::CREATE };
     let lineage = Lineage { rule: &rule, trigger: &key, trigger_uid: "uid-1", depth: 0, seal: &seal };
     let rolls = |_: &[Desired]| earlier.iter().map(|old| (old.key.clone(), old.stamp.roll.clone().unwrap())).collect();

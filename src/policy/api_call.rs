@@ -10,6 +10,7 @@ use super::{
     context::text_template,
     lookup::{Call, Read, Service, Unavailable, escape_for_url, resolve_post, resolve_url},
     model::Problem,
+    rights::Survey,
     scope::Scope,
     variables::{Environment, Frame},
 };
@@ -99,6 +100,12 @@ impl ApiCall {
             (Some(_), _) => scope.permit_service().err().map(Err),
             (None, Some(_)) => resolve_post(self.url.literal()?.as_str()?, catalog, scope).err().map(Err),
             (None, None) => Some(resolve_url(self.url.literal()?.as_str()?, catalog, scope)),
+        }
+    }
+
+    pub fn survey(&self, survey: &mut Survey<'_>) {
+        if self.service.is_none() {
+            survey.path(&self.url.outline(), self.body.is_some());
         }
     }
 

@@ -13,17 +13,27 @@ use super::{
     target::{check_name, check_place, selector_query},
 };
 use crate::{
-    api::{resource::Resource, selection::Selection},
+    api::{policy::Operation, resource::Resource, selection::Selection},
     expr::Template,
 };
 
 /// Every kind is a watch of its own, and a glob can cover hundreds.
 const MAX_TRIGGER_KINDS: usize = 64;
 
+/// Requests that a rule has to see.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Admitted {
+    pub resource: Arc<Resource>,
+    /// `*` for all of them.
+    pub subresource: String,
+    pub operations: Vec<Operation>,
+}
+
 /// What must be watched for a rule to run.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Binding {
     pub triggers: Vec<Selection>,
+    pub admitted: Vec<Admitted>,
     /// The kinds that it generates, as far as they do not depend on the trigger.
     pub targets: Vec<Arc<Resource>>,
     /// Some of its kinds do.
@@ -38,17 +48,15 @@ pub struct Binding {
 pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Problem> {
     let mut binding = Binding::default();
     bind_triggers(rule, catalog, scope, &mut binding)?;
-    let inner_entries = match &rule.action {
-        Action::Generate(outputs) => outputs.iter().flat_map(|o| &o.each).flat_map(|each| &each.context).collect(),
-        Action::Patch(mutation) => {
-            for target in &mutation.targets {
-                bind_patched(target, catalog, scope, &mut binding).map_err(|problem| problem.under(&target.field))?;
-            }
-            mutation.entries()
-        }
-        Action::Cel(own) => return cel::bind(own, catalog, scope, &mut binding).map(|()| binding),
-    };
-    for entry in rule.context.iter().chain(inner_entries) {
+    binding.admitted = if rule.admission.is_some() { admitted(rule, catalog) } else { Vec::new() };
+    match &rule.action {
+        Action::Generate(_) => {}
+        Action::Patch(mutation) => mutation.targets.iter().try_for_each(|target| {
+            bind_patched(target, catalog, scope, &mut binding).map_err(|problem| problem.under(&target.field))
+        })?,
+        Action::Cel(own) => cel::bind(own, catalog, scope, &mut binding)?,
+    }
+    for entry in rule.entries() {
         match entry.fixed_read(catalog, scope) {
             // A patch follows nothing, and reads what it needs when it runs.
             Some(Ok(read)) => binding.reads.extend(Some(read).filter(|_| !rule.patches())),
@@ -84,7 +92,25 @@ pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Pr
     Ok(binding)
 }
 
-fn literal(template: &Template) -> Option<&str> {
+fn admitted(rule: &Rule, catalog: &Catalog) -> Vec<Admitted> {
+    let mut admitted = Vec::new();
+    for (pattern, operations) in rule.matcher.requests() {
+        let is_glob = pattern.subresource.contains(['*', '?']);
+        let mut parts = vec![if is_glob { "*" } else { pattern.subresource.as_str() }];
+        parts.extend((is_glob && pattern.is_watched()).then_some(""));
+        for resource in catalog.matching(&pattern.parent()) {
+            let own = |part: &&str| Admitted {
+                resource: resource.clone(),
+                subresource: (*part).into(),
+                operations: operations.to_vec(),
+            };
+            admitted.extend(parts.iter().map(own));
+        }
+    }
+    admitted
+}
+
+pub(super) fn literal(template: &Template) -> Option<&str> {
     template.literal()?.as_str()
 }
 
@@ -102,7 +128,7 @@ fn bind_triggers(rule: &Rule, catalog: &Catalog, scope: &Scope, binding: &mut Bi
             Some(_) => found.retain(|resource| resource.namespaced || scope.tenant().is_none()),
         }
         let place = format!("{field}/{}", pattern.subresource);
-        for resource in found {
+        for resource in found.into_iter().filter(|_| pattern.is_watched()) {
             if seen.iter().any(|(other, known)| *other == place && same_objects(known, &resource)) {
                 binding.notices.push(Problem::at(&field, format!("{} is listed twice, and runs once", resource.kind)));
             } else if !seen.iter().any(|(_, known)| same_objects(known, &resource)) {

@@ -80,6 +80,11 @@ impl KindPattern {
         self.subresource.starts_with(|c: char| !c.is_ascii_uppercase())
     }
 
+    /// Whether it covers changes that a watch on the kind shows.
+    pub fn is_watched(&self) -> bool {
+        !self.has_subresource() || ["", "status"].iter().any(|part| glob_match(&self.subresource, part))
+    }
+
     /// The same pattern for the objects themselves.
     pub fn parent(&self) -> Self {
         let subresource = if self.has_subresource() { String::new() } else { self.subresource.clone() };
@@ -87,9 +92,13 @@ impl KindPattern {
     }
 
     pub fn matches(&self, resource: &Resource) -> bool {
+        self.matches_part(resource, "")
+    }
+
+    pub fn matches_part(&self, resource: &Resource, subresource: &str) -> bool {
         self.names_kind(resource)
             && self.versions.iter().any(|version| glob_match(version, &resource.version))
-            && glob_match(&self.subresource, "")
+            && glob_match(&self.subresource, subresource)
     }
 
     /// An object is the same object at every version that serves it.

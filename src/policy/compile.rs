@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
+    admission::AdmissionNeed,
     cel,
     context::Entry,
     generation::Generation,
@@ -26,11 +27,6 @@ use crate::{
 };
 
 pub(super) const LABEL_RULE: &str = "it becomes a label value: use at most 63 letters, digits, '-', '_' and '.'";
-pub(super) const NEEDS_ADMISSION: &str =
-    "it needs the admission request, which Offshoot does not see, so the rule does not run";
-/// The fields of `request` that a watch can supply.
-const REQUEST_FIELDS: [&str; 9] =
-    ["object", "oldObject", "operation", "name", "namespace", "kind", "resource", "subResource", "dryRun"];
 
 pub(super) fn parse_spec<T: DeserializeOwned>(object: &Value) -> Result<T, Problem> {
     parse_field(object, "spec")
@@ -86,21 +82,15 @@ fn compile_classic(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
             continue;
         }
         if let Some(action) = foreign_action(&spec, document).map_err(here)? {
-            policy.notices.push(here(Problem::at(action, "nothing enforces this rule: it needs Kyverno")));
+            policy.foreign.push(here(Problem::at(action, "nothing enforces this rule: it needs Kyverno")));
             continue;
         }
         let only_one = spec.apply_rules == Some(ApplyRules::One);
         let earlier = policy.rules.iter().filter(|earlier| only_one && earlier.patches() == has_targets(document));
         let id = Arc::new(RuleId { policy: id.clone(), name: rule.name.as_str().into() });
         let source = RuleSource { id, position, spec: &spec, rule, document };
-        match source.compile(earlier.cloned().collect()).map_err(here)? {
-            Compiled::NeedsAdmission(field) => policy.suspended.push(here(Problem::at(field, NEEDS_ADMISSION))),
-            Compiled::Runs(_) if only_one && !policy.suspended.is_empty() => {
-                let message = "with One, it depends on an earlier rule that does not run";
-                policy.suspended.push(here(Problem::at("spec.applyRules", message)));
-            }
-            Compiled::Runs(rule) => policy.rules.push(rule),
-        }
+        let compiled = source.compile(earlier.cloned().collect()).map_err(here)?;
+        policy.rules.push(compiled.fit_to_admission(&mut policy.notices));
     }
     Ok(policy)
 }
@@ -132,11 +122,6 @@ fn check_policy(id: &PolicyId, spec: &PolicySpec) -> Result<(), Problem> {
     }
 }
 
-enum Compiled {
-    Runs(Arc<Rule>),
-    NeedsAdmission(String),
-}
-
 struct RuleSource<'a> {
     id: Arc<RuleId>,
     position: usize,
@@ -147,7 +132,7 @@ struct RuleSource<'a> {
 }
 
 impl RuleSource<'_> {
-    fn compile(self, yields_to: Vec<Arc<Rule>>) -> Result<Compiled, Problem> {
+    fn compile(self, yields_to: Vec<Arc<Rule>>) -> Result<Rule, Problem> {
         let Self { spec, rule, document, .. } = self;
         if is_set(&document["celPreconditions"]) {
             return Err(Problem::at("celPreconditions", "only a validate rule can have them: use preconditions"));
@@ -172,16 +157,17 @@ impl RuleSource<'_> {
         if reads_path(&["images"]) && is_set(&document["imageExtractors"]) {
             return Err(Problem::at("imageExtractors", "it is not supported: read the image from request.object"));
         }
-        if let Some(field) = matcher.admission_field().or_else(|| admission_variable(&reads)) {
-            return Ok(Compiled::NeedsAdmission(field));
-        }
+        let of_earlier = yields_to.iter().find_map(|earlier| earlier.admission.as_ref());
+        let field = matcher.admission_field().or_else(|| of_earlier.map(|_| "spec.applyRules".into()));
+        let admission = AdmissionNeed::of(field, matcher.tests_roles() || of_earlier.is_some_and(|n| n.roles), &reads);
 
         let mut projection = Projection::default();
         projection.add_reads(&reads);
         matcher.add_reads(&mut projection);
         yields_to.iter().for_each(|earlier| projection.merge(&earlier.projection));
         let generate = rule.generate.as_ref().filter(|_| matches!(action, Action::Generate(_)));
-        Ok(Compiled::Runs(Arc::new(Rule {
+        Ok(Rule {
+            admission,
             reads_operation: reads_path(&["request", "operation"]) || yields_to.iter().any(|r| r.reads_operation),
             reads_old_object: reads_path(&["request", "oldObject"]) || yields_to.iter().any(|r| r.reads_old_object),
             synchronize: generate.and_then(|generate| generate.synchronize).unwrap_or(false),
@@ -198,7 +184,7 @@ impl RuleSource<'_> {
             action,
             yields_to,
             projection,
-        })))
+        })
     }
 
     /// With whether it serves triggers that are older than the rule, and the rule's reach.
@@ -220,14 +206,4 @@ impl RuleSource<'_> {
         let existing = existing.or(spec.generate_existing_on_policy_update).unwrap_or(false);
         Ok((Action::Generate(outputs), existing, reach.short()))
     }
-}
-
-pub(super) fn admission_variable(reads: &Reads) -> Option<String> {
-    reads.paths.iter().find_map(|path| match path.as_slice() {
-        [root, ..] if root == "serviceAccountName" || root == "serviceAccountNamespace" => Some(root.clone()),
-        [root, field, ..] if root == "request" && !REQUEST_FIELDS.contains(&field.as_str()) => {
-            Some(format!("request.{field}"))
-        }
-        _ => None,
-    })
 }

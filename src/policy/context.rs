@@ -8,6 +8,7 @@ use super::{
     global,
     lookup::Read,
     model::Problem,
+    rights::{Purpose, Survey},
     scope::{Access, Scope, is_namespace_name},
     variables::Frame,
 };
@@ -121,6 +122,17 @@ impl Entry {
             EntrySource::Global(_) => scope.permit(Access::Read, &well_known::GLOBAL_CONTEXT, "").err().map(Err),
             EntrySource::ConfigMap { namespace, name } => {
                 Some(config_map(namespace.literal()?.as_str()?, name.literal()?.as_str()?, scope))
+            }
+        }
+    }
+
+    pub fn survey(&self, survey: &mut Survey<'_>) {
+        match &self.source {
+            EntrySource::Variable(_) => {}
+            EntrySource::Global(_) => survey.rights.reads_unnamed_kinds = true,
+            EntrySource::ApiCall(call) => call.survey(survey),
+            EntrySource::ConfigMap { namespace, .. } => {
+                survey.add(Purpose::Lookup, &well_known::CONFIG_MAP, "", &namespace.outline(), &["get"]);
             }
         }
     }

@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 use serde_json::{Value, json};
 
 use super::{
+    admission::Admission,
     cause::{Cause, Operations},
     cel,
     exception::Terms,
@@ -14,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        object::{Digest, Object},
+        object::{Digest, Object, put},
         policy::Operation,
         resource::{ObjectKey, Resource, Text},
     },
@@ -31,6 +32,13 @@ pub struct Request<'a> {
     pub old_object: Option<&'a Value>,
     /// The rule runs under the first of these for which it applies.
     pub operations: Operations,
+}
+
+impl Request<'_> {
+    pub(super) fn causes(&self) -> impl Iterator<Item = Cause<'static>> + use<> {
+        let requested = self.trigger.admission.map(Admission::cause);
+        requested.into_iter().chain(self.operations.when(requested.is_none()).iter())
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -50,6 +58,8 @@ pub struct Source {
     pub resource: Arc<Resource>,
     pub namespace: Text,
     pub uid: String,
+    /// Its name, if it lacks the label by which Kyverno knows a source.
+    pub unmarked: Option<Text>,
 }
 
 #[derive(Debug, Default)]
@@ -114,8 +124,7 @@ pub(super) fn judge(
         return Ok(Verdict::Excepted);
     }
     let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
-    for cause in request.operations.iter().take(attempts).filter(|cause| rule.matcher.matches(request.trigger, *cause))
-    {
+    for cause in request.causes().take(attempts).filter(|cause| rule.matcher.matches(request.trigger, *cause)) {
         let document = request_document(request, cause);
         let variables = Variables::of_rule(run, document.clone(), &rule.context);
         if !passes(rule, &variables)? {
@@ -141,7 +150,7 @@ fn passes<'a>(rule: &Rule, variables: &'a Variables<'a>) -> Result<bool, Problem
 fn is_excepted(request: Request<'_>, run: &Run<'_>) -> Result<bool, Problem> {
     for exception in run.environment.exceptions {
         let Terms::Classic { matcher, conditions, .. } = &exception.terms else { continue };
-        let mut causes = request.operations.iter();
+        let mut causes = request.causes();
         let Some(cause) = causes.find(|cause| matcher.spares(request.trigger, cause.subresource)) else {
             continue;
         };
@@ -161,7 +170,7 @@ pub(super) fn request_document(request: Request<'_>, cause: Cause<'_>) -> Arc<Va
         Some(Operation::Update) => request.old_object,
         Some(Operation::Create | Operation::Connect) | None => None,
     };
-    Arc::new(json!({
+    let mut document = json!({
         "object": object,
         "oldObject": old_object,
         "operation": cause.operation.map_or(json!(""), |operation| json!(operation)),
@@ -171,7 +180,11 @@ pub(super) fn request_document(request: Request<'_>, cause: Cause<'_>) -> Arc<Va
         "resource": {"group": resource.group, "version": resource.version, "resource": resource.plural},
         "subResource": cause.subresource,
         "dryRun": false,
-    }))
+    });
+    for (field, value) in request.trigger.admission.iter().flat_map(|own| own.request.as_object()).flatten() {
+        put(&mut document, &[field], value.clone());
+    }
+    Arc::new(document)
 }
 
 /// The elements of a `foreach` that are not null, each with its index.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{catalog::KindPattern, matcher::Candidate, model::Problem, selector::Selector};
+use super::{admission::Admission, catalog::KindPattern, matcher::Candidate, model::Problem, selector::Selector};
 use crate::{
     api::{
         cel_policy::{MatchResources, ResourceRule},
@@ -25,7 +25,9 @@ pub(super) struct Filter {
     /// As in Kubernetes, `namespace_selector` tests a Namespace itself, and passes whatever else has no namespace.
     as_kubernetes: bool,
     pub operations: Vec<Operation>,
-    pub requester_field: Option<&'static str>,
+    subjects: Vec<Value>,
+    pub roles: Vec<String>,
+    pub cluster_roles: Vec<String>,
 }
 
 impl Filter {
@@ -47,11 +49,6 @@ impl Filter {
         if labels.as_ref().is_some_and(Selector::is_empty) {
             return Err(Problem::at(at(".selector"), "it is empty: add a requirement or remove it"));
         }
-        let requester = [
-            ("subjects", filter.subjects.iter().flatten().count()),
-            ("roles", filter.roles.iter().flatten().count()),
-            ("clusterRoles", filter.cluster_roles.iter().flatten().count()),
-        ];
         Ok(Self {
             kinds: resources.kinds.iter().flatten().map(|kind| KindPattern::parse(kind)).collect(),
             names: name.chain(resources.names.iter().flatten()).cloned().collect(),
@@ -60,7 +57,9 @@ impl Filter {
             selector: labels,
             namespace_selector: selector(&resources.namespace_selector, ".namespaceSelector")?,
             operations: resources.operations.clone().unwrap_or_default(),
-            requester_field: requester.into_iter().find(|(_, count)| *count > 0).map(|(name, _)| name),
+            subjects: filter.subjects.iter().flatten().map(|subject| subject.0.clone()).collect(),
+            roles: filter.roles.clone().unwrap_or_default(),
+            cluster_roles: filter.cluster_roles.clone().unwrap_or_default(),
             as_kubernetes: false,
             field,
         })
@@ -122,7 +121,7 @@ impl Filter {
             == [0; 5]
             && self.selector.is_none()
             && self.namespace_selector.is_none()
-            && self.requester_field.is_none()
+            && self.requester_field().is_none()
     }
 
     pub fn has_kind(&self, resource: &Resource, subresource: impl Fn(&str) -> bool) -> bool {
@@ -149,12 +148,30 @@ impl Filter {
         let annotated = |(key, value): &(String, String)| {
             object.entries("annotations").any(|(k, v)| glob_match(key, k) && glob_match(value, v))
         };
-        self.requester_field.is_none()
-            && self.covers(resource)
+        self.covers(resource)
             && one_of(&self.names, object.meta("name"))
             && one_of(&self.namespaces, object.meta(if resource.is_namespace() { "name" } else { "namespace" }))
             && self.annotations.iter().all(annotated)
             && self.selector.as_ref().is_none_or(|selector| selector.matches(object.entries("labels")))
+    }
+
+    pub fn requester_field(&self) -> Option<&'static str> {
+        let counts = [
+            ("subjects", self.subjects.len()),
+            ("roles", self.roles.len()),
+            ("clusterRoles", self.cluster_roles.len()),
+        ];
+        counts.into_iter().find(|(_, count)| *count > 0).map(|(name, _)| name)
+    }
+
+    pub fn accepts_requester(&self, admission: Option<&Admission>) -> bool {
+        let Some(admission) = admission else { return self.requester_field().is_none() };
+        let holds = |wanted: &[String], field| {
+            wanted.is_empty() || admission.roles(field).any(|own| wanted.iter().any(|w| w == own))
+        };
+        (self.subjects.is_empty() || self.subjects.iter().any(|subject| admission.is(subject, glob_match)))
+            && holds(&self.roles, "roles")
+            && holds(&self.cluster_roles, "clusterRoles")
     }
 
     pub fn accepts_namespace(&self, candidate: Candidate<'_>) -> bool {

@@ -167,7 +167,7 @@ fn mutated_rules() -> impl Strategy<Value = Vec<Value>> {
 fn run(rule: &Rule, scope: &Scope, object: &Value, lookups: &RecordedLookups) -> Evaluation {
     let (catalog, settings) = (catalog(), Settings::read(&Value::Null, "own"));
     let resource = catalog.target("v1", "ConfigMap").unwrap();
-    let trigger = Candidate { resource: &resource, object, namespace_labels: &[] };
+    let trigger = Candidate { resource: &resource, object, namespace_labels: &[], admission: None };
     let environment = Environment { catalog: &catalog, scope, settings: &settings, exceptions: &[], lookups };
     let entropy = Entropy { seed: [0; 32], now: jiff::Timestamp::UNIX_EPOCH };
     evaluate(rule, Request { trigger, old_object: None, operations: Operations::EITHER }, environment, entropy)
@@ -342,6 +342,6 @@ proptest! {
         let filters = format!("{}[Secret,a,*]{}", noise[0].concat(), noise[1].concat());
         let settings = Settings::read(&json!({"resourceFilters": filters}), "own");
         let secret = ObjectKey::new(&catalog().target("v1", "Secret").unwrap(), Text::from("a"), "b");
-        prop_assert!(settings.filters_out(&secret));
+        prop_assert!(settings.filters_out(&secret, ""));
     }
 }

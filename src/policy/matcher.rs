@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
+    admission::{Admission, is_known_subresource},
     catalog::KindPattern,
     cause::{Cause, STATUS},
     filter::Filter,
@@ -30,6 +31,8 @@ pub struct Candidate<'a> {
     pub resource: &'a Resource,
     pub object: &'a Value,
     pub namespace_labels: &'a [(Text, Text)],
+    /// The request that it came in, where that is known.
+    pub admission: Option<&'a Admission>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -79,6 +82,11 @@ impl Matcher {
         if let Some((field, _)) = self.kinds().find(|(_, pattern)| pattern.kind == "*") {
             return Err(Problem::at(field, "\"*\" would watch every kind: name the kinds"));
         }
+        if let Some((field, pattern)) =
+            self.kinds().find(|(_, p)| p.has_subresource() && !is_known_subresource(&p.subresource))
+        {
+            return Err(Problem::at(field, format!("{:?} names no subresource that can be a trigger", pattern.text)));
+        }
         match self.filters().find(|filter| !filter.namespaces.is_empty()) {
             Some(filter) if self.confined_to.is_some() => Err(Problem::at(
                 format!("{}resources.namespaces", filter.field),
@@ -103,14 +111,37 @@ impl Matcher {
 
     /// A field that cannot be tested without the admission request.
     pub fn admission_field(&self) -> Option<String> {
-        let requester = self.filters().find_map(|filter| Some(format!("{}{}", filter.field, filter.requester_field?)));
+        let requester =
+            self.filters().find_map(|filter| Some(format!("{}{}", filter.field, filter.requester_field()?)));
+        requester.or_else(|| self.passing_event_field())
+    }
+
+    /// A field that names requests which store nothing in the trigger, such as `exec`.
+    fn passing_event_field(&self) -> Option<String> {
         let is_unwatchable = |pattern: &KindPattern| pattern.has_subresource() && pattern.subresource != STATUS;
-        let subresource = || self.kinds().find(|(_, pattern)| is_unwatchable(pattern)).map(|(field, _)| field);
-        let connect = || {
-            let filter = self.include.filters.iter().find(|filter| filter.operations == [Operation::Connect])?;
-            Some(filter.field_of_operations())
-        };
-        requester.or_else(subresource).or_else(connect)
+        let subresource = self.kinds().find(|(_, pattern)| is_unwatchable(pattern)).map(|(field, _)| field);
+        let mut filters = self.include.filters.iter();
+        subresource.or_else(|| Some(filters.find(|own| own.operations == [Operation::Connect])?.field_of_operations()))
+    }
+
+    pub fn names_passing_events(&self) -> bool {
+        self.passing_event_field().is_some()
+    }
+
+    pub fn tests_roles(&self) -> bool {
+        self.filters().any(|filter| !filter.roles.is_empty() || !filter.cluster_roles.is_empty())
+    }
+
+    /// Each kind under `match`, with the operations that can match on it.
+    pub fn requests(&self) -> impl Iterator<Item = (&KindPattern, &[Operation])> {
+        self.include.filters.iter().flat_map(|filter| {
+            // Under `all`, another filter may list them.
+            let others = self.include.filters.iter().filter(|_| self.include.needs_all);
+            let mut lists = [filter].into_iter().chain(others).map(|own| own.operations.as_slice());
+            let operations = lists.find(|list| !list.is_empty());
+            let operations = operations.unwrap_or(&[Operation::Create, Operation::Update, Operation::Connect]);
+            filter.kinds.iter().map(move |pattern| (pattern, operations))
+        })
     }
 
     pub fn lists_operations(&self) -> bool {
@@ -147,6 +178,7 @@ impl Matcher {
         let holds = |filter: &Filter| {
             filter.describes(candidate.resource, candidate.object)
                 && filter.accepts_namespace(candidate)
+                && filter.accepts_requester(candidate.admission)
                 && (filter.operations.is_empty() || cause.operation.is_some_and(|own| filter.operations.contains(&own)))
         };
         self.is_in_reach(candidate.object)
@@ -166,7 +198,10 @@ impl Matcher {
     /// Whether the object matches for some cause and some labels on its namespace.
     pub fn could_match(&self, resource: &Resource, object: &Value) -> bool {
         let certain = |filter: &Filter| {
-            filter.operations.is_empty() && filter.namespace_selector.is_none() && filter.spares(resource, "")
+            filter.operations.is_empty()
+                && filter.namespace_selector.is_none()
+                && filter.requester_field().is_none()
+                && filter.spares(resource, "")
         };
         self.is_in_reach(object)
             && self.include.holds(|filter| filter.describes(resource, object))

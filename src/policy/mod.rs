@@ -4,6 +4,7 @@
 //! [`evaluate`] says which objects a rule wants for one trigger. For a rule that patches, [`aim`] finds the targets
 //! and [`patch()`] says what each becomes.
 
+mod admission;
 mod aim;
 mod answers;
 mod api_call;
@@ -31,6 +32,7 @@ mod mutation;
 mod patch_tests;
 mod patching;
 mod projection;
+mod rights;
 mod scope;
 mod selector;
 mod settings;
@@ -39,9 +41,10 @@ mod target;
 pub mod tests;
 mod variables;
 
+pub use admission::Admission;
 pub use aim::Aim;
 pub use answers::{Answer, Answers, Question};
-pub use bind::{Binding, bind};
+pub use bind::{Admitted, Binding, bind};
 pub use catalog::Catalog;
 pub use cause::{Cause, Operations};
 pub use compile::{compile, count_rules};
@@ -53,6 +56,7 @@ pub use matcher::{Candidate, Matcher};
 pub use model::{Policy, Problem, Rule};
 pub use patching::{Aiming, Subject, aim, patch};
 pub use projection::Projection;
+pub use rights::{Need, Purpose, Rights, rights};
 pub use scope::{Access, Scope, is_namespace_name};
 pub use settings::Settings;
 pub use variables::{Entropy, Environment};

@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use super::{
-    cause::Operations, cel::CelRule, context::Entry, id::RuleId, matcher::Matcher, mutation::Mutation,
-    projection::Projection,
+    admission::AdmissionNeed, cause::Operations, cel::CelRule, context::Entry, id::RuleId, matcher::Matcher,
+    mutation::Mutation, projection::Projection,
 };
 use crate::{
     api::resource::Resource,
@@ -68,10 +68,9 @@ impl fmt::Display for Problem {
 
 #[derive(Debug, Default)]
 pub struct Policy {
-    /// The rules of ours that can run.
     pub rules: Vec<Arc<Rule>>,
-    /// Rules that cannot run without an admission request, and why.
-    pub suspended: Vec<Problem>,
+    /// The parts that only Kyverno can enforce.
+    pub foreign: Vec<Problem>,
     pub notices: Vec<Problem>,
 }
 
@@ -86,6 +85,8 @@ pub struct Rule {
     pub(super) action: Action,
     /// With `applyRules: One`, the rules that get their turn first.
     pub(super) yields_to: Vec<Arc<Rule>>,
+    /// With this, the rule runs on admission requests, and a watch only tells whether they took effect.
+    pub admission: Option<AdmissionNeed>,
     /// What the rule reads of a trigger.
     pub projection: Projection,
     pub synchronize: bool,
@@ -123,11 +124,30 @@ impl Rule {
 
     /// Whether the policy itself stands in for the triggers that are older than it.
     pub fn scans(&self) -> bool {
-        matches!(&self.action, Action::Cel(cel) if cel.scans())
+        self.serves_existing && matches!(&self.action, Action::Cel(cel) if cel.scans())
     }
 
     pub fn is_scan(&self, trigger: &Resource) -> bool {
         self.scans() && *trigger == *self.id.policy.key().resource
+    }
+
+    /// Every context entry, of the rule and of its parts.
+    pub(super) fn entries(&self) -> Vec<&Entry> {
+        let of_elements = self.outputs().iter().flat_map(|output| &output.each).flat_map(|each| &each.context);
+        let of_patch = if let Action::Patch(mutation) = &self.action { mutation.entries() } else { Vec::new() };
+        self.context.iter().chain(of_elements).chain(of_patch).collect()
+    }
+
+    /// Settles what follows from needing admission requests, and says where that overrides the policy.
+    pub(super) fn fit_to_admission(mut self, notices: &mut Vec<Problem>) -> Arc<Self> {
+        let mut say = |message| notices.push(Problem::at("", message).in_rule(&self.id.name));
+        if self.admission.is_some() && std::mem::take(&mut self.serves_existing) {
+            say("it needs admission requests, so it does not run for triggers that exist already");
+        }
+        if self.matcher.names_passing_events() && std::mem::take(&mut self.synchronize) {
+            say("its triggers are requests that leave nothing to synchronize with, so synchronize has no effect");
+        }
+        Arc::new(self)
     }
 
     pub(super) fn outputs(&self) -> &[Output] {
@@ -136,7 +156,8 @@ impl Rule {
 
     /// Whether it matters how a trigger came to be as it is.
     pub fn tells_operations_apart(&self) -> bool {
-        self.reads_operation
+        self.admission.is_some()
+            || self.reads_operation
             || self.reads_old_object
             || self.matcher.lists_operations()
             || self.matcher.watches_status()
@@ -156,7 +177,7 @@ impl Rule {
 
     /// Whether a trigger can start to match without changing.
     pub fn follows_surroundings(&self) -> bool {
-        self.tests_namespace_labels() || self.projection.includes("status")
+        self.admission.is_none() && (self.tests_namespace_labels() || self.projection.includes("status"))
     }
 
     /// Whether the rule still has the target that a downstream was made from. What a CEL policy no longer

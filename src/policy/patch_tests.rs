@@ -21,7 +21,7 @@ fn run(namespace: &str, mutate: &str, target: &Value) -> Result<Vec<(Aim, Value)
           spec: {template: {spec: {containers: [{name: a, image: 'r.io/a:1', args: [p, q]}, {name: b, image: b, args: [r]}]}}}}",
     ));
     let resource = catalog.target("apps/v1", "Deployment").unwrap();
-    let trigger = Candidate { resource: &resource, object: &object, namespace_labels: &[] };
+    let trigger = Candidate { resource: &resource, object: &object, namespace_labels: &[], admission: None };
     let request = Request { trigger, old_object: None, operations: Operations::CREATE };
     let entropy = Entropy { seed: [0; 32], now: jiff::Timestamp::UNIX_EPOCH };
     let Aiming { cause, aims, errors } = aim(&rule, request, environment, entropy);

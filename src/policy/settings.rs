@@ -2,17 +2,20 @@
 
 use serde_json::Value;
 
-use super::catalog::KindPattern;
+use super::{admission::Admission, catalog::KindPattern};
 use crate::{api::resource::ObjectKey, expr::glob_match};
 
 const DEFAULT_FILTERS: &str = "[*/*,kyverno,*] [*/*,kube-system,*] [*/*,kube-public,*] [*/*,kube-node-lease,*] \
-    [Event,*,*] [Node,*,*] [APIService,*,*] [ReplicaSet,*,*] [EphemeralReport,*,*] [ClusterEphemeralReport,*,*] \
+    [Event,*,*] [Node,*,*] [APIService,*,*] [ReplicaSet,*,*] [Pod/binding,*,*] \
+    [Node/?*,*,*] [APIService/?*,*,*] [ReplicaSet/?*,*,*] [EphemeralReport,*,*] [ClusterEphemeralReport,*,*] \
     [ClusterRole,*,kyverno:*-controller*] [ClusterRoleBinding,*,kyverno:*-controller]";
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Settings {
     filters: Vec<ResourceFilter>,
     pub default_registry: String,
+    /// User names, groups, roles and cluster roles.
+    excluded: [Vec<String>; 4],
     success_events: bool,
     /// Empty means every action.
     success_actions: Vec<String>,
@@ -36,19 +39,47 @@ impl Settings {
         let actions = text("successEventActions").into_iter().flat_map(|list| list.split(','));
         Self {
             filters,
+            excluded: [
+                ("excludeUsernames", ""),
+                ("excludeGroups", "system:nodes"),
+                ("excludeRoles", ""),
+                ("excludeClusterRoles", ""),
+            ]
+            .map(|(key, default)| {
+                data[key].as_str().unwrap_or(default).split_terminator(',').map(|glob| glob.trim().into()).collect()
+            }),
             default_registry: text("defaultRegistry").unwrap_or("docker.io").into(),
             success_events: text("generateSuccessEvents").is_some_and(|flag| flag.eq_ignore_ascii_case("true")),
             success_actions: actions.map(|action| action.trim().to_owned()).collect(),
         }
     }
 
-    pub fn filters_out(&self, trigger: &ObjectKey) -> bool {
+    /// Whether the requester is one whose requests trigger nothing.
+    pub fn excludes(&self, admission: &Admission) -> bool {
+        fn lists<'a>(globs: &[String], names: impl Iterator<Item = &'a str>) -> bool {
+            let names: Vec<&str> = names.collect();
+            let fits = |glob: &str| names.iter().any(|name| glob_match(glob, name));
+            globs.iter().any(|glob| fits(glob)) && !globs.iter().filter_map(|glob| glob.strip_prefix('!')).any(fits)
+        }
+        let [users, groups, roles, cluster_roles] = &self.excluded;
+        lists(users, [admission.username()].into_iter())
+            || lists(groups, admission.groups())
+            || lists(roles, admission.roles("roles"))
+            || lists(cluster_roles, admission.roles("clusterRoles"))
+    }
+
+    pub fn excludes_roles(&self) -> bool {
+        let [_, _, roles, cluster_roles] = &self.excluded;
+        !roles.is_empty() || !cluster_roles.is_empty()
+    }
+
+    pub fn filters_out(&self, trigger: &ObjectKey, subresource: &str) -> bool {
         self.filters.iter().any(|filter| {
             let named = glob_match(&filter.namespace, &trigger.namespace) && glob_match(&filter.name, &trigger.name);
             // `[Namespace,*,kube-system]` names one namespace; its `*` must not drop all the others.
             let is_that_namespace =
                 trigger.resource.is_namespace() && filter.name == "*" && glob_match(&filter.namespace, &trigger.name);
-            (named || is_that_namespace) && filter.kind.matches(&trigger.resource)
+            (named || is_that_namespace) && filter.kind.matches_part(&trigger.resource, subresource)
         })
     }
 

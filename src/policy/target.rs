@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{
-        labels::ALLOW_CLONE_TO,
+        labels::{ALLOW_CLONE_TO, CLONE_SOURCE},
         object::{Digest, Object},
         resource::{ObjectKey, Resource, is_path_segment},
         selection::Selection,
@@ -176,6 +176,8 @@ fn sources(
             resource: resource.clone(),
             namespace: selection.namespace.clone(),
             uid: body.meta("uid").to_owned(),
+            unmarked: (guest.is_none() && body["metadata"]["labels"][CLONE_SOURCE].is_null())
+                .then(|| body.meta("name").into()),
         };
         (body, source)
     };

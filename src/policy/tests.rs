@@ -81,7 +81,8 @@ fn run(policy: &Value, objects: &str, operations: Operations) -> Vec<Evaluation>
     let namespace_labels = [(Text::from("env"), Text::from("prod"))];
     let evaluate_rule = |rule: &Arc<Rule>| {
         let object = rule.projection.apply(&trigger());
-        let trigger = Candidate { resource: &resource, object: &object, namespace_labels: &namespace_labels };
+        let trigger =
+            Candidate { resource: &resource, object: &object, namespace_labels: &namespace_labels, admission: None };
         let entropy = Entropy { seed: [0; 32], now: jiff::Timestamp::UNIX_EPOCH };
         evaluate(rule, Request { trigger, old_object: None, operations }, environment, entropy)
     };
@@ -220,7 +221,7 @@ fn a_rule_that_needs_the_admission_request_does_not_run() {
     ];
     for (changes, field) in cases {
         let policy = compile(&policy_with("", changes)).unwrap();
-        assert_eq!((policy.rules.len(), &*policy.suspended[0].field), (0, field));
+        assert_eq!(policy.rules[0].admission.as_ref().unwrap().field, field);
     }
 }
 
@@ -358,6 +359,6 @@ fn resource_filters_drop_triggers() {
     ];
     for (settings, (kind, namespace, name), dropped) in cases {
         let key = ObjectKey::new(&catalog().target("v1", kind).unwrap(), namespace, name);
-        assert_eq!(settings.filters_out(&key), dropped, "{key}");
+        assert_eq!(settings.filters_out(&key, ""), dropped, "{key}");
     }
 }

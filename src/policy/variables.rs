@@ -11,6 +11,7 @@ use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
 use super::{
+    admission::service_account,
     catalog::Catalog,
     context::Entry,
     exception::Exception,
@@ -145,6 +146,11 @@ impl<'a> Variables<'a> {
             (Some((_, value)), _) => Ok(Some(value.clone())),
             (None, Some(parent)) => parent.get(name, parent.entries.len()),
             (None, None) if name == "images" => self.images.get_or_init(|| self.load_images()).clone(),
+            (None, None) if matches!(name, "serviceAccountName" | "serviceAccountNamespace") => {
+                let username = self.given.first().and_then(|(_, request)| request["userInfo"]["username"].as_str());
+                let (namespace, account) = service_account(username.unwrap_or_default());
+                Ok(Some(Arc::new(if name == "serviceAccountName" { account } else { namespace }.into())))
+            }
             (None, None) => Ok(None),
         }
     }

@@ -15,8 +15,9 @@ use crate::{
         cel::{Dialect, Program, Uses, Variables, YamlTemplate},
     },
     policy::{
+        admission::AdmissionNeed,
         catalog::KindPattern,
-        compile::{LABEL_RULE, NEEDS_ADMISSION, admission_variable, parse_spec},
+        compile::{LABEL_RULE, parse_spec},
         id::{Family, PolicyId, RuleId},
         matcher::Matcher,
         model::{Action, Policy, Problem, Rule},
@@ -42,7 +43,7 @@ pub(in crate::policy) fn compile(id: PolicyId, object: &Value) -> Result<Policy,
         |switch| Problem::at("spec.evaluation", format!("with admission and {switch} off it does nothing: enable one"));
     let mut needs_kyverno = || {
         let notice = "nothing mutates objects as they are admitted: that needs Kyverno";
-        policy.notices.push(Problem::at("spec.evaluation.admission", notice));
+        policy.foreign.push(Problem::at("spec.evaluation.admission", notice));
     };
     match (generates, serves_existing, at_admission) {
         (true, false, false) => return Err(idle("generateExisting")),
@@ -78,10 +79,7 @@ pub(in crate::policy) fn compile(id: PolicyId, object: &Value) -> Result<Policy,
         let message = "a namespaced policy can use neither http nor globalContext: use a cluster-wide one";
         return Err(Problem::at("spec", message));
     }
-    if let Some(field) = matcher.admission_field().or_else(|| admission_variable(&reads)) {
-        policy.suspended.push(Problem::at(field, NEEDS_ADMISSION).in_rule(&id.name));
-        return Ok(policy);
-    }
+    let admission = AdmissionNeed::of(matcher.admission_field(), false, &reads);
 
     let mut projection = Projection::default();
     projection.add_reads(&reads);
@@ -96,7 +94,8 @@ pub(in crate::policy) fn compile(id: PolicyId, object: &Value) -> Result<Policy,
             .any(|path| path.first().is_some_and(|root| root == "namespaceObject") && !is_kept(path));
     let mut content = object["spec"].clone();
     take(&mut content, &["evaluation"]);
-    policy.rules.push(Arc::new(Rule {
+    let rule = Rule {
+        admission,
         position: 0,
         reads_operation: reads_request("operation"),
         reads_old_object: reads_request("oldObject"),
@@ -113,7 +112,8 @@ pub(in crate::policy) fn compile(id: PolicyId, object: &Value) -> Result<Policy,
         serves_existing,
         matcher,
         projection,
-    }));
+    };
+    policy.rules.push(rule.fit_to_admission(&mut policy.notices));
     Ok(policy)
 }
 

@@ -14,13 +14,8 @@ use crate::{
     api::cel_policy::{CelExceptionSpec, Common, PolicyReference},
     expr::cel::{self, Activation, Dialect},
     policy::{
-        compile::{admission_variable, parse_spec},
-        exception::Terms,
-        id::PolicyId,
-        matcher::Candidate,
-        model::Problem,
-        projection::Projection,
-        variables::Variables,
+        admission::admission_variable, compile::parse_spec, exception::Terms, id::PolicyId, matcher::Candidate,
+        model::Problem, projection::Projection, variables::Variables,
     },
 };
 

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{CelRule, Producer, Work, host::Applied, judge::judge};
+use super::{CelRule, Producer, Work, host::Applied, judge::judge, rights::check_named};
 use crate::{
     api::{
         object::{Digest, Object},
@@ -40,7 +40,13 @@ pub(in crate::policy) fn generate(
                     Applied::Object { namespace, object } => {
                         let site = Digest::of(&(field, index));
                         let wanted = want(object, namespace.as_deref(), site, run.environment);
-                        let added = wanted.and_then(|wanted| wanted.map_or(Ok(()), |wanted| out.want(wanted)));
+                        let added = wanted.and_then(|wanted| {
+                            let Some(wanted) = wanted else { return Ok(()) };
+                            let Environment { catalog, scope, .. } = run.environment;
+                            check_named(rule, cel, &wanted.key.resource, catalog, scope)
+                                .map_err(|why| Problem::at("kind", why))?;
+                            out.want(wanted)
+                        });
                         out.errors.extend(added.err().map(|problem| Problem::at(field, problem)));
                     }
                     Applied::Absent(lookup) => {
@@ -75,6 +81,7 @@ fn want(
         resource: resource.clone(),
         namespace: body.meta("namespace").into(),
         uid: body.meta("uid").to_owned(),
+        unmarked: None,
     });
     if source.as_ref().is_some_and(|source| *source.namespace == *namespace && !source.uid.is_empty())
         && is_source(&body)

@@ -102,7 +102,7 @@ impl<'a> CelHost<'a> {
     }
 
     fn namespace_object(&self) -> Result<Option<Value>, Error> {
-        let Some((Candidate { resource, object, namespace_labels }, rule)) = self.trigger else { return Ok(None) };
+        let Some((Candidate { resource, object, namespace_labels, .. }, rule)) = self.trigger else { return Ok(None) };
         let name = object.meta(if resource.is_namespace() { "name" } else { "namespace" });
         if name.is_empty() {
             Ok(None)
@@ -168,8 +168,8 @@ impl Host for CelHost<'_> {
         let environment = self.run().environment;
         let (resource, namespace, subresource) =
             locate(lookup, environment.catalog, environment.scope).map_err(fatal)?;
-        if !subresource.is_empty() {
-            return Err(fatal("resource.Post takes no subresource"));
+        if !subresource.is_empty() || environment.scope.tenant().is_some() {
+            return Err(fatal("resource.Post takes no subresource, and is closed to a namespaced policy"));
         }
         let path = resolve_post(&resource.path(namespace), environment.catalog, environment.scope).map_err(fatal)?;
         let call = Call::new(path, None, Some(body.to_string()));

@@ -36,7 +36,7 @@ pub(super) fn judge(
 ) -> Result<Verdict, Problem> {
     let (scope, trigger) = (Variables::none(run), Some((request.trigger, cel)));
     let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
-    for cause in request.operations.iter().take(attempts).filter_map(|cause| as_request(rule, request, cause)) {
+    for cause in request.causes().take(attempts).filter_map(|cause| as_request(rule, request, cause)) {
         let mut roots = Roots {
             object: Arc::new(request.trigger.object.clone()),
             request: request_document(request, cause),

@@ -7,6 +7,7 @@ mod generate;
 mod host;
 mod judge;
 mod mutate;
+mod rights;
 #[cfg(test)]
 mod tests;
 
@@ -15,6 +16,7 @@ pub(super) use compile::compile;
 pub(super) use exception::CelException;
 pub(super) use generate::generate;
 pub(super) use mutate::{aim, patch};
+pub(super) use rights::survey;
 
 use super::{catalog::KindPattern, selector::Selector};
 use crate::{

@@ -9,6 +9,7 @@ use super::{
     exception::allowances,
     host::{CelHost, Roots, all_hold},
     judge::judge,
+    rights::check_named,
 };
 use crate::{
     api::{
@@ -27,7 +28,7 @@ use crate::{
         matcher::Candidate,
         model::{Problem, Rule},
         patching::{Aiming, Subject},
-        scope::Scope,
+        scope::{Access, Scope},
         selector::Selector,
         target::{check_name, check_place},
         variables::{Environment, Run, Variables},
@@ -49,6 +50,12 @@ pub(in crate::policy) fn aim((rule, cel): (&Rule, &CelRule), request: Request<'_
             };
         });
         aiming.errors.extend(judged.err());
+    }
+    if let (Targets::Yielded(Located { field, .. }, _), Ok(aims)) = (&mutations.targets, &found)
+        && let Err(why) =
+            aims.iter().try_for_each(|aim| check_named(rule, cel, &aim.selection.resource, catalog, scope))
+    {
+        found = Err(Problem::at(field, why));
     }
     match found {
         Ok(aims) => aiming.aims = aims,
@@ -102,7 +109,7 @@ fn yielded(
         };
         let resource = catalog.target(api_version, kind)?;
         let namespace = if resource.namespaced { object.meta("namespace") } else { "" };
-        check_place(scope, crate::policy::Access::Write, &resource, namespace)?;
+        check_place(scope, Access::Write, &resource, namespace)?;
         check_name(object.meta("name"))?;
         let part = parts.iter().find(|pattern| pattern.names_kind(&resource)).map_or("", |own| &own.subresource);
         check_subresource(part)?;
@@ -120,11 +127,11 @@ pub(in crate::policy) fn patch(
 ) -> Result<Value, Problem> {
     let resource = &aim.selection.resource;
     let key = ObjectKey::new(resource, object.meta("namespace"), object.meta("name"));
-    let (Work::Mutate(mutations), false) = (&cel.work, run.environment.settings.filters_out(&key)) else {
+    let (Work::Mutate(mutations), false) = (&cel.work, run.environment.settings.filters_out(&key, "")) else {
         return Ok(object.clone());
     };
     let request = if rule.is_scan(request.trigger.resource) {
-        let trigger = Candidate { resource, object, namespace_labels: &[] };
+        let trigger = Candidate { resource, object, namespace_labels: &[], admission: None };
         request_document(Request { trigger, ..request }, Cause { operation: Some(Operation::Update), ..cause })
     } else {
         request_document(request, cause)

@@ -33,7 +33,7 @@ fn run(changes: &str) -> Evaluation {
     let object =
         rule.projection.apply(&yaml("{metadata: {name: in, namespace: team, labels: {tier: gold}}, data: {a: b}}"));
     let (resource, labels) = (catalog.target("v1", "ConfigMap").unwrap(), [(Text::from("env"), Text::from("prod"))]);
-    let trigger = Candidate { resource: &resource, object: &object, namespace_labels: &labels };
+    let trigger = Candidate { resource: &resource, object: &object, namespace_labels: &labels, admission: None };
     let entropy = Entropy { seed: [0; 32], now: jiff::Timestamp::UNIX_EPOCH };
     evaluate(&rule, Request { trigger, old_object: None, operations: Operations::CREATE }, environment, entropy)
 }

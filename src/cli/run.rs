@@ -1,8 +1,8 @@
-//! Commands and flags.
+//! `offshoot run`.
 
 use std::{net::SocketAddr, process::ExitCode, time::Duration};
 
-use clap::{Args, Parser, Subcommand, value_parser};
+use clap::{Args, value_parser};
 use tracing::level_filters::LevelFilter;
 
 use crate::{
@@ -12,22 +12,8 @@ use crate::{
     telemetry::logs,
 };
 
-/// Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
-#[derive(Parser)]
-#[command(version)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Run the controller against the cluster in KUBECONFIG, or the one it is running in
-    Run(Run),
-}
-
 #[derive(Args)]
-struct Run {
+pub struct Run {
     /// The namespace that holds the controller's settings, key, ledgers and UpdateRequests
     #[arg(long, default_value = "offshoot", value_parser = namespace)]
     namespace: String,
@@ -73,28 +59,28 @@ fn namespace_or_all(text: &str) -> Result<String, &'static str> {
     if text == "*" { Ok(text.into()) } else { namespace(text) }
 }
 
-/// Runs the command in this process's arguments.
-pub fn main() -> ExitCode {
-    let Command::Run(run) = Cli::parse().command;
-    logs::init(run.log_format, run.log_level);
-    let options = Options {
-        namespace: run.namespace,
-        listen: run.listen,
-        exception_namespace: run.exception_namespace,
-        namespaced_deny_kinds: run.namespaced_deny_kinds.iter().map(|kind| kind.trim().to_owned()).collect(),
-        allowed_service_addresses: run.allow_service_addresses,
-        rate_limit: RateLimit { per_second: run.qps, burst: run.burst },
-        workers: run.workers.into(),
-        lease_duration: Duration::from_secs(run.lease_duration),
-        watch_seconds: run.watch_timeout,
-    };
-    // The work is waiting on the API server, and one thread keeps both memory and locking small.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(controller::run(options))) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            tracing::error!("{error:#}");
-            ExitCode::FAILURE
+impl Run {
+    pub fn execute(self) -> ExitCode {
+        logs::init(self.log_format, self.log_level);
+        let options = Options {
+            namespace: self.namespace,
+            listen: self.listen,
+            exception_namespace: self.exception_namespace,
+            namespaced_deny_kinds: self.namespaced_deny_kinds.iter().map(|kind| kind.trim().to_owned()).collect(),
+            allowed_service_addresses: self.allow_service_addresses,
+            rate_limit: RateLimit { per_second: self.qps, burst: self.burst },
+            workers: self.workers.into(),
+            lease_duration: Duration::from_secs(self.lease_duration),
+            watch_seconds: self.watch_timeout,
+        };
+        // The work is waiting on the API server, and one thread keeps both memory and locking small.
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        match runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(controller::run(options))) {
+            Ok(()) => ExitCode::SUCCESS,
+            Err(error) => {
+                tracing::error!("{error:#}");
+                ExitCode::FAILURE
+            }
         }
     }
 }
