@@ -27,6 +27,10 @@ pub struct Metrics {
     pub watches: IntGaugeVec,
     pub events_dropped: IntCounter,
     pub leader: IntGauge,
+    pub kyverno_active: IntGauge,
+    pub deletions_waiting: IntGauge,
+    pub failing_items: IntGauge,
+    pub suspended_policies: IntGauge,
     pub watch_relists: IntCounter,
     watch_staleness: Gauge,
     pulses: Mutex<Vec<Weak<Pulse>>>,
@@ -54,6 +58,7 @@ impl Metrics {
         let counter = |name, help| add(&registry, IntCounter::with_opts(opts(name, help)));
         let counters = |name, help, labels: &[&str]| add(&registry, IntCounterVec::new(opts(name, help), labels));
         let gauge = |name, help| add(&registry, Gauge::with_opts(opts(name, help)));
+        let int_gauge = |name, help| add(&registry, IntGauge::with_opts(opts(name, help)));
         let gauges = |name, help, label| add(&registry, IntGaugeVec::new(opts(name, help), &[label]));
         let seconds = |name, help| {
             let buckets = exponential_buckets(0.001, 2.5, 12)?;
@@ -80,7 +85,11 @@ impl Metrics {
             policies: gauges("policies", "Policies, by their Ready condition.", "ready")?,
             watches: gauges("watches", "Watches, by health.", "health")?,
             events_dropped: counter("events_dropped_total", "Events left out to keep within the limits.")?,
-            leader: add(&registry, IntGauge::with_opts(opts("leader", "Whether this replica holds the Lease.")))?,
+            leader: int_gauge("leader", "Whether this replica holds the Lease.")?,
+            kyverno_active: int_gauge("kyverno_active", "Whether Kyverno's background controller holds its Lease.")?,
+            deletions_waiting: int_gauge("deletions_waiting", "Downstreams behind the mass-deletion brake.")?,
+            failing_items: int_gauge("failing_items", "Items of work that are failing.")?,
+            suspended_policies: int_gauge("suspended_policies", "Policies that are suspended.")?,
             watch_relists: counter("watch_relists_total", "Lists made again, after a broken watch or to poll.")?,
             watch_staleness: gauge("watch_staleness_seconds", "The longest that an open watch has been silent.")?,
             pulses: Mutex::default(),
