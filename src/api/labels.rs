@@ -23,6 +23,10 @@ pub const STAMP: &str = "offshoot.dev/stamp";
 pub const ALLOW_CLONE_TO: &str = "offshoot.dev/allow-clone-to";
 pub const DELETE_STATEFUL: &str = "offshoot.dev/delete-stateful";
 pub const LEDGER: &str = "offshoot.dev/ledger";
+/// Marks an UpdateRequest of our webhook. Its value is the format.
+pub const ADMISSION: &str = "offshoot.dev/admission";
+pub const ADMISSION_FORMAT: &str = "v1";
+pub const EFFECT: &str = "offshoot.dev/effect";
 pub const RECORD: &str = "offshoot.dev/record";
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

@@ -88,6 +88,14 @@ pub mod well_known {
     pub static SECRET: Known = Known::new(|| Resource::new("v1", "Secret", "secrets", true));
     pub static EVENT: Known = Known::new(|| Resource::new("events.k8s.io/v1", "Event", "events", true));
     pub static LEASE: Known = Known::new(|| Resource::new("coordination.k8s.io/v1", "Lease", "leases", true));
+    const RBAC: &str = "rbac.authorization.k8s.io/v1";
+    pub static ROLE_BINDING: Known = Known::new(|| Resource::new(RBAC, "RoleBinding", "rolebindings", true));
+    pub static CLUSTER_ROLE_BINDING: Known =
+        Known::new(|| Resource::new(RBAC, "ClusterRoleBinding", "clusterrolebindings", false));
+    pub static WEBHOOK_CONFIGURATION: Known = Known::new(|| {
+        let (kind, plural) = ("ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
+        Resource::new("admissionregistration.k8s.io/v1", kind, plural, false)
+    });
     pub static CRD: Known = Known::new(|| {
         Resource::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions", false)
     });
@@ -127,6 +135,11 @@ impl ObjectKey {
 
     pub fn path(&self) -> String {
         format!("{}/{}", self.resource.path(&self.namespace), url_escape(&self.name))
+    }
+
+    /// The start of a body for it.
+    pub fn header(&self) -> serde_json::Value {
+        serde_json::json!({"apiVersion": self.resource.api_version(), "kind": self.resource.kind, "metadata": {"name": self.name}})
     }
 
     pub fn parts(&self) -> (&str, &str, &str, &str) {

@@ -1,6 +1,6 @@
 //! `offshoot run`.
 
-use std::{net::SocketAddr, process::ExitCode, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
 
 use clap::{Args, value_parser};
 use tracing::level_filters::LevelFilter;
@@ -10,6 +10,7 @@ use crate::{
     controller::{self, Options},
     policy::is_namespace_name,
     telemetry::logs,
+    webhook::{self, Endpoint},
 };
 
 #[derive(Args)]
@@ -38,6 +39,17 @@ pub struct Run {
     /// Downstreams that are reconciled at the same time
     #[arg(long, default_value_t = 48, value_parser = value_parser!(u16).range(1..=1024))]
     workers: u16,
+    /// The Lease that replicas compete for; beside Kyverno, kyverno-background-controller
+    #[arg(long, value_name = "NAME", default_value = "offshoot", value_parser = name)]
+    lease_name: String,
+    /// Nothing is written while Kyverno's background controller holds its Lease in this namespace
+    #[arg(long, value_name = "NAMESPACE", default_value = "kyverno", value_parser = namespace)]
+    kyverno_namespace: String,
+    /// Take no Lease and write nothing; log what would be created, changed and deleted
+    #[arg(long, conflicts_with = "webhook_listen")]
+    dry_run: bool,
+    #[command(flatten)]
+    webhook: Webhook,
     /// How long a crashed leader keeps a standby waiting; one that cannot renew stops writing after two thirds of it
     #[arg(long, value_name = "SECONDS", default_value_t = 15, value_parser = value_parser!(u64).range(2..=3600))]
     lease_duration: u64,
@@ -49,6 +61,56 @@ pub struct Run {
     /// One of off, error, warn, info and debug; debug logs every write
     #[arg(long, value_name = "LEVEL", default_value = "info")]
     log_level: LevelFilter,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Webhook")]
+#[group(skip)]
+struct Webhook {
+    /// Serve and register the admission webhook [default: off]
+    #[arg(long, value_name = "ADDR", requires = "endpoint")]
+    webhook_listen: Option<SocketAddr>,
+    /// The Service in --namespace through whose port 443 the API server reaches it
+    #[arg(long, value_name = "NAME", value_parser = namespace, group = "endpoint", requires = "webhook_listen")]
+    webhook_service: Option<String>,
+    /// The https URL at which the API server reaches it, instead of a Service
+    #[arg(long, value_name = "URL", value_parser = https_url, group = "endpoint", requires = "webhook_listen")]
+    webhook_url: Option<http::Uri>,
+    /// A folder with tls.crt, tls.key and perhaps ca.crt [default: make and rotate a certificate]
+    #[arg(long, value_name = "DIR", requires = "webhook_listen")]
+    webhook_cert_dir: Option<PathBuf>,
+    /// Admit only clients with a certificate from this authority (PEM)
+    #[arg(long, value_name = "FILE", requires = "webhook_listen")]
+    webhook_client_ca: Option<PathBuf>,
+}
+
+impl Webhook {
+    fn options(self) -> Option<webhook::Options> {
+        Some(webhook::Options {
+            listen: self.webhook_listen?,
+            endpoint: self.webhook_url.map(Endpoint::Url).or(self.webhook_service.map(Endpoint::Service))?,
+            certificate_folder: self.webhook_cert_dir,
+            client_authority: self.webhook_client_ca,
+        })
+    }
+}
+
+fn https_url(text: &str) -> Result<http::Uri, &'static str> {
+    let is_usable = |url: &http::Uri| {
+        let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+        url.scheme_str() == Some("https")
+            && url.query().is_none()
+            && rustls::pki_types::ServerName::try_from(host).is_ok()
+    };
+    text.parse().ok().filter(is_usable).ok_or("use a URL such as https://offshoot.example.com:9443, with no query")
+}
+
+fn name(text: &str) -> Result<String, &'static str> {
+    if text.split('.').all(is_namespace_name) {
+        Ok(text.into())
+    } else {
+        Err("use lower-case letters, digits, '-' and '.'")
+    }
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {
@@ -70,6 +132,10 @@ impl Run {
             allowed_service_addresses: self.allow_service_addresses,
             rate_limit: RateLimit { per_second: self.qps, burst: self.burst },
             workers: self.workers.into(),
+            lease_name: self.lease_name,
+            kyverno_namespace: self.kyverno_namespace,
+            dry_run: self.dry_run,
+            webhook: self.webhook.options(),
             lease_duration: Duration::from_secs(self.lease_duration),
             watch_seconds: self.watch_timeout,
         };

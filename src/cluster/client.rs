@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     api::{
+        object::items,
         raw::Raw,
         resource::{ObjectKey, url_escape},
         selection::Selection,
@@ -29,6 +30,7 @@ use crate::{
 const MAX_REPLY_BYTES: usize = 32 << 20;
 /// The server drops unknown fields either way, and finding them for a warning costs it time.
 const PLAIN: &str = "fieldValidation=Ignore";
+const DRY_RUN: &str = "dryRun=All";
 const PAGE_SIZE: usize = 100;
 const JSON: &str = "application/json";
 
@@ -40,6 +42,9 @@ pub enum Write {
     Update,
     UpdateStatus,
     Apply,
+    /// An update and an apply that the server carries out, and does not store.
+    TryUpdate,
+    TryApply,
 }
 
 #[derive(Clone)]
@@ -51,6 +56,7 @@ pub struct Client {
     scope: Scope,
     term: Option<Term>,
     outbound: Outbound,
+    read_only: bool,
 }
 
 impl Client {
@@ -68,6 +74,7 @@ impl Client {
             scope: Scope::Cluster,
             term: None,
             outbound: Outbound::new(Vec::new()),
+            read_only: false,
         })
     }
 
@@ -85,8 +92,17 @@ impl Client {
         Self { term: Some(term), ..self.clone() }
     }
 
+    /// The same client, which refuses to send anything that the server would store.
+    pub fn read_only(&self) -> Self {
+        Self { read_only: true, ..self.clone() }
+    }
+
+    pub fn count_dropped(&self, reason: &str) {
+        self.metrics.work_dropped.with_label_values(&[reason]).inc();
+    }
+
     pub fn may_write(&self) -> bool {
-        self.term.as_ref().is_none_or(Term::may_write)
+        !self.read_only && self.term.as_ref().is_none_or(Term::may_write)
     }
 
     fn path_of(&self, key: &ObjectKey, access: Access) -> Result<String, ApiError> {
@@ -166,18 +182,38 @@ impl Client {
     pub async fn answer(&self, call: &Call) -> Result<Vec<Value>, Unavailable> {
         let Some(Service { headers, ca_bundle }) = &call.service else {
             let (verb, method) = if call.body.is_some() { ("create", Method::POST) } else { ("get", Method::GET) };
-            return match self.send(verb, method, call.url.clone(), call.body.clone().unwrap_or_default()).await {
+            let url = if self.read_only && call.body.is_some() {
+                format!("{}&{DRY_RUN}", call.url)
+            } else {
+                call.url.clone()
+            };
+            return match self.send(verb, method, url, call.body.clone().unwrap_or_default()).await {
                 Err(error) if error.is_not_found() && call.body.is_none() => Ok(Vec::new()),
                 reply => Ok(vec![parse(&reply?)?]),
             };
         };
         self.scope.permit_service().map_err(Unavailable::Failed)?;
+        if self.read_only && call.body.is_some() {
+            return Err(Unavailable::Failed("a dry run sends no POST to a service".into()));
+        }
         let (ca_bundle, body) = (ca_bundle.as_deref(), call.body.as_deref());
         match self.outbound.call(outbound::Request { url: &call.url, headers, ca_bundle, body }).await {
             Ok(reply) => Ok(Service::reply(reply.status, reply.body)),
             Err(Failure::Refused(why)) => Err(Unavailable::Failed(why)),
             Err(Failure::Unreachable(why)) => Err(Unavailable::Unreachable(why)),
         }
+    }
+
+    /// A POST that stores nothing.
+    pub(super) async fn review(&self, path: String, body: &Value) -> Result<Value, ApiError> {
+        self.call("review", Method::POST, path, Some(body)).await
+    }
+
+    /// The server counts only a selection without labels.
+    pub async fn count(&self, selection: &Selection) -> Result<usize, ApiError> {
+        let list: Value = self.call("list", Method::GET, format!("{}&limit=1", selection.list_path()), None).await?;
+        let rest = list["metadata"]["remainingItemCount"].as_u64().and_then(|count| usize::try_from(count).ok());
+        Ok(items(&list["items"]).len() + rest.unwrap_or_default())
     }
 
     pub(super) async fn get_bytes(&self, path: String) -> Result<Bytes, ApiError> {
@@ -188,10 +224,14 @@ impl Client {
         let (own, collection) = (self.path_of(key, Access::Write)?, || key.resource.path(&key.namespace));
         let (verb, method, path) = match how {
             Write::Create => ("create", Method::POST, format!("{}?{PLAIN}&fieldManager={MANAGER}", collection())),
-            Write::TryCreate => ("create", Method::POST, format!("{}?dryRun=All", collection())),
+            Write::TryCreate => ("create", Method::POST, format!("{}?{DRY_RUN}", collection())),
             Write::Update => ("update", Method::PUT, format!("{own}?{PLAIN}&fieldManager={MANAGER}")),
             Write::UpdateStatus => ("update", Method::PUT, format!("{own}/status?{PLAIN}&fieldManager={MANAGER}")),
             Write::Apply => ("patch", Method::PATCH, format!("{own}?fieldManager={APPLY_MANAGER}&force=true")),
+            Write::TryUpdate => ("update", Method::PUT, format!("{own}?{PLAIN}&fieldManager={MANAGER}&{DRY_RUN}")),
+            Write::TryApply => {
+                ("patch", Method::PATCH, format!("{own}?fieldManager={APPLY_MANAGER}&force=true&{DRY_RUN}"))
+            }
         };
         self.call(verb, method, path, Some(body)).await
     }
@@ -219,13 +259,17 @@ impl Client {
     }
 
     async fn send(&self, verb: &'static str, method: Method, path: String, body: String) -> Result<Bytes, ApiError> {
+        let is_review = verb == "review";
+        if self.read_only && method != Method::GET && !is_review && !path.ends_with(DRY_RUN) {
+            return Err(ApiError::Refused("a dry run writes nothing".into()));
+        }
         let content_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { JSON };
         let request = Request::builder()
             .method(method)
             .uri(path)
             .header(header::ACCEPT, JSON)
             .header(header::CONTENT_TYPE, content_type)
-            .extension(Verb(verb))
+            .extension(Verb(if is_review { "create" } else { verb }))
             .extension(self.term.clone())
             .body(body.into_bytes().into())
             .map_err(|error| ApiError::Refused(format!("cannot build the request: {error}")))?;

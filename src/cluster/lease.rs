@@ -11,6 +11,7 @@ use tokio::{
 use super::{
     client::{Client, Write},
     error::ApiError,
+    kyverno_lease::{KYVERNO_LEASE, KyvernoLease, Sighting, is_kyverno, new_identity},
     watch::follow,
 };
 use crate::api::{
@@ -19,7 +20,6 @@ use crate::api::{
     selection::Selection,
 };
 
-const NAME: &str = "offshoot";
 const RELEASE_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -28,6 +28,20 @@ struct Standing {
     losses: u64,
     /// While we hold the Lease: until when we may write without renewing it.
     write_until: Option<Instant>,
+}
+
+impl Standing {
+    fn lose(&mut self) {
+        self.losses += u64::from(self.write_until.take().is_some());
+    }
+}
+
+pub struct LeaseOptions {
+    pub namespace: String,
+    pub name: String,
+    pub duration: Duration,
+    /// Where Kyverno's background controller has its own.
+    pub kyverno_namespace: String,
 }
 
 /// One spell of waiting for the Lease and then holding it. It ends when another replica takes over.
@@ -67,16 +81,15 @@ pub struct Election {
 impl Election {
     /// `connect` makes the client, on the election's own thread.
     pub async fn join(
-        namespace: &str,
-        duration: Duration,
+        LeaseOptions { namespace, name, duration, kyverno_namespace }: LeaseOptions,
         connect: impl FnOnce() -> kube::Result<Client> + Send + 'static,
     ) -> anyhow::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let (announce, standing) = watch::channel(Standing::default());
         let ((resign, told_to_resign), (has_resigned, resigned)) = (oneshot::channel(), oneshot::channel());
         let (connected, connection) = oneshot::channel();
-        let key = ObjectKey::new(&well_known::LEASE, namespace, NAME);
-        let identity = format!("{}_{:08x}", super::instance_name(), rand::random::<u32>());
+        let is_kyvernos = name == KYVERNO_LEASE && namespace == kyverno_namespace;
+        let (key, identity) = (ObjectKey::new(&well_known::LEASE, namespace, name), new_identity());
         let campaign = async move {
             let client = match connect() {
                 Ok(client) => client,
@@ -84,7 +97,7 @@ impl Election {
             };
             let _ = connected.send(Ok(()));
             let mut candidate = Candidate { client, key, identity, duration, announce, seen: None };
-            tokio::select! { () = candidate.campaign() => {}, _ = told_to_resign => {} }
+            tokio::select! { () = candidate.campaign((!is_kyvernos).then_some(&*kyverno_namespace)) => {}, _ = told_to_resign => {} }
             let _ = timeout(RELEASE_WITHIN, candidate.release()).await;
             let _ = has_resigned.send(());
         };
@@ -141,16 +154,54 @@ impl Candidate {
         self.announce.borrow().write_until.is_some()
     }
 
-    async fn campaign(&mut self) {
+    fn note_kyverno(&self, is_active: bool) {
+        let gauge = &self.client.metrics.kyverno_active;
+        if is_active && gauge.get() == 0 {
+            tracing::warn!("Kyverno's background controller holds its Lease, so nothing is written until it stops");
+        }
+        gauge.set(is_active.into());
+    }
+
+    /// `kyverno` is the namespace of Kyverno's Lease, if that is not the one that we compete for.
+    async fn campaign(&mut self, kyverno: Option<&str>) {
         let changed = Arc::new(Notify::new());
         let notify = changed.clone();
         let _watch = follow(&self.client, Selection::one(&self.key), move |_| notify.notify_one());
+        let (notify, announce) = (changed.clone(), self.announce.clone());
+        let give_way = move |is_held| {
+            if is_held {
+                announce.send_modify(Standing::lose);
+            }
+            notify.notify_one();
+        };
+        let mut kyverno = kyverno.map(|namespace| KyvernoLease::follow(&self.client, namespace, give_way));
         let (renew_every, mut is_current) = (self.duration / 5, false);
         loop {
+            match kyverno.as_mut().map(KyvernoLease::sighting) {
+                Some(Sighting::NotYet) => {
+                    changed.notified().await;
+                    continue;
+                }
+                Some(Sighting::HeldUntil(end)) => {
+                    // A renewal may have been on its way when the watch told of it.
+                    self.announce.send_modify(Standing::lose);
+                    self.note_kyverno(true);
+                    is_current = false;
+                    tokio::select! { () = sleep_until(end) => {}, () = changed.notified() => {} }
+                    continue;
+                }
+                Some(Sighting::Free | Sighting::Hidden) => self.note_kyverno(false),
+                None => {}
+            }
             let began = Instant::now();
             let attempt = timeout(self.duration / 3, self.try_to_lead(is_current)).await;
             let attempt = attempt.unwrap_or_else(|elapsed| Err(ApiError::transport(&elapsed)));
             is_current = attempt.is_ok() && self.leads();
+            match kyverno.as_mut().map(KyvernoLease::sighting) {
+                Some(Sighting::HeldUntil(_)) => continue,
+                Some(_) => {}
+                None => self.note_kyverno(self.seen.as_ref().is_some_and(|seen| is_kyverno(seen.holder()))),
+            }
             match attempt {
                 Err(error) => {
                     if !error.is_conflict() {
@@ -172,8 +223,7 @@ impl Candidate {
         let rival = self.seen.as_ref().filter(|seen| seen.holder() != self.identity);
         if self.leads() && (rival.is_some() || !exists) {
             tracing::warn!("lost the Lease; standing by");
-            self.announce
-                .send_modify(|standing| *standing = Standing { losses: standing.losses + 1, write_until: None });
+            self.announce.send_modify(Standing::lose);
         }
         // A Lease that was deleted still protects the holder that we last saw in it.
         if rival.is_some_and(|seen| Instant::now() < seen.expiry()) {
@@ -217,7 +267,7 @@ impl Candidate {
     /// An update is made at the version that we saw, so that only one of two candidates succeeds.
     async fn write(&self, how: Write, spec: Value) -> Result<Raw, ApiError> {
         let version = self.seen.as_ref().filter(|_| how == Write::Update).map(|seen| seen.version.to_string());
-        let lease = json!({"metadata": {"name": NAME, "resourceVersion": version}, "spec": spec});
+        let lease = json!({"metadata": {"name": self.key.name, "resourceVersion": version}, "spec": spec});
         self.client.write(how, &self.key, &lease).await
     }
 

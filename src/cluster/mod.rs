@@ -4,15 +4,18 @@ pub mod backoff;
 mod client;
 pub mod discovery;
 mod error;
+pub mod kyverno_lease;
 pub mod lease;
 mod limiter;
 pub mod outbound;
+mod reviews;
 pub mod schemas;
 mod transport;
 pub mod watch;
 
 pub use client::{Client, Write};
 pub use error::ApiError;
+pub use reviews::Reviewed;
 pub use transport::RateLimit;
 
 /// The format of Kubernetes' `MicroTime`, which insists on six decimals.

@@ -70,6 +70,7 @@ impl State {
         self.queue.slots.shrink();
         self.patches.queue.lanes.shrink();
         self.events.sweep();
+        self.admissions.sweep();
         self.rule_ids.sweep();
         self.names.sweep();
     }

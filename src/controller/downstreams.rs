@@ -108,6 +108,7 @@ impl State {
             return self.downstream_gone(&key, raw.version());
         }
         if self.observe(&key, raw) {
+            self.strike_from_journal(&key);
             self.slots.get_or_add(&key).cancel_backoff();
             self.queue_slot(&key, if listing { Lane::Bulk } else { Lane::Fresh });
         }
@@ -123,6 +124,7 @@ impl State {
         }
         (slot.version, slot.in_this_list) = (raw.version(), true);
         let mut observed = Observed::read(raw, key, &self.seal);
+        self.recognise(key, &mut observed);
         if let Some(owner) = &mut observed.owner {
             owner.rule = self.rule_ids.share(owner.rule.clone());
             for text in [&mut owner.trigger_uid, &mut owner.trigger_namespace, &mut owner.trigger_name] {
@@ -143,6 +145,7 @@ impl State {
 
     /// `version` is the deletion's, or the greatest there is when a list showed it missing.
     fn downstream_gone(&mut self, key: &ObjectKey, version: u64) {
+        self.strike_from_journal(key);
         let old = self.slots.set_observed(key, None);
         let slot = self.slots.get_or_add(key);
         if version != u64::MAX {
@@ -163,7 +166,7 @@ impl State {
         self.save_progress(&owner.rule.policy);
         let id = ItemId { trigger: owner.trigger_uid, rule: owner.rule };
         // The trigger changed after this deletion, and its watch was only quicker than this one.
-        if let Some(item) = self.item_mut(&id).filter(|item| item.changed_at > version && !item.is_deleted()) {
+        if let Some(item) = self.item_mut(&id).filter(|item| item.changed_at > version && !item.one_off) {
             item.operations = item.operations | Operations::UPDATE;
             self.queue_item(id, Lane::Fresh);
         }

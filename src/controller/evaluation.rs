@@ -2,6 +2,8 @@
 
 use std::collections::HashSet;
 
+use tokio::time::Instant;
+
 use super::{
     cache_lookups::{Asked, CacheLookups},
     failures::summarise,
@@ -32,27 +34,34 @@ struct Evaluated {
 
 impl State {
     pub fn evaluate_item(&mut self, id: &ItemId, lane: Lane) {
-        if let Some(item) = self.item_mut(id) {
-            item.queued = None;
-        }
+        let (began, was_queued) = (Instant::now(), self.item_mut(id).is_some_and(|item| item.queued.take().is_some()));
         let Some((rule, item)) = self.rule(&id.rule).filter(|rule| rule.running).zip(self.item(id)) else { return };
         if rule.rule.patches() {
             return self.take_up_patch(id, lane);
         }
-        let once = !rule.rule.synchronize || item.is_deleted();
+        let once = !rule.rule.synchronize || item.one_off;
         let follows_surroundings = item.eligible && rule.rule.follows_surroundings();
         let may_inherit = once && item.operations == Operations::NONE && self.may_inherit(&id.rule);
         if once && item.operations == Operations::NONE && !follows_surroundings && !may_inherit {
             return;
         }
         let Evaluated { rendering: Rendering { evaluation, desired }, mut asked, mut dormant, undecided } =
-            self.run(rule, item);
+            self.run(id, rule, item);
+        if was_queued && !evaluation.pending {
+            let (failed, applied) = (!evaluation.errors.is_empty(), evaluation.applies && !dormant);
+            self.count_run(&rule.rule, &item.trigger, item.operations, failed, applied, began);
+        }
         let decided = !undecided && !evaluation.pending && evaluation.errors.is_empty();
-        let vanishing = !item.is_deleted() && self.namespaces.presence(&item.trigger.key.namespace) != Presence::Live;
+        let vanishing = !item.one_off && self.namespaces.presence(&item.trigger.key.namespace) != Presence::Live;
 
         let Some(item) = self.item_mut(id) else { return };
         if once && dormant && follows_surroundings && evaluation.applies && item.applied == Some(false) {
             (item.operations, dormant) = (Operations::EITHER, false);
+        }
+        // A requester is worth remembering only if the rule applied to them.
+        if decided && !evaluation.applies && item.applied.is_none() && !item.one_off && item.admission.take().is_some()
+        {
+            item.operations = Operations::NONE;
         }
         if decided {
             item.applied = Some(evaluation.applies);
@@ -86,12 +95,15 @@ impl State {
         if passed_over {
             self.note_passed_over(id);
         }
+        for source in desired.iter().filter_map(|own| own.unmarked_source.as_ref()).filter(|_| !dormant) {
+            self.note_unmarked_source(source);
+        }
         self.set_claims(id, desired, mode, !decided, lane);
         self.wake_held(&id.trigger);
         self.finish_if_done(id);
     }
 
-    fn run(&self, state: &RuleState, item: &Item) -> Evaluated {
+    fn run(&self, id: &ItemId, state: &RuleState, item: &Item) -> Evaluated {
         let (rule, trigger) = (&state.rule, &item.trigger);
         let mut result = Evaluated {
             rendering: Rendering::default(),
@@ -99,7 +111,13 @@ impl State {
             dormant: item.operations == Operations::NONE,
             undecided: false,
         };
+        if rule.admission.is_some() && item.admission.is_none() {
+            result.undecided = item.applied != Some(false);
+            return result;
+        }
         let depth = match trigger.maker {
+            // The request is known not to be ours, whoever made its object.
+            _ if item.admission.is_some() => 0,
             _ if trigger.is_skipped_by(rule) => return result,
             Maker::Unproven if rule.skip_generated_triggers && self.slots.is_being_adopted(&trigger.key) => {
                 return result;
@@ -107,16 +125,13 @@ impl State {
             Maker::Us { depth, .. } => depth.saturating_add(1),
             Maker::Other | Maker::Unproven => 0,
         };
-        if self.foundation.settings.filters_out(&trigger.key, "") {
+        let part = item.admission.as_ref().map_or("", |admission| admission.cause().subresource);
+        if self.foundation.settings.filters_out(&trigger.key, part) {
             result.rendering.evaluation.excepted = true;
             return result;
         }
         let namespace = self.namespaces.get(&trigger.key.namespace);
-        if namespace.is_none()
-            && !trigger.key.namespace.is_empty()
-            && state.tests_namespace_labels()
-            && !item.is_deleted()
-        {
+        if namespace.is_none() && !trigger.key.namespace.is_empty() && state.tests_namespace_labels() && !item.one_off {
             result.undecided = true;
             return result;
         }
@@ -137,11 +152,15 @@ impl State {
         let (object, old_object) = (trigger.object(), item.old.as_ref().map(|old| old.object()));
         let namespace_labels = namespace.map(|namespace| &*namespace.labels).unwrap_or_default();
         // A deletion can reach us twice, by watch and by UpdateRequest, and must render the same names both times.
-        let nonce = if item.is_deleted() { Digest::of(&(&trigger.uid, &rule.id)).short() } else { rand::random() };
+        let nonce = if item.one_off { Digest::of(&(&id.trigger, &rule.id)).short() } else { rand::random() };
         let fresh = Roll::new(nonce, jiff::Timestamp::now().as_second());
         let render_with = |operations, roll: &Roll| {
-            let candidate =
-                Candidate { resource: &trigger.key.resource, object: &object, namespace_labels, admission: None };
+            let candidate = Candidate {
+                resource: &trigger.key.resource,
+                object: &object,
+                namespace_labels,
+                admission: item.admission.as_deref(),
+            };
             let request = Request { trigger: candidate, old_object: old_object.as_ref(), operations };
             plan::render(request, environment, lineage, roll, |desired| self.earlier_rolls(state, item, desired))
         };
@@ -150,7 +169,7 @@ impl State {
         result.rendering = render(operations);
         let inapplicable =
             |rendering: &Rendering| !rendering.evaluation.applies && rendering.evaluation.errors.is_empty();
-        if rule.synchronize && !item.is_deleted() && inapplicable(&result.rendering) {
+        if rule.synchronize && !item.one_off && inapplicable(&result.rendering) {
             if !result.dormant && rule.tells_operations_apart() && item.operations != Operations::EITHER {
                 (result.rendering, result.dormant) = (render(Operations::EITHER), true);
             }
@@ -182,13 +201,16 @@ impl State {
         let (trigger, policy) = (&item.trigger.key, &state.rule.id.policy);
         let lineage = Owner::lineage_of(policy, &trigger.resource.kind, &trigger.namespace, &trigger.name);
         let mut seen = HashSet::new();
-        let keys = desired.iter().map(|object| &object.key).chain(self.slots.rolled_for(lineage)).chain(&item.claims);
+        // Each request gets values of its own, whatever earlier ones for the same object got.
+        let is_request = item.one_off && item.admission.is_some();
+        let earlier = desired.iter().map(|object| &object.key).chain(self.slots.rolled_for(lineage));
+        let keys = earlier.filter(|_| !is_request).chain(&item.claims);
         let slots: Vec<_> =
             keys.filter(|key| seen.insert(*key)).filter_map(|key| Some((key, self.slots.get(key)?))).collect();
         let stored = slots.iter().filter_map(|(key, slot)| {
             // Each deletion is an event of its own, also of a name that was deleted before.
             let fits = |owner: &Owner| {
-                owner.rule.policy == *policy && (!item.is_deleted() || owner.trigger_uid == item.trigger.uid)
+                owner.rule.policy == *policy && (!item.one_off || owner.trigger_uid == item.trigger.uid)
             };
             let observed = slot.observed.as_ref().filter(|observed| observed.proven_owner().is_some_and(fits))?;
             Some((*key, observed.roll()?))
@@ -238,7 +260,7 @@ impl State {
                 && matches!(item.standing, Standing::Known | Standing::Excepted)
         };
         match self.item_mut(id).filter(done) {
-            Some(item) if item.is_deleted() => self.end_item(id, None),
+            Some(item) if item.one_off => self.end_item(id, None),
             Some(item) if !synchronized => {
                 item.operations = Operations::NONE;
                 self.set_reads(id, Vec::new());

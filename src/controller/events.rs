@@ -112,6 +112,9 @@ impl Events {
 
 impl State {
     pub fn emit(&mut self, event: Event) {
+        if self.journal.is_some() {
+            return;
+        }
         let events = &mut self.events;
         let Event { reason, regarding, related, note, .. } = &event;
         // Success Events were asked for, and there is one for each object.

@@ -48,6 +48,12 @@ impl Failures {
             .map(|((id, _), failure)| (id, failure))
     }
 
+    /// The first lasting failure of each item.
+    pub fn items(&self) -> impl Iterator<Item = (&ItemId, &Failure)> {
+        let mut last = None;
+        self.lasting().filter(move |(id, _)| last.replace(*id) != Some(*id))
+    }
+
     pub fn has_young(&self) -> bool {
         self.lasting().count() < self.0.len()
     }
@@ -107,7 +113,7 @@ impl State {
         let related = object.filter(|_| patch.is_some()).map(|target| reference(target, ""));
         let retries = slot.and_then(|slot| slot.trouble.as_ref()).map_or(0, |trouble| trouble.failures);
         let retries = patch.map_or(retries, |work| work.failures);
-        let trigger = self.item(id).map(|item| reference(&item.trigger.key, &id.trigger)).unwrap_or_else(|| {
+        let trigger = self.item(id).map(|item| reference(&item.trigger.key, &item.trigger.uid)).unwrap_or_else(|| {
             let owner = slot.and_then(|slot| slot.owner());
             let (namespace, name) =
                 owner.map(|o| (o.trigger_namespace.to_string(), o.trigger_name.to_string())).unwrap_or_default();

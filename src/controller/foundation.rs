@@ -36,6 +36,8 @@ pub enum Base {
     Ledgers,
     Namespaces,
     Requests,
+    Kyverno,
+    Registration,
 }
 
 pub struct Foundation {
@@ -75,6 +77,10 @@ impl State {
         self.follow(Base::Settings, settings, Self::on_settings);
         if let Some(namespace) = self.exception_namespace() {
             self.follow(Base::Exceptions, Selection::all(&well_known::EXCEPTION).within(namespace), Self::on_exception);
+        }
+        self.look_for_kyverno();
+        if self.options.webhook.is_some() {
+            self.follow_registration();
         }
         self.follow_updates(Base::Namespaces, Selection::all(&well_known::NAMESPACE), Self::on_namespace);
     }
@@ -135,14 +141,17 @@ impl State {
         self.role = Role::Promoted;
         let ledgers = Selection::all(&well_known::CONFIG_MAP).within(self.options.namespace.as_str());
         self.follow(Base::Ledgers, ledgers.labelled(labels::LEDGER), Self::on_ledger);
-        let requests = Selection::all(&well_known::UPDATE_REQUEST).within(self.options.namespace.as_str());
-        self.follow_updates(Base::Requests, requests, Self::on_request);
+        if self.journal.is_none() {
+            let requests = Selection::all(&well_known::UPDATE_REQUEST).within(self.options.namespace.as_str());
+            self.follow_updates(Base::Requests, requests, Self::on_request);
+        }
     }
 
     pub fn finish_promotion(&mut self) {
         if self.role == Role::Promoted && self.is_synced(Base::Ledgers) {
             self.role = Role::Leader;
             let slots: Vec<ObjectKey> = self.slots.iter().map(|(key, _)| key.clone()).collect();
+            slots.iter().for_each(|key| self.recognise_at(key));
             slots.iter().for_each(|key| self.queue_slot(key, Lane::Bulk));
             let exceptions: Vec<ObjectKey> = self.foundation.exceptions.keys().cloned().collect();
             exceptions.iter().for_each(|key| self.warn_if_unreadable(key));
@@ -157,8 +166,10 @@ impl State {
     pub fn foundation_is_synced(&mut self) -> bool {
         let is_ready = |(base, feed): (&Base, &Feed)| match base {
             Base::Ledgers | Base::Requests => true,
-            // A role from before the CEL policies lacks the right to them, and must not stop the others.
-            Base::Policies(Family::Generating | Family::Mutating, _) | Base::CelExceptions => feed.is_settled(),
+            // A role of an earlier release lacks the right to these, and must not stop the rest.
+            Base::Policies(Family::Generating | Family::Mutating, _) | Base::CelExceptions | Base::Kyverno => {
+                feed.is_settled()
+            }
             _ => feed.synced,
         };
         let Foundation { feeds, was_synced, .. } = &mut self.foundation;
@@ -179,11 +190,15 @@ impl State {
                 state.stale_policies.extend(state.policies.keys().filter(|id| !id.family.is_classic()).cloned());
             }
             handle(state, update);
+            // Nothing depends on it enough to go on asking.
+            if base == Base::Kyverno && state.foundation.feeds.get(&base).is_some_and(Feed::is_denied) {
+                state.foundation.feeds.remove(&base);
+            }
         });
         self.foundation.feeds.insert(base, feed);
     }
 
-    fn follow(&mut self, base: Base, selection: Selection, handle: Handler) {
+    pub fn follow(&mut self, base: Base, selection: Selection, handle: Handler) {
         let resource = selection.resource.clone();
         let mut in_this_list: HashMap<ObjectKey, bool> = HashMap::new();
         self.follow_updates(base, selection, move |state, update| match update {

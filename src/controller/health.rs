@@ -21,6 +21,10 @@ impl Probe {
         Self { metrics, shared: Mutex::default() }
     }
 
+    pub fn shared(&self) -> Option<Arc<Shared>> {
+        self.shared.lock().upgrade()
+    }
+
     pub fn observe(&self, shared: &Arc<Shared>) {
         *self.shared.lock() = Arc::downgrade(shared);
     }
@@ -28,11 +32,11 @@ impl Probe {
 
 impl Health for Probe {
     fn is_ready(&self) -> bool {
-        self.shared.lock().upgrade().is_some_and(|shared| shared.state.lock().caches_have_synced())
+        self.shared().is_some_and(|shared| shared.state.lock().caches_have_synced())
     }
 
     fn metrics(&self) -> prometheus::Result<String> {
-        if let Some(shared) = self.shared.lock().upgrade() {
+        if let Some(shared) = self.shared() {
             shared.state.lock().set_gauges();
         }
         self.metrics.text()
@@ -53,7 +57,7 @@ impl State {
     /// Stays true, so that a new policy's first list does not take the Pod out of its Service.
     fn caches_have_synced(&mut self) -> bool {
         self.catch_up();
-        let synced = self.foundation_is_synced() && self.role != Role::Promoted;
+        let synced = self.foundation_is_synced() && self.role != Role::Promoted && self.is_registered();
         self.foundation.ready =
             self.foundation.ready || (synced && self.rules().all(|rule| self.watches_have_settled(rule)));
         self.foundation.ready
@@ -70,6 +74,10 @@ impl State {
         metrics.queue_oldest_seconds.set(waits.max().unwrap_or_default().as_secs_f64());
 
         set_counts(&metrics.update_requests, &[PENDING, FAILED, COMPLETED], self.requests.states());
+        let rules = self.rules().map(|state| (&*state.rule, state.running));
+        metrics.kyverno.set_gauges(rules, &self.options.namespace, self.requests.states().count());
+        let failing = self.policies.values().map(|policy| policy.failures.items().count()).sum::<usize>();
+        metrics.failing_items.set(failing.try_into().unwrap_or(i64::MAX));
         let live = self.policies.values().filter_map(|policy| policy.live.as_ref());
         let is_ready = live.map(|live| if live.condition()["status"] == "True" { "true" } else { "false" });
         set_counts(&metrics.policies, &["true", "false"], is_ready);

@@ -14,35 +14,62 @@ const NAME: &str = "offshoot-key";
 /// The key's name in the Secret is its format.
 const FIELD: &str = "v1";
 
-/// Waits for as long as it takes: nothing can be done without it.
-pub async fn load(client: &Client, namespace: &str) -> Seal {
+#[derive(Clone)]
+pub struct Key {
+    bytes: Vec<u8>,
+    pub seal: Seal,
+    /// Otherwise it is a new one, which has sealed nothing.
+    pub is_stored: bool,
+}
+
+impl Key {
+    /// The stored key, or else a new one.
+    pub async fn read(client: &Client, namespace: &str) -> anyhow::Result<Self> {
+        Self::load(client, namespace, rand::random::<[u8; 32]>().into()).await
+    }
+
+    async fn load(client: &Client, namespace: &str, otherwise: Vec<u8>) -> anyhow::Result<Self> {
+        let system = client.get(&ObjectKey::new(&well_known::NAMESPACE, "", "kube-system")).await;
+        let system =
+            system.context("cannot identify the cluster")?.context("namespace kube-system is not there yet")?;
+        let key = ObjectKey::new(&well_known::SECRET, namespace, NAME);
+        let Some(secret) = client.get(&key).await.with_context(|| format!("cannot read {key}"))? else {
+            return Ok(Self { seal: Seal::new(&otherwise, system.uid())?, bytes: otherwise, is_stored: false });
+        };
+        let secret = secret.parse(&key.resource)?;
+        let bytes = secret["data"][FIELD].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let bytes = bytes.filter(|bytes| bytes.len() >= 16);
+        let bytes = bytes
+            .ok_or_else(|| anyhow!("{key} has no key in data.{FIELD}: restore it, or delete it to get a new one"))?;
+        Ok(Self { seal: Seal::new(&bytes, system.uid())?, bytes, is_stored: true })
+    }
+
+    /// Stores this key, unless another replica's is there. Returns the one that is.
+    pub async fn store(&self, client: &Client, namespace: &str) -> anyhow::Result<Self> {
+        let found = Self::load(client, namespace, self.bytes.clone()).await?;
+        if !found.is_stored {
+            let key = ObjectKey::new(&well_known::SECRET, namespace, NAME);
+            let data = json!({FIELD: BASE64_STANDARD.encode(&self.bytes)});
+            let body = json!({"metadata": {"name": NAME}, "immutable": true, "data": data});
+            client.write(Write::Create, &key, &body).await.with_context(|| format!("cannot create {key}"))?;
+        }
+        Ok(Self { is_stored: true, ..found })
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
+}
+
+/// Tries for as long as it takes: nothing can be done without the key.
+pub async fn insist<F: Future<Output = anyhow::Result<Key>>>(attempt: impl Fn() -> F) -> Key {
     let mut failures = 0;
     loop {
-        match try_load(client, namespace).await {
-            Ok(seal) => return seal,
+        match attempt().await {
+            Ok(key) => return key,
             Err(error) => tracing::error!("{error:#}"),
         }
         tokio::time::sleep(backoff::PLUMBING.delay(failures)).await;
         failures += 1;
     }
-}
-
-async fn try_load(client: &Client, namespace: &str) -> anyhow::Result<Seal> {
-    let system = client.get(&ObjectKey::new(&well_known::NAMESPACE, "", "kube-system")).await;
-    let system = system.context("cannot identify the cluster")?.context("namespace kube-system is not there yet")?;
-    let key = ObjectKey::new(&well_known::SECRET, namespace, NAME);
-    let secret = match client.get(&key).await.with_context(|| format!("cannot read {key}"))? {
-        Some(secret) => secret,
-        None => {
-            let data = json!({FIELD: BASE64_STANDARD.encode(rand::random::<[u8; 32]>())});
-            let body = json!({"metadata": {"name": NAME}, "immutable": true, "data": data});
-            client.write(Write::Create, &key, &body).await.with_context(|| format!("cannot create {key}"))?
-        }
-    };
-    let secret = secret.parse(&key.resource)?;
-    let bytes = secret["data"][FIELD].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
-    let bytes = bytes.filter(|bytes| bytes.len() >= 16);
-    let bytes =
-        bytes.ok_or_else(|| anyhow!("{key} has no key in data.{FIELD}: restore it, or delete it to get a new one"))?;
-    Ok(Seal::new(&bytes, system.uid())?)
 }

@@ -56,6 +56,11 @@ impl Ledger {
         self.record.rules.is_empty() && self.stored_as.is_none() && self.unreadable.is_none() && self.is_stored()
     }
 
+    /// No downstream is written until what is in the record now has been stored.
+    pub fn demand_saving(&mut self) {
+        self.revision += 1;
+    }
+
     pub fn forget_rule(&mut self, name: &str) {
         self.record.rules.remove(name);
         self.revision += 1;
@@ -86,7 +91,8 @@ pub async fn flush(shared: &Shared) {
 
 async fn save_all(shared: &Shared, saves: Vec<Save>) {
     let one = |save: Save| async move {
-        let result = store(&shared.client, &save).await;
+        let is_dry = shared.state.lock().journal.is_some();
+        let result = if is_dry { Ok(save.stored_as.clone()) } else { store(&shared.client, &save).await };
         shared.state.lock().saved(&save, result);
         shared.signals.work.notify_one();
     };
@@ -160,24 +166,29 @@ impl State {
         if let Some(crd) = self.kinds.crd_uid(&id.key().resource) {
             record.crd = crd.clone();
         }
+        // Work that is done once must not be done again for all that happened while Kyverno ran the policy.
+        let is_takeover = old.rules.is_empty() && !before && live.served_by_kyverno;
+        let (served_from, namespaces) =
+            if is_takeover { (Mark::takeover(), self.namespaces.version) } else { (born, born.version) };
         let mut toggled = false;
         for (name, state) in &mut policy.rules {
             let rematched = std::mem::take(&mut state.rematched) && state.rule.patches();
             let (rule, is_new) = (&state.rule, reborn || !record.rules.contains_key(name));
             let entry = record.rules.entry(name.clone()).or_default();
             if is_new {
-                *entry = RuleRecord { born, kinds: std::mem::take(&mut entry.kinds), ..RuleRecord::default() };
+                let RuleRecord { kinds, adopted_origins, .. } = std::mem::take(entry);
+                *entry = RuleRecord { born, kinds, adopted_origins, ..RuleRecord::default() };
             }
             let backfilled = (rule.serves_existing && !rule.synchronize).then(|| format!("{:x}", rule.reach));
             let backfills = backfilled.is_some() && backfilled != entry.progress.backfilled;
             // To a rule that patches, a trigger that it has not seen before must not look changed.
-            if rematched || (backfills && rule.patches()) {
-                entry.born = born;
+            if rematched || (rule.patches() && (backfills || is_takeover)) {
+                entry.born = served_from;
             }
             if is_new || backfills || rematched || entry.synchronize != rule.synchronize {
-                let start = if backfills { Mark::default() } else { born };
+                let start = if backfills { Mark::default() } else { served_from };
                 let patches = std::mem::take(&mut entry.progress.patches);
-                entry.progress = Progress { start, namespaces: born.version, patches, ..Progress::default() };
+                entry.progress = Progress { start, namespaces, patches, ..Progress::default() };
             }
             toggled |= !is_new && entry.synchronize != rule.synchronize;
             (entry.synchronize, entry.orphan, entry.progress.backfilled) = (rule.synchronize, rule.orphan, backfilled);

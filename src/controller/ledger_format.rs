@@ -16,7 +16,7 @@ use crate::{
         object::Digest,
         resource::{ObjectKey, Resource, Text, well_known},
     },
-    policy::{Operations, PolicyId},
+    policy::{Admission, Operations, PolicyId},
 };
 
 const FORMAT: &str = "v1";
@@ -49,6 +49,12 @@ pub struct RuleRecord {
     pub born: Mark,
     /// Triggers made under the rule that came to match by an operation which it does not list.
     pub passed_over: BTreeSet<Text>,
+    /// The origins of the targets for which it adopted objects without stamping them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub adopted_origins: BTreeSet<u64>,
+    /// For a synchronized rule that needs admission data: each request, with digests of the UIDs that it was made for.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub requesters: Vec<(Admission, Receipts)>,
     /// The rest is for rules without `synchronize`, whose work is done once.
     pub progress: Progress,
 }
@@ -177,6 +183,15 @@ mod tests {
         let progress: PatchProgress = serde_json::from_value(stored.clone()).unwrap();
         assert_eq!((progress.due[0].0, progress.started["t"].operations), (Operations::EXISTING, Operations::UPDATE));
         assert_eq!(json!(progress), stored);
+    }
+
+    #[test]
+    fn adoptions_and_requesters_open_whole() {
+        let requester = json!({"operation": "CREATE", "request": {"userInfo": {"username": "alice"}}});
+        let stored = json!({"adoptedOrigins": [7], "requesters": [[requester, "AAAAAAAAAAE"]]});
+        let record: RuleRecord = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!(record.requesters[0].0.username(), "alice");
+        assert!(stored.as_object().unwrap().iter().all(|(field, value)| json!(record)[field] == *value));
     }
 
     #[test]

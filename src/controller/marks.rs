@@ -11,6 +11,17 @@ pub struct Mark {
     pub time: i64,
 }
 
+impl Mark {
+    /// Everything that exists now was Kyverno's to serve.
+    pub fn takeover() -> Self {
+        Self { version: u64::MAX, time: jiff::Timestamp::now().as_second() }
+    }
+
+    pub fn is_takeover(self) -> bool {
+        self.version == u64::MAX
+    }
+}
+
 /// What an object's metadata says about its past.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct History {

@@ -11,11 +11,14 @@ use super::{
     slots::{Mode, Turn},
     state::State,
     steps::{Order, intent},
+    triggers::Trigger,
 };
 use crate::{
-    api::{raw::Raw, resource::ObjectKey},
+    api::{policy::Operation, raw::Raw, resource::ObjectKey},
     cluster::backoff,
     plan::{Observed, Removal},
+    policy::{Operations, Rule},
+    telemetry::kyverno::Run,
 };
 
 /// Repairs of one object, each soon after the last, before we slow down.
@@ -182,6 +185,31 @@ impl State {
         if let Some(slot) = self.slots.get_mut(key) {
             slot.trouble.take_if(|trouble| trouble.blamed.is_empty() && trouble.last_repair.is_none());
         }
+    }
+
+    pub fn count_run(
+        &self,
+        rule: &Rule,
+        trigger: &Trigger,
+        of: Operations,
+        failed: bool,
+        applied: bool,
+        began: Instant,
+    ) {
+        let operation = match of.iter().next().and_then(|cause| cause.operation) {
+            Some(Operation::Create) => "create",
+            Some(Operation::Delete) => "delete",
+            _ => "update",
+        };
+        let result = if failed {
+            "error"
+        } else if applied {
+            "pass"
+        } else {
+            "skip"
+        };
+        let kind = &trigger.key.resource.kind;
+        self.metrics.kyverno.count(Run { rule, kind, operation, result, took: began.elapsed() });
     }
 
     pub fn count_outcome(&self, outcome: Outcome, since: Instant) {

@@ -21,7 +21,7 @@ const MAX_MARKS: usize = 30_000;
 /// A started round's UID and keys take as much room as this many marks.
 const MARKS_PER_ROUND: usize = 8;
 
-fn trigger_mark(uid: &str) -> u64 {
+pub fn trigger_mark(uid: &str) -> u64 {
     Digest::of(&uid).short()
 }
 
@@ -93,7 +93,7 @@ impl State {
             }
         }
         let live = owed.into_iter().filter_map(|(id, own)| Some((state.items.get(&id.trigger)?, own)));
-        let mut live: Vec<_> = live.filter(|(item, own)| !item.is_deleted() && *own != Operations::NONE).collect();
+        let mut live: Vec<_> = live.filter(|(item, own)| !item.one_off && *own != Operations::NONE).collect();
         live.sort_by_key(|(item, _)| item.trigger.history.version);
         for (item, operations) in live {
             if fits(1) {

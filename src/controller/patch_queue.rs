@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::resource::{ObjectKey, Text},
     cluster::backoff,
-    policy::{Catalog, Exception, PolicyId, Rule, Scope, Settings},
+    policy::{Admission, Catalog, Exception, PolicyId, Rule, Scope, Settings},
 };
 
 /// A policy, and the UID of a trigger.
@@ -41,6 +41,7 @@ pub struct Job {
     identity: Arc<()>,
     pub rule: Arc<Rule>,
     pub trigger: Arc<Trigger>,
+    pub admission: Option<Arc<Admission>>,
     pub change: Option<Change>,
     pub tests_namespace_labels: bool,
     pub scope: Scope,
@@ -153,6 +154,7 @@ impl State {
             identity: Arc::default(),
             rule: state.rule.clone(),
             trigger: item.trigger.clone(),
+            admission: item.admission.clone(),
             change: None,
             tests_namespace_labels: state.tests_namespace_labels(),
             scope: state.scope.clone(),
@@ -178,7 +180,7 @@ impl State {
 
     /// The namespace's deletion will take the trigger with it.
     pub fn is_vanishing(&self, job: &Job) -> bool {
-        self.item(&job.id).is_some_and(|item| !item.is_deleted())
+        self.item(&job.id).is_some_and(|item| !item.one_off)
             && self.namespaces.presence(&job.trigger.key.namespace) == Presence::Terminating
     }
 
@@ -187,7 +189,7 @@ impl State {
         if !self.owns_its_work(job) {
             return;
         }
-        let ends_item = self.item(id).is_some_and(|item| item.is_deleted());
+        let ends_item = self.item(id).is_some_and(|item| item.one_off);
         let Some(work) = self.patches.works.get_mut(id) else { return };
         let failure = match ending {
             Ending::Interrupted => return,

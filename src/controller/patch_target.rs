@@ -10,8 +10,15 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    namespaces::Presence, outcomes::Outcome, own_writes::WriteResult, patch_queue::Ending, patcher::Patcher,
-    patches::Round, redact::redact_patch, triggers::change_digest,
+    namespaces::Presence,
+    outcomes::Outcome,
+    own_writes::WriteResult,
+    patch_queue::Ending,
+    patcher::Patcher,
+    patches::Round,
+    redact::redact_patch,
+    rehearsal::{Action, Entry},
+    triggers::change_digest,
 };
 use crate::{
     api::{object::Object, raw::Raw, resource::ObjectKey},
@@ -146,6 +153,8 @@ impl Patcher<'_> {
         };
         let before = plan::read_target(&raw, &key.resource, &aim.subresource);
         let before = before.map_err(|error| Miss::Failed(error.to_string()))?;
+        let rehearsed = self.shared.state.lock().journal.as_ref().and_then(|journal| journal.patched(key).cloned());
+        let before = rehearsed.filter(|own| own["kind"] == before["kind"]).unwrap_or(before);
         // A Scale has no labels.
         if !is_scale && !aim.covers(&before) {
             return Err(Miss::Gone);
@@ -159,6 +168,11 @@ impl Patcher<'_> {
         let after = after.await.map_err(|problem| Miss::Failed(problem.to_string()))?;
         match plan::update_for(&key.resource, &before, after).map_err(Miss::Failed)? {
             None => Ok((raw, Outcome::Unchanged)),
+            Some(after) if self.shared.state.lock().journal.is_some() => {
+                let entry = Entry { action: Action::Patch, rule: rule.id.clone(), before, after };
+                self.shared.state.lock().journal.get_or_insert_default().note(key, entry);
+                Ok((raw, Outcome::Unchanged))
+            }
             Some(body) => Ok((self.write(key, &aim.subresource, raw.version(), body, mark).await?, Outcome::Patched)),
         }
     }

@@ -74,6 +74,7 @@ pub struct Patcher<'a> {
     change: Change,
     object: Value,
     namespace_labels: Vec<(Text, Text)>,
+    applied: bool,
     confirmed: bool,
     /// The first failure, and how many followed.
     failure: Option<(Option<ObjectKey>, String, usize)>,
@@ -94,13 +95,18 @@ impl<'a> Patcher<'a> {
             change,
             object: job.trigger.object(),
             namespace_labels: Vec::new(),
+            applied: false,
             confirmed: false,
             failure: None,
         }
     }
 
     async fn run(mut self) -> Ending {
-        if let Err(ending) = self.patch_all().await {
+        let (began, outcome) = (Instant::now(), self.patch_all().await);
+        let failed = self.failure.is_some() || matches!(outcome, Err(Ending::Failed(..)));
+        let (job, applied) = (self.job, self.applied);
+        self.shared.state.lock().count_run(&job.rule, &job.trigger, self.change.operations, failed, applied, began);
+        if let Err(ending) = outcome {
             return ending;
         }
         match self.failure {
@@ -112,7 +118,8 @@ impl<'a> Patcher<'a> {
 
     async fn patch_all(&mut self) -> Result<(), Ending> {
         let job = self.job;
-        if job.settings.filters_out(&job.trigger.key, "") || self.shared.state.lock().is_vanishing(job) {
+        let part = job.admission.as_ref().map_or("", |admission| admission.cause().subresource);
+        if job.settings.filters_out(&job.trigger.key, part) || self.shared.state.lock().is_vanishing(job) {
             return Ok(());
         }
         if job.trigger.too_deep {
@@ -124,6 +131,7 @@ impl<'a> Patcher<'a> {
         let Aiming { cause, aims, errors } = self.choose_round().await?;
         errors.into_iter().for_each(|problem| self.fail(None, problem.to_string()));
         let Some(cause) = cause else { return Ok(()) };
+        self.applied = true;
         for aim in &aims {
             self.patch_aim(cause, aim).await?;
         }
@@ -246,8 +254,12 @@ impl<'a> Patcher<'a> {
         loop {
             let question = {
                 let (object, namespace_labels) = (&self.object, self.namespace_labels.as_slice());
-                let trigger =
-                    Candidate { resource: &job.trigger.key.resource, object, namespace_labels, admission: None };
+                let trigger = Candidate {
+                    resource: &job.trigger.key.resource,
+                    object,
+                    namespace_labels,
+                    admission: job.admission.as_deref(),
+                };
                 let request = Request { trigger, old_object: old_object.as_ref(), operations: self.change.operations };
                 let environment = Environment {
                     catalog: &job.catalog,

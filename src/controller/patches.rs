@@ -8,6 +8,7 @@ use std::{
 use tokio::time::Instant;
 
 use super::{
+    foundation::Base,
     own_writes::{OwnWrites, Sighting},
     patch_queue::PatchQueue,
     queue::Lane,
@@ -112,19 +113,24 @@ impl State {
     ) {
         let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
         let Some(state) = self.rule_mut(rule) else { return };
-        let (rule, known) = (state.rule.clone(), state.items.insert(trigger.uid.clone(), Item::new(trigger.clone())));
+        let (rule, known) = (state.rule.clone(), state.items.get(&trigger.uid).map(|item| item.trigger.clone()));
+        let item = state.items.entry(trigger.uid.clone()).or_insert_with(|| Item::new(trigger.clone()));
+        item.trigger = trigger.clone();
+        item.changed_at = if happened.is_some_and(|own| rule.notices(own) != Operations::NONE) {
+            trigger.history.version
+        } else {
+            item.changed_at
+        };
         if let Some(work) = self.patches.works.get_mut(&id) {
             work.leaving = false;
         }
-        // A request to look at it again may not have had its turn yet.
-        let requested = known.as_ref().map_or(Operations::NONE, |item| item.operations);
-        let old = old.cloned().or(known.as_ref().map(|item| item.trigger.clone()));
+        let old = old.cloned().or(known.clone());
         let missed = old.as_ref().map_or(Operations::NONE, |old| trigger.changes_since(old));
         let recalled = happened.is_none().then(|| self.recall_patch(&id, trigger, known.is_some()));
         let is_ours = matches!(trigger.maker, Maker::Us { edited: false, .. }) && trigger.is_skipped_by(&rule);
         let relevant = |operations| rule.notices(operations).when(!is_ours);
 
-        let owed = requested | relevant(recalled.unwrap_or_default());
+        let owed = relevant(recalled.unwrap_or_default());
         if owed != Operations::NONE {
             self.note_change(&id, Change::new(owed), lane);
         } else if happened.is_none() {
@@ -161,11 +167,12 @@ impl State {
         let has_work = self.patches.works.contains_key(id);
         let Some(item) = self.item_mut(id) else { return };
         let operations =
-            if item.is_deleted() { Operations::DELETE.when(!has_work) } else { std::mem::take(&mut item.operations) };
+            if item.one_off { item.operations.when(!has_work) } else { std::mem::take(&mut item.operations) };
+        let old = if item.one_off { item.old.clone() } else { item.old.take() };
         if operations == Operations::NONE {
             self.queue_patch(id, lane);
         } else {
-            self.note_change(id, Change::new(operations), lane);
+            self.note_change(id, Change { old, ..Change::new(operations) }, lane);
         }
     }
 
@@ -186,7 +193,7 @@ impl State {
     /// Drops recorded rounds whose triggers went while we were down.
     pub fn sweep_patches(&mut self) {
         self.sweep_own_writes();
-        if self.requests.may_hold_deletions(self.is_synced(super::foundation::Base::Requests)) {
+        if self.requests.may_hold_one_offs(self.is_synced(Base::Requests)) {
             return;
         }
         let is_orphan = |id: &&ItemId| {

@@ -20,6 +20,7 @@ use crate::{
         raw::Raw,
         resource::{ObjectKey, Text},
     },
+    plan::MANAGER,
     policy::{self, Binding, Exception, Policy, PolicyId, Problem, Rule, Scope},
 };
 
@@ -33,6 +34,8 @@ pub struct PolicyState {
     pub ledger: Ledger,
     pub failures: Failures,
     pub rollout: Option<Rollout>,
+    /// What Events have said of it while its status is not ours to write.
+    pub announced: Vec<String>,
     pub status_pace: Pace,
     pub records_pace: Pace,
     pub retirement_pace: Pace,
@@ -49,6 +52,8 @@ pub struct LivePolicy {
     pub compiled: Result<Arc<Policy>, Problem>,
     pub counts: RuleCount,
     pub status: Value,
+    /// Its status says that Kyverno has run it, and we have not.
+    pub served_by_kyverno: bool,
 }
 
 impl LivePolicy {
@@ -59,6 +64,10 @@ impl LivePolicy {
 }
 
 impl PolicyState {
+    pub fn needs_admission(&self) -> bool {
+        self.rules.values().any(|state| state.rule.admission.is_some())
+    }
+
     pub fn only_patches(&self) -> bool {
         !self.rules.is_empty() && self.rules.values().all(|state| state.rule.patches())
     }
@@ -78,6 +87,7 @@ impl State {
         let known = self.policies.get_mut(&id).and_then(|policy| policy.live.as_mut());
         let Some(raw) = raw else {
             tracing::info!(policy = %id, "policy deleted");
+            self.metrics.kyverno.forget(&id);
             if let Some(policy) = self.policies.get_mut(&id) {
                 policy.live = None;
             }
@@ -88,18 +98,25 @@ impl State {
             raw.parse(&key.resource).map_err(|error| Problem::at("", format!("cannot read the policy: {error}")));
         let (status, delete_stateful) =
             (raw.status().unwrap_or_default(), raw.annotation(labels::DELETE_STATEFUL) == Some("true"));
+        let mut writers =
+            raw.writers().iter().filter(|writer| writer.subresource.as_deref() == Some("status")).peekable();
+        let served_by_kyverno =
+            writers.peek().is_some() && writers.all(|writer| writer.manager.as_deref() != Some(MANAGER));
+        let change = if known.is_some() { "updated" } else { "created" };
         match known.filter(|live| *live.uid == *raw.uid() && live.generation == raw.generation()) {
             // The reply to our status write can overtake the watch.
             Some(live) if live.delete_stateful == delete_stateful => {
                 if raw.version() >= live.version {
-                    (live.version, live.status) = (raw.version(), status);
+                    (live.version, live.status, live.served_by_kyverno) = (raw.version(), status, served_by_kyverno);
                 }
                 return;
             }
             Some(live) => (live.delete_stateful, live.version, live.status) = (delete_stateful, raw.version(), status),
             None => {
                 tracing::info!(policy = %id, generation = raw.generation(), "policy loaded");
+                self.metrics.kyverno.count_change(&id, change);
                 let live = LivePolicy {
+                    served_by_kyverno,
                     uid: raw.uid().into(),
                     generation: raw.generation(),
                     version: raw.version(),
@@ -167,10 +184,6 @@ impl State {
             self.policies.remove(id);
         }
         (self.watches_stale, self.readiness_stale) = (true, true);
-    }
-
-    pub fn sees_admission(&self) -> bool {
-        false
     }
 
     pub fn scope_of(&self, id: &PolicyId) -> Scope {

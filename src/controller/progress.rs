@@ -1,21 +1,28 @@
-//! The parts of a ledger that move with the work: checkpoints and receipts.
+//! The parts of a ledger that move with the work: checkpoints, receipts and requesters.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
-    ledger_format::{Progress, RuleRecord},
+    ledger_format::{Progress, Receipts, RuleRecord},
     marks::Mark,
+    patch_progress::trigger_mark,
     rules::{Item, ItemId, RuleState},
     state::State,
     triggers::Trigger,
 };
-use crate::policy::{Operations, PolicyId, RuleId};
+use crate::policy::{Admission, Operations, PolicyId, RuleId};
 
 /// Past this many unfinished triggers, the checkpoint waits for them instead of listing them.
 const MAX_OWED: usize = 256;
 const MAX_PASSED_OVER: usize = 1_000;
 /// About 430 KB of a ConfigMap's 1 MiB. An object without its receipt costs one write after a restart.
 const MAX_RECEIPTS: usize = 40_000;
+/// For all of a policy's rules together. Past it, requesters are known only until the next restart.
+const MAX_REQUESTER_BYTES: usize = 250_000;
+const RECEIPT_BYTES: usize = 11;
 const FEW_RECEIPTS: usize = 64;
 
 impl Progress {
@@ -67,6 +74,9 @@ impl State {
         let complete = state.sees_every_trigger();
         record.passed_over.retain(|uid| !complete || state.items.contains_key(uid));
         if state.rule.synchronize {
+            if state.rule.admission.is_some() && complete {
+                record.requesters = self.requesters(state);
+            }
             return Some(record);
         }
         let progress = &mut record.progress;
@@ -86,6 +96,7 @@ impl State {
         for (selection, watch) in state.seeded.iter().filter_map(|selection| self.triggers.get_key_value(selection)) {
             let kind = selection.resource.qualified_plural();
             let last = progress.checkpoint(&kind);
+            let last = if last.is_takeover() { Mark { version: 0, ..last } } else { last };
             // Once a second is over, nothing that we have not seen was touched in it.
             let time = watch.touched.saturating_add(1).min(now).max(last.time);
             let reached = Mark { version: watch.version.max(last.version), time };
@@ -100,9 +111,38 @@ impl State {
         Some(record)
     }
 
+    fn requesters(&self, state: &RuleState) -> Vec<(Admission, Receipts)> {
+        let siblings = self.policies.get(&state.rule.id.policy).into_iter().flat_map(|policy| policy.rules.values());
+        let mut room = MAX_REQUESTER_BYTES / siblings.filter(|own| own.rule.admission.is_some()).count().max(1);
+        let mut by_text = BTreeMap::<String, (Admission, Receipts)>::new();
+        let served = state.items.values().filter(|item| !item.one_off);
+        for (admission, uid) in served.filter_map(|item| Some((item.admission.as_deref()?, &item.trigger.uid))) {
+            let text = serde_json::to_string(admission).unwrap_or_default();
+            let Some(left) =
+                room.checked_sub(RECEIPT_BYTES + if by_text.contains_key(&text) { 0 } else { text.len() + 8 })
+            else {
+                tracing::warn!(rule = %state.rule.id, "the ledger has no room for more requesters");
+                break;
+            };
+            room = left;
+            by_text
+                .entry(text)
+                .or_insert_with(|| (admission.clone(), Receipts::default()))
+                .1
+                .0
+                .insert(trigger_mark(uid));
+        }
+        by_text.into_values().collect()
+    }
+
+    pub fn recall_requester(&self, rule: &RuleId, uid: &str) -> Option<Arc<Admission>> {
+        let (mut requesters, mark) = (self.record(rule)?.requesters.iter(), trigger_mark(uid));
+        requesters.find(|(_, triggers)| triggers.0.contains(&mark)).map(|(admission, _)| Arc::new(admission.clone()))
+    }
+
     /// Returns the unfinished triggers that there is no room to list.
     fn list_owed<'a>(&self, state: &'a RuleState, progress: &mut Progress) -> Vec<&'a Trigger> {
-        let is_due = |item: &&Item| item.operations != Operations::NONE && !item.is_deleted();
+        let is_due = |item: &&Item| item.operations != Operations::NONE && !item.one_off;
         let mut due: Vec<&Trigger> = state.items.values().filter(is_due).map(|item| &*item.trigger).collect();
         due.sort_by_key(|trigger| trigger.history.version);
         let rest = due.split_off(due.len().min(MAX_OWED));
@@ -142,6 +182,10 @@ impl State {
         }
     }
 
+    pub fn has_receipt(&self, id: &PolicyId, receipt: u64) -> bool {
+        self.policies.get(id).is_some_and(|policy| policy.ledger.record.receipts.0.contains(&receipt))
+    }
+
     pub fn record_receipt(&mut self, id: &PolicyId, receipt: u64) {
         let receipts = self.policies.get_mut(id).map(|policy| &mut policy.ledger.record.receipts.0);
         if receipts.is_some_and(|receipts| receipts.len() < MAX_RECEIPTS && receipts.insert(receipt)) {
@@ -152,12 +196,19 @@ impl State {
     /// Forgets receipts that no object relies on, once every object has had its turn.
     pub fn prune_receipts(&mut self, id: &PolicyId) {
         let Some(policy) = self.policies.get_mut(id) else { return };
-        let settled = self.queue.is_idle() && self.queue.parked() == 0 && policy.invalid.is_none();
+        let settled = self.queue.is_idle()
+            && self.queue.parked() == 0
+            && policy.invalid.is_none()
+            && self.slots.feeds.values().all(|feed| feed.synced);
         if policy.ledger.record.receipts.0.len() > FEW_RECEIPTS
             && settled
             && policy.rules.values().all(|rule| rule.running)
         {
-            let used: BTreeSet<u64> = self.slots.iter().map(|(_, slot)| slot.receipt).collect();
+            let used: BTreeSet<u64> = self
+                .slots
+                .iter()
+                .flat_map(|(_, slot)| slot.adoption_mark().into_iter().chain([slot.receipt]))
+                .collect();
             policy.ledger.record.receipts.0.retain(|receipt| used.contains(receipt));
         }
     }

@@ -9,14 +9,20 @@ use super::{
     outcomes::Outcome,
     queue::Lane,
     redact::redact,
+    rehearsal::{Action, Entry},
     rules::ItemId,
     state::Shared,
     steps::{Attempt, Order, Step},
 };
 use crate::{
-    api::{object::put, raw::Raw, resource::ObjectKey},
+    api::{
+        labels,
+        object::{put, take},
+        raw::Raw,
+        resource::ObjectKey,
+    },
     cluster::{ApiError, Client, Write},
-    plan::{self, Removal},
+    plan::{self, Observed, Removal},
 };
 
 /// Enough for a fetch, a confirmation and a write that each meet one surprise.
@@ -64,7 +70,8 @@ struct Run<'a> {
 impl Run<'_> {
     async fn steps(&mut self, lane: Lane, since: Instant) -> Result<(), Failure> {
         let Self { shared, key, .. } = *self;
-        let mut attempt = Attempt { lane, fetched: false, confirmed: Vec::new(), written: None };
+        let mut attempt = Attempt { lane, fetched: false, confirmed: Vec::new(), tried: false, written: None };
+        let is_dry = shared.state.lock().journal.is_some();
         for _ in 0..MAX_STEPS {
             let step = shared.state.lock().next_step(key, &attempt);
             let surprised = match step {
@@ -81,6 +88,23 @@ impl Run<'_> {
                     }
                     attempt.confirmed = checks;
                     false
+                }
+                Step::Write(order) if order.trial.is_some() => {
+                    self.try_out(&order).await;
+                    attempt.tried = true;
+                    false
+                }
+                // Only a failed create would show that the name is taken.
+                Step::Write(order) if is_dry && order.observed.is_none() && !attempt.fetched => true,
+                Step::Write(order) if is_dry => {
+                    let noted = self.rehearse_write(&order).await;
+                    noted.map_err(|error| Failure::of(Some(&order.item), "read", key, &error))?;
+                    attempt.written = Some(order.desired.print);
+                    false
+                }
+                Step::Remove { item, removal, .. } if is_dry => {
+                    let noted = self.rehearse_removal(&item, removal).await;
+                    return noted.map_err(|error| Failure::of(Some(&item), "read", key, &error));
                 }
                 Step::Write(order) => match self.write(&order).await {
                     Ok((raw, outcome)) => {
@@ -124,20 +148,67 @@ impl Run<'_> {
         error.is_conflict() || error.is_absence_of(&self.key.resource.plural, &self.key.name)
     }
 
+    /// The body for a create, and for an update if there is an object.
+    async fn bodies(&self, client: &Client, order: &Order) -> Result<(Value, Option<Value>), ApiError> {
+        let live = if order.takeover.pinned { self.read(client).await? } else { None };
+        let body = order.desired.body(order.takeover, live.as_ref(), &self.shared.seal);
+        let update = order.observed.as_ref().map(|observed| {
+            let mut update = body.clone();
+            put(&mut update, &["metadata", "resourceVersion"], observed.version.to_string().into());
+            put(&mut update, &["metadata", "uid"], (*observed.uid).into());
+            if !order.desired.stamp.applied {
+                order.desired.carry_over(&mut update, observed);
+            }
+            update
+        });
+        Ok((body, update))
+    }
+
+    /// Asks the server what it would make of the update. If that fails, the update itself will say why.
+    async fn try_out(&self, order: &Order) {
+        let client = self.shared.client.scoped(order.scope.clone());
+        let Ok((_, Some(mut update))) = self.bodies(&client, order).await else { return };
+        take(&mut update, &["metadata", "annotations", labels::STAMP]);
+        let how = if order.desired.stamp.applied { Write::TryApply } else { Write::TryUpdate };
+        let Ok(reply) = client.write(how, self.key, &update).await else { return };
+        let content = Observed::read(&reply, self.key, &self.shared.seal).print.content;
+        if let Some(receipt) =
+            order.trial.filter(|_| order.observed.as_ref().is_some_and(|own| own.print.content == content))
+        {
+            self.shared.state.lock().record_receipt(&order.item.rule.policy, receipt);
+        }
+    }
+
+    async fn rehearse_write(&self, order: &Order) -> Result<(), ApiError> {
+        let (body, update) = self.bodies(&self.shared.client, order).await?;
+        let action = if update.is_some() { Action::Update } else { Action::Create };
+        self.note(action, &order.item, |_| update.unwrap_or(body)).await
+    }
+
+    async fn rehearse_removal(&self, item: &ItemId, removal: Removal) -> Result<(), ApiError> {
+        match removal {
+            Removal::Delete => self.note(Action::Delete, item, |_| Value::Null).await,
+            _ => self.note(Action::Release, item, |before| plan::released(before.clone())).await,
+        }
+    }
+
+    async fn note(&self, action: Action, item: &ItemId, after: impl FnOnce(&Value) -> Value) -> Result<(), ApiError> {
+        let keeps_bodies = self.shared.state.lock().journal.as_ref().is_some_and(|journal| journal.keeps_bodies);
+        let before =
+            if keeps_bodies && action != Action::Create { self.read(&self.shared.client).await? } else { None };
+        let before = before.unwrap_or_default();
+        let entry = Entry { action, rule: item.rule.clone(), after: after(&before), before };
+        self.shared.state.lock().journal.get_or_insert_default().note(self.key, entry);
+        Ok(())
+    }
+
     async fn write(&self, order: &Order) -> Result<(Raw, Outcome), ApiError> {
         let (key, client) = (self.key, self.shared.client.scoped(order.scope.clone()));
-        let live = if order.takeover.pinned { self.read(&client).await? } else { None };
-        let body = order.desired.body(order.takeover, live.as_ref(), &self.shared.seal);
-        let Some(observed) = &order.observed else {
+        let (body, update) = self.bodies(&client, order).await?;
+        let Some((observed, update)) = order.observed.as_ref().zip(update) else {
             return Ok((self.create(&client, order, body).await?, Outcome::Created));
         };
-        let mut update = body.clone();
-        put(&mut update, &["metadata", "resourceVersion"], observed.version.to_string().into());
-        put(&mut update, &["metadata", "uid"], (*observed.uid).into());
         let how = if order.desired.stamp.applied { Write::Apply } else { Write::Update };
-        if how == Write::Update {
-            order.desired.carry_over(&mut update, observed);
-        }
         match client.write(how, key, &update).await {
             Err(error) if error.is_immutable_field() && plan::is_replaceable(&key.resource) => {
                 match client.write(Write::TryCreate, key, &body).await {

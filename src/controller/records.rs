@@ -12,7 +12,7 @@ use super::{
     policies::PolicyState,
     requests::Stored,
     rollout::Rollout,
-    rules::ItemId,
+    rules::{Item, ItemId},
     state::{Role, Shared, State},
     status::REPORT_EVERY,
     triggers::Trigger,
@@ -22,7 +22,7 @@ use crate::{
         labels,
         object::{Digest, put, take},
         policy::Any,
-        resource::{ObjectKey, Text, well_known},
+        resource::{ObjectKey, Resource, Text, well_known},
         update_request::{
             CEL_GENERATE, CEL_MUTATE, COMPLETED, FAILED, GENERATE, MUTATE, PENDING, Reference, RuleContext,
             UpdateRequestSpec, UpdateRequestStatus,
@@ -64,7 +64,7 @@ pub async fn keep(shared: Arc<Shared>) {
 
 /// Records the DELETE triggers that are not done, so that the next leader does them.
 pub async fn flush(shared: &Shared) {
-    let batches = shared.state.lock().unfinished_deletions();
+    let batches = shared.state.lock().unfinished_one_offs();
     write_all(shared, batches).await;
 }
 
@@ -104,15 +104,14 @@ async fn write(
         }
         return Ok(());
     };
-    let mut object = json!({
-        "apiVersion": key.resource.api_version(),
-        "kind": key.resource.kind,
-        "metadata": {"name": key.name, "labels": {labels::RECORD: wanted.role, labels::POLICY_NAME: labels::fit(&policy.name)}},
-        "spec": wanted.spec,
-        "status": wanted.status,
-    });
+    let mut object = key.header();
+    let own_labels = json!({labels::RECORD: wanted.role, labels::POLICY_NAME: labels::fit(&policy.name)});
+    put(&mut object, &["metadata", "labels"], own_labels);
+    put(&mut object, &["spec"], json!(wanted.spec));
+    put(&mut object, &["status"], json!(wanted.status));
     let mut version = stored.as_ref().map(|stored| stored.version);
-    let spec_write = stored.map_or(Some(Write::Create), |stored| (stored.spec != wanted.spec).then_some(Write::Update));
+    let spec_write =
+        stored.map_or(Some(Write::Create), |stored| (*stored.spec != wanted.spec).then_some(Write::Update));
     for how in spec_write.into_iter().chain([Write::UpdateStatus]) {
         put(&mut object, &["metadata", "resourceVersion"], json!(version.map(|version| version.to_string())));
         let raw = shared.client.write(how, key, &object).await?;
@@ -127,7 +126,7 @@ fn name_of(role: &str, policy: &PolicyId, trigger: &str) -> Text {
     format!("{role}-{digest:016x}").into()
 }
 
-fn spec_of(policy: &PolicyId, patches: bool) -> UpdateRequestSpec {
+pub fn spec_of(policy: &PolicyId, patches: bool) -> UpdateRequestSpec {
     UpdateRequestSpec {
         request_type: match policy.family {
             Family::Classic if patches => MUTATE,
@@ -158,7 +157,8 @@ impl State {
         let mut batches = Vec::new();
         for (id, policy) in &self.policies {
             let own = stored.remove(id).unwrap_or_default();
-            let idle = own.is_empty() && policy.rollout.is_none() && policy.failures.is_empty();
+            let idle =
+                own.is_empty() && policy.rollout.is_none() && policy.failures.is_empty() && policy.announced.is_empty();
             if !idle && policy.records_pace.allows(REPORT_EVERY) {
                 batches.push(self.batch(id, self.wanted_records(id, policy), own, Some(policy)));
             }
@@ -194,7 +194,7 @@ impl State {
         let mut changes = Vec::new();
         for (name, wanted) in wanted {
             let old = stored.remove(&name);
-            if old.is_none_or(|old| old.spec != wanted.spec || old.status != wanted.status) {
+            if old.is_none_or(|old| *old.spec != wanted.spec || old.status != wanted.status) {
                 changes.push((key(name), Some(wanted), old.cloned()));
             }
         }
@@ -215,10 +215,14 @@ impl State {
         if policy.live.is_none() {
             return wanted;
         }
+        if let Some(obstacle) = self.unreported_obstacle(policy) {
+            let (spec, status) = (spec_of(id, policy.only_patches()), status(FAILED, obstacle, 0));
+            wanted.insert(name_of("policy", id, ""), Wanted { role: "policy", spec, status });
+        }
         let failures: Vec<(&ItemId, &Failure)> = policy.failures.lasting().collect();
         let (mut ordinary, mut deletions, mut unlisted) = (0, 0, Vec::new());
         for of_trigger in failures.chunk_by(|(a, _), (b, _)| a.trigger == b.trigger) {
-            let deleted = of_trigger.iter().any(|(item, _)| self.item(item).is_some_and(|item| item.is_deleted()));
+            let deleted = of_trigger.iter().any(|(item, _)| self.item(item).is_some_and(|item| item.one_off));
             let (count, most) =
                 if deleted { (&mut deletions, MAX_DELETION_RECORDS) } else { (&mut ordinary, MAX_FAILURE_RECORDS) };
             *count += 1;
@@ -270,15 +274,8 @@ impl State {
         let mut rules: Vec<String> = items.iter().map(|id| id.rule.name.to_string()).collect();
         rules.dedup();
         let entry = |rule: &String| RuleContext { rule: rule.clone(), trigger: trigger.clone(), ..Default::default() };
-        let deleted = items.iter().filter_map(|id| self.item(id)).filter(|item| item.is_deleted());
-        let context = deleted.max_by_key(|item| item.trigger.view.len()).map_or_else(
-            || json!({}),
-            |item| {
-                let request =
-                    json!({"operation": "DELETE", "uid": item.trigger.uid, "oldObject": storable(&item.trigger)});
-                json!({"admissionRequestInfo": {"operation": "DELETE", "admissionRequest": request}})
-            },
-        );
+        let deleted = items.iter().filter_map(|id| self.item(id)).filter(|item| item.one_off);
+        let context = deleted.max_by_key(|item| item.trigger.view.len()).map_or_else(|| json!({}), context_of);
         UpdateRequestSpec {
             rule: rules.first().cloned().unwrap_or_default(),
             rule_context: rules.iter().map(entry).collect(),
@@ -288,15 +285,21 @@ impl State {
         }
     }
 
+    pub fn has_record_of(&self, id: &ItemId) -> bool {
+        let record = self.requests.ours.get(&name_of("failure", &id.rule.policy, &id.trigger));
+        record.is_some_and(|own| own.spec.rule_context.iter().any(|entry| *entry.rule == *id.rule.name))
+    }
+
     fn is_of_patch(&self, id: &ItemId) -> bool {
         self.rule(&id.rule).is_some_and(|rule| rule.rule.patches())
     }
 
-    fn unfinished_deletions(&self) -> Vec<Batch> {
+    fn unfinished_one_offs(&self) -> Vec<Batch> {
         let stored = self.requests.records_by_policy();
         let batch = |(id, policy): (&PolicyId, &PolicyState)| {
             let deleted = policy.rules.values().flat_map(|rule| {
-                let items = rule.items.values().filter(|item| item.is_deleted());
+                // An admission request still has the UpdateRequest that it came in.
+                let items = rule.items.values().filter(|item| item.one_off && item.admission.is_none());
                 items.map(|item| {
                     (ItemId { trigger: item.trigger.uid.clone(), rule: rule.rule.id.clone() }, &item.trigger.key)
                 })
@@ -317,15 +320,39 @@ impl State {
     }
 }
 
-/// What rules read of a deleted trigger, less anything secret or too large to store.
-fn storable(trigger: &Trigger) -> Value {
-    let mut object = trigger.object();
-    if trigger.key.resource.is_secret() || trigger.view.len() > MAX_KEPT_OBJECT_BYTES {
+/// What it takes to do a one-off item's work after a restart.
+fn context_of(item: &Item) -> Value {
+    let stored = |trigger: &Trigger| {
+        let mut object = storable(trigger.object(), &trigger.key.resource);
+        put(&mut object, &["metadata", "uid"], json!(trigger.uid));
+        put(&mut object, &["metadata", "resourceVersion"], trigger.history.version.to_string().into());
+        object
+    };
+    // With the fields that Kyverno's CRD requires.
+    let Resource { group, version, kind, plural, .. } = &*item.trigger.key.resource;
+    let deletion = || {
+        let (kind, resource) = (
+            json!({"group": group, "version": version, "kind": kind}),
+            json!({"group": group, "version": version, "resource": plural}),
+        );
+        json!({"operation": "DELETE", "uid": item.trigger.uid, "kind": kind, "resource": resource, "userInfo": {}})
+    };
+    let mut request = item.admission.as_ref().map_or_else(deletion, |admission| admission.request.clone());
+    let operation = request["operation"].clone();
+    item.old.iter().for_each(|old| put(&mut request, &["oldObject"], stored(old)));
+    put(&mut request, &[if operation == "DELETE" { "oldObject" } else { "object" }], stored(&item.trigger));
+    let roles = ["roles", "clusterRoles"].into_iter().filter_map(|field| Some((field, take(&mut request, &[field])?)));
+    json!({"userInfo": roles.collect::<Value>(), "admissionRequestInfo": {"operation": operation, "admissionRequest": request}})
+}
+
+/// An object, less anything secret or too large to store.
+pub fn storable(mut object: Value, resource: &Resource) -> Value {
+    take(&mut object, &["metadata", "managedFields"]);
+    if resource.is_secret() || object.to_string().len() > MAX_KEPT_OBJECT_BYTES {
         take(&mut object, &["metadata", "annotations", labels::LAST_APPLIED]);
         object = json!({"metadata": take(&mut object, &["metadata"]), "type": take(&mut object, &["type"])});
     }
-    put(&mut object, &["metadata", "uid"], json!(trigger.uid));
-    put(&mut object, &["apiVersion"], trigger.key.resource.api_version().into());
-    put(&mut object, &["kind"], trigger.key.resource.kind.as_str().into());
+    put(&mut object, &["apiVersion"], resource.api_version().into());
+    put(&mut object, &["kind"], resource.kind.as_str().into());
     object
 }

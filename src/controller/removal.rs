@@ -64,7 +64,11 @@ impl State {
         let Some(record) = ledger.rules.get(&owner.rule.name).filter(|record| record.synchronize) else { return keep };
         let mut checks = vec![Check::Policy(owner.rule.policy.clone())];
         let unsure = |rule: &RuleState| {
-            !rule.sees_every_trigger() || rule.items.get(&owner.trigger_uid).is_some_and(|item| !item.is_known())
+            // Kyverno's older labels give no UID.
+            let is_of_any = owner.trigger_uid.is_empty() && rule.items.values().any(|item| !item.is_known());
+            !rule.sees_every_trigger()
+                || is_of_any
+                || rule.items.get(&owner.trigger_uid).is_some_and(|item| !item.is_known())
         };
 
         let fate = match policy.rules.get(&owner.rule.name) {
@@ -118,7 +122,7 @@ impl State {
             if self.kinds.crd_uid(kind).is_some() {
                 checks.push(Check::Crd(kind.clone()));
             }
-            if !seen_go {
+            if !seen_go && !name.is_empty() {
                 checks.push(Check::Trigger(id.clone(), ObjectKey::new(kind, namespace.clone(), name.clone())));
             }
         }

@@ -17,15 +17,15 @@ use crate::{
         resource::{ObjectKey, Resource, Text},
         selection::Selection,
     },
-    policy::{Binding, Exception, Operations, Read, Rule, RuleId, Scope},
+    policy::{Admission, Binding, Exception, Operations, Read, Rule, RuleId, Scope},
 };
 
-/// A deleted trigger lives on only in memory and in an UpdateRequest, so failing ones cannot pile up for ever.
-const MAX_DELETED_TRIGGERS: usize = 10_000;
+/// These live only in memory and in an UpdateRequest, so failing ones cannot pile up for ever.
+const MAX_ONE_OFFS: usize = 10_000;
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ItemId {
-    /// The trigger's UID.
+    /// The trigger's UID, or the identity of an admission request.
     pub trigger: Text,
     pub rule: Arc<RuleId>,
 }
@@ -42,7 +42,7 @@ pub struct RuleState {
     pub items: HashMap<Text, Item>,
     /// Items that wait for a lookup's first answer.
     pub pending: HashSet<Text>,
-    pub deleted_triggers: usize,
+    pub one_offs: usize,
     has_run: bool,
     /// An edit changed what it matches, so it may be about to see triggers that it did not watch.
     pub rematched: bool,
@@ -59,6 +59,10 @@ pub struct Item {
     /// It is not one of the old triggers that the rule leaves alone.
     pub eligible: bool,
     pub applied: Option<bool>,
+    /// It stands for a deletion or an admission request, and ends when that has been served.
+    pub one_off: bool,
+    /// For a rule that needs one: the request to serve, or whose requester to go on serving.
+    pub admission: Option<Arc<Admission>>,
     /// Someone else's object holds a name that it wants. No watch shows that one go, so any change is a new try.
     pub is_blocked: bool,
     pub standing: Standing,
@@ -86,6 +90,8 @@ impl Item {
             operations: Operations::NONE,
             eligible: false,
             applied: None,
+            one_off: false,
+            admission: None,
             is_blocked: false,
             standing: Standing::Known,
             queued: None,
@@ -97,16 +103,12 @@ impl Item {
     pub fn is_known(&self) -> bool {
         self.queued.is_none() && matches!(self.standing, Standing::Known | Standing::Waiting)
     }
-
-    pub fn is_deleted(&self) -> bool {
-        self.operations == Operations::DELETE
-    }
 }
 
 impl RuleState {
     pub fn new(rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>, scope: Scope) -> Self {
-        let (running, seeded, items, pending, deleted_triggers, has_run, rematched) = Default::default();
-        Self { rule, binding, exceptions, scope, running, seeded, items, pending, deleted_triggers, has_run, rematched }
+        let (running, seeded, items, pending, one_offs, has_run, rematched) = Default::default();
+        Self { rule, binding, exceptions, scope, running, seeded, items, pending, one_offs, has_run, rematched }
     }
 
     /// Stops the rule until its watches suit the new version. Its items and their claims stay meanwhile.
@@ -185,9 +187,14 @@ impl State {
         (rule.running, rule.seeded) = (true, usable);
         let is_first_run = !std::mem::replace(&mut rule.has_run, true);
         let present: HashSet<&Text> = triggers.iter().map(|trigger| &trigger.uid).collect();
-        let absent = rule.items.values().filter(|item| !item.is_deleted() && !present.contains(&item.trigger.uid));
+        let absent = rule.items.values().filter(|item| !item.one_off && !present.contains(&item.trigger.uid));
         let absent: Vec<_> = absent.map(|item| item.trigger.clone()).collect();
         let (complete, seeded) = (rule.sees_every_trigger(), rule.seeded.clone());
+        if self.record(id).is_some_and(|own| {
+            own.progress.start.is_takeover() && own.progress.checkpoints.is_empty() && !own.synchronize
+        }) {
+            self.save_progress(&id.policy);
+        }
         if is_first_run {
             self.resume_rounds(id);
         }
@@ -204,7 +211,7 @@ impl State {
             }
         }
         triggers.iter().for_each(|trigger| self.trigger_seen(id, trigger, None, None, Lane::Bulk));
-        self.requeue_items(Lane::Bulk, |rule| rule.rule.id == *id, Item::is_deleted);
+        self.requeue_items(Lane::Bulk, |rule| rule.rule.id == *id, |item| item.one_off);
     }
 
     /// `happened` is what the watch saw. Without it, the ledger and the trigger's own history tell.
@@ -220,6 +227,11 @@ impl State {
         let rule = state.rule.clone();
         if !rule.is_scan(&trigger.key.resource) && !rule.matcher.could_match(&trigger.key.resource, &trigger.object()) {
             return self.trigger_left(id, &trigger.uid);
+        }
+        if rule.admission.is_some() {
+            return if rule.synchronize {
+                self.requested_trigger_seen(id, trigger, lane)
+            };
         }
         if rule.patches() {
             return self.patch_trigger_seen(id, trigger, old, happened, lane);
@@ -251,6 +263,17 @@ impl State {
         }
     }
 
+    /// A change gives such a rule nothing to do until it knows a requester, but it must know that the trigger is there.
+    fn requested_trigger_seen(&mut self, rule: &Arc<RuleId>, trigger: &Arc<Trigger>, lane: Lane) {
+        let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
+        let admission = self.item(&id).is_none().then(|| self.recall_requester(rule, &trigger.uid)).flatten();
+        let Some(state) = self.rule_mut(rule) else { return };
+        let operations = Operations::EITHER.when(admission.is_some());
+        let new = || Item { operations, admission, ..Item::new(trigger.clone()) };
+        state.items.entry(trigger.uid.clone()).or_insert_with(new).trigger = trigger.clone();
+        self.queue_item(id, lane);
+    }
+
     /// The trigger no longer matches, or is gone.
     pub fn trigger_left(&mut self, rule: &Arc<RuleId>, uid: &Text) {
         let id = ItemId { trigger: uid.clone(), rule: rule.clone() };
@@ -267,21 +290,29 @@ impl State {
 
     pub fn trigger_deleted(&mut self, rule: &Arc<RuleId>, trigger: Arc<Trigger>) {
         self.trigger_left(rule, &trigger.uid);
-        let Some(state) = self.rule_mut(rule) else { return };
-        let matcher = &state.rule.matcher;
-        if !matcher.runs_on_delete() || !matcher.could_match(&trigger.key.resource, &trigger.object()) {
-            return;
+        let runs = |rule: &Rule| {
+            let Rule { matcher, admission, .. } = rule;
+            admission.is_none()
+                && matcher.runs_on_delete()
+                && matcher.could_match(&trigger.key.resource, &trigger.object())
+        };
+        if self.rule(rule).is_some_and(|state| runs(&state.rule)) {
+            let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
+            self.end_item(&id, None);
+            self.start_one_off(&id, Item { operations: Operations::DELETE, ..Item::new(trigger) });
         }
-        if state.deleted_triggers >= MAX_DELETED_TRIGGERS {
-            tracing::error!(%rule, "too many DELETE triggers are waiting; dropping {}", trigger.key);
+    }
+
+    pub fn start_one_off(&mut self, id: &ItemId, item: Item) {
+        let Some(state) = self.rule_mut(&id.rule) else { return };
+        if state.one_offs >= MAX_ONE_OFFS {
+            tracing::error!(rule = %id.rule, "too many deletions and requests are waiting; dropping {}", item.trigger.key);
             return self.metrics.work_dropped.with_label_values(&["over_limit"]).inc();
         }
-        let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
-        self.end_item(&id, None);
-        let Some(state) = self.rule_mut(rule) else { return };
-        state.deleted_triggers += 1;
-        state.items.insert(trigger.uid.clone(), Item { operations: Operations::DELETE, ..Item::new(trigger) });
-        self.queue_item(id, Lane::Fresh);
+        state.one_offs += 1;
+        state.items.insert(id.trigger.clone(), Item { one_off: true, ..item });
+        self.admissions.note_handled(id);
+        self.queue_item(id.clone(), Lane::Fresh);
     }
 
     /// Forgets an item. Its downstreams are then judged like any that nothing claims.
@@ -289,7 +320,7 @@ impl State {
         self.set_reads(id, Vec::new());
         let Some(rule) = self.rule_mut(&id.rule) else { return };
         let Some(item) = rule.items.remove(&id.trigger) else { return };
-        rule.deleted_triggers -= usize::from(item.is_deleted());
+        rule.one_offs -= usize::from(item.one_off);
         self.set_pending(id, false);
         self.drop_patch(id);
         self.set_failure(id, None, None);

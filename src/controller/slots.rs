@@ -160,7 +160,7 @@ impl Slots {
         let old = std::mem::replace(&mut slot.observed, observed);
         let still_proven = slot.observed.as_ref().is_some_and(|new| new.proven_owner().is_some());
         if let Some((old, owner)) =
-            old.as_ref().filter(|_| !still_proven).and_then(|old| Some((old, old.proven_owner()?)))
+            old.as_ref().filter(|old| !still_proven && !old.unstamped).and_then(|old| Some((old, old.proven_owner()?)))
         {
             slot.trouble_mut().proven = Some((old.uid.clone(), owner.taken));
         }
@@ -253,6 +253,7 @@ impl State {
         if active {
             self.record_kind(&item.rule, &key.resource);
         }
+        self.strike_from_journal(key);
         self.queue_slot(key, lane);
     }
 
@@ -262,6 +263,7 @@ impl State {
             slot.cancel_backoff();
         }
         self.set_failure(item, Some(key), None);
+        self.strike_from_journal(key);
         self.queue_slot(key, lane);
     }
 

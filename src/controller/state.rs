@@ -11,15 +11,19 @@ use tokio::{sync::Notify, time::Instant};
 
 use super::{
     Options,
+    admissions::Admissions,
     confirm::LiveReads,
     events::Events,
     foundation::Foundation,
     kinds::Kinds,
+    kyverno::Kyverno,
     namespaces::Namespaces,
     patches::Patches,
     policies::PolicyState,
     queue::{Queue, Timers},
     reads::Reads,
+    registration::Registration,
+    rehearsal::Journal,
     requests::Requests,
     rules::{Item, ItemId, RuleState},
     slots::Slots,
@@ -71,6 +75,10 @@ impl Shared {
                 patches: Patches::default(),
                 requests: Requests::default(),
                 events: Events::default(),
+                admissions: Admissions::default(),
+                registration: Registration::default(),
+                kyverno: Kyverno::default(),
+                journal: None,
                 queue: Queue::new(timers),
                 names: Interner::default(),
                 rule_ids: Interner::default(),
@@ -99,6 +107,8 @@ pub struct Signals {
     pub ledger: Notify,
     pub report: Notify,
     pub events: Notify,
+    pub requests: Notify,
+    pub registration: Notify,
     pub discovery: Notify,
 }
 
@@ -132,6 +142,11 @@ pub struct State {
     pub patches: Patches,
     pub requests: Requests,
     pub events: Events,
+    pub admissions: Admissions,
+    pub registration: Registration,
+    pub kyverno: Kyverno,
+    /// Only in a dry run.
+    pub journal: Option<Journal>,
     pub queue: Queue,
 
     pub names: Interner<str>,
@@ -176,6 +191,7 @@ impl State {
             self.align_trigger_watches();
             self.align_downstream_watches();
             self.align_fixed_reads();
+            self.signals.registration.notify_one();
         }
         if std::mem::take(&mut self.readiness_stale) {
             self.start_ready_rules();

@@ -87,10 +87,39 @@ impl State {
         }
         let warm = self.is_warm();
         self.announce_failures();
+        if self.kyverno.is_installed {
+            self.announce_findings();
+            return Vec::new();
+        }
         self.policies.iter().filter_map(|(id, policy)| self.status_change(id, policy, warm)).collect()
     }
 
-    fn announce_failures(&mut self) {
+    /// For when the status is not ours to write.
+    pub fn announce_findings(&mut self) {
+        let mut news = Vec::new();
+        for (id, policy) in &self.policies {
+            let Some(live) = &policy.live else { continue };
+            let Findings { obstacles, notices } = self.findings(policy, live);
+            let remarks: Vec<String> = obstacles.into_iter().chain(notices).take(MAX_REMARKS).collect();
+            news.extend((remarks != policy.announced).then(|| (id.clone(), live.uid.clone(), remarks)));
+        }
+        for (id, uid, remarks) in news {
+            let Some(policy) = self.policies.get_mut(&id) else { continue };
+            let told = std::mem::replace(&mut policy.announced, remarks.clone());
+            for remark in remarks.iter().filter(|remark| !told.contains(remark)) {
+                tracing::warn!(policy = %id, "{remark}");
+                self.emit(Event::warning(&id.key(), &uid, format!("policy {id}: {remark}")));
+            }
+        }
+    }
+
+    /// Why the policy is not ready, where its status cannot say so.
+    pub fn unreported_obstacle(&self, policy: &PolicyState) -> Option<String> {
+        let live = policy.live.as_ref().filter(|_| self.kyverno.is_installed)?;
+        self.findings(policy, live).obstacles.first().map(|obstacle| shorten(obstacle, MAX_MESSAGE_BYTES))
+    }
+
+    pub fn announce_failures(&mut self) {
         let failures: Vec<_> =
             self.policies.values_mut().flat_map(|policy| policy.failures.take_unannounced()).collect();
         for (id, related, message) in failures {
@@ -105,7 +134,8 @@ impl State {
         let stored = live.condition();
         let Findings { obstacles, notices } = self.findings(policy, live);
         let ready = obstacles.is_empty();
-        if ready && !(policy.ledger.is_stored() && policy.rules.values().all(|rule| rule.running)) {
+        let awaits_webhook = policy.needs_admission() && !self.is_registered();
+        if ready && !(policy.ledger.is_stored() && !awaits_webhook && policy.rules.values().all(|rule| rule.running)) {
             return None;
         }
         let (verdict, reason) = if ready { ("True", "Succeeded") } else { ("False", "Failed") };
@@ -144,13 +174,10 @@ impl State {
             return None;
         }
         remarks.retain(|remark| !stored["message"].as_str().unwrap_or_default().contains(remark.as_str()));
-        let key = id.key();
-        let body = json!({
-            "apiVersion": key.resource.api_version(),
-            "kind": key.resource.kind,
-            "metadata": {"name": id.name, "uid": live.uid, "resourceVersion": live.version.to_string()},
-            "status": status,
-        });
+        let mut body = id.key().header();
+        put(&mut body, &["metadata", "uid"], json!(live.uid));
+        put(&mut body, &["metadata", "resourceVersion"], live.version.to_string().into());
+        put(&mut body, &["status"], status);
         Some(Report { policy: id.clone(), body, news: remarks })
     }
 
@@ -168,9 +195,11 @@ impl State {
             }
         }
         findings.obstacles.extend(policy.ledger.error.clone().filter(|_| !policy.ledger.is_stored()));
+        findings.obstacles.extend(self.registration.error.clone().filter(|_| policy.needs_admission()));
         policy.rules.values().for_each(|rule| self.add_findings_of(rule, &mut findings));
         if let Ok(compiled) = &live.compiled {
-            findings.notices.extend(compiled.notices.iter().chain(&compiled.foreign).map(Problem::to_string));
+            let unenforced = compiled.foreign.iter().filter(|_| !self.kyverno.is_installed);
+            findings.notices.extend(compiled.notices.iter().chain(unenforced).map(Problem::to_string));
         }
         findings
     }
@@ -224,8 +253,7 @@ impl State {
 }
 
 fn failing(policy: &PolicyState) -> Option<String> {
-    let mut items: Vec<_> = policy.failures.lasting().collect();
-    items.dedup_by_key(|(id, _)| *id);
+    let items: Vec<_> = policy.failures.items().collect();
     let (id, first) = items.first()?;
     let count = if items.len() == 1 { "1 item fails:".into() } else { format!("{} items fail, such as", items.len()) };
     Some(format!("{count} rule {} for {}: {}", id.rule.name, first.trigger, first.message))

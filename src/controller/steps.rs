@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{object::Digest, resource::ObjectKey},
-    plan::{Desired, Observed, Print, Removal, Takeover},
+    plan::{Desired, Likeness, Observed, Print, Removal, Takeover},
     policy::{Read, Rule, RuleId, Scope},
 };
 
@@ -47,6 +47,8 @@ pub struct Order {
     pub takeover: Takeover,
     /// The rule read a Secret, so what the server quotes may be secret too.
     pub handles_secrets: bool,
+    /// If the write would change nothing but our marks, this receipt spares it.
+    pub trial: Option<u64>,
 }
 
 /// What one run of a slot has established so far.
@@ -54,6 +56,7 @@ pub struct Attempt {
     pub lane: Lane,
     pub fetched: bool,
     pub confirmed: Vec<Check>,
+    pub tried: bool,
     pub written: Option<Print>,
 }
 
@@ -66,7 +69,7 @@ impl State {
         self.catch_up();
         self.adopt(key, attempt.lane);
         let Some(slot) = self.slots.get(key) else { return Step::Rest };
-        let deleted_trigger = slot.claims.iter().any(|claim| self.is_of_deleted_trigger(claim));
+        let deleted_trigger = slot.claims.iter().any(|claim| self.is_one_off(claim));
         match self.namespaces.presence(&key.namespace) {
             Presence::Live => {}
             // Nothing would bring this work back, so the server is asked.
@@ -98,8 +101,8 @@ impl State {
         self.claimed_step(key, &winner, attempt)
     }
 
-    fn is_of_deleted_trigger(&self, claim: &Claim) -> bool {
-        self.item(&claim.item).is_some_and(|item| item.is_deleted())
+    fn is_one_off(&self, claim: &Claim) -> bool {
+        self.item(&claim.item).is_some_and(|item| item.one_off)
     }
 
     fn claimed_step(&mut self, key: &ObjectKey, winner: &Claim, attempt: &Attempt) -> Step {
@@ -150,9 +153,18 @@ impl State {
             self.slots.take_rendering(key, print)
         });
         // If it wants something else now, that evaluation has queued the slot again.
-        desired
-            .and_then(|desired| self.order(key, id, desired))
-            .map_or(Step::Rest, |order| Step::Write(Box::new(order)))
+        let Some(desired) = desired else { return Step::Rest };
+        let likeness = self.likeness(id, &desired);
+        if likeness.is_some_and(|likeness| self.try_to_adopt(winner, &desired, likeness)) {
+            self.settle(key, winner, print);
+            return Step::Right;
+        }
+        let trial = if let Some(Likeness::Unproven(receipt)) = likeness {
+            Some(receipt).filter(|_| !attempt.tried)
+        } else {
+            None
+        };
+        self.order(key, id, desired).map_or(Step::Rest, |order| Step::Write(Box::new(Order { trial, ..order })))
     }
 
     /// If the object is right: the receipt that explains its content, or zero where it needs none.
@@ -164,9 +176,7 @@ impl State {
             return Some(0);
         }
         let receipt = self.seal.receipt(print.content, observed.print.content);
-        let recorded =
-            self.policies.get(&rule.policy).is_some_and(|policy| policy.ledger.record.receipts.0.contains(&receipt));
-        (recorded || slot.receipt == receipt).then_some(receipt)
+        (self.has_receipt(&rule.policy, receipt) || slot.receipt == receipt).then_some(receipt)
     }
 
     fn order(&self, key: &ObjectKey, id: &ItemId, desired: Desired) -> Option<Order> {
@@ -177,9 +187,10 @@ impl State {
             match (observed.proven_owner(), remembered, &observed.owner) {
                 (Some(owner), ..) => Takeover {
                     taken: owner.taken,
-                    // The other language would draw other random values.
+                    // Kyverno and the other language would draw other random values.
                     pinned: (owner.pinned && observed.roll() == desired.stamp.roll.as_ref())
-                        || (owner.rule.policy.family != id.rule.policy.family && desired.has_varying_values()),
+                        || ((observed.unstamped || owner.rule.policy.family != id.rule.policy.family)
+                            && desired.has_varying_values()),
                 },
                 (None, Some((_, taken)), _) => Takeover { taken: *taken, pinned: false },
                 (None, None, Some(owner)) if owner.is_of(&id.rule.policy) => {
@@ -196,6 +207,7 @@ impl State {
             observed: slot.observed.clone(),
             desired,
             takeover,
+            trial: None,
         })
     }
 
@@ -279,7 +291,7 @@ impl State {
         {
             self.metrics.work_dropped.with_label_values(&["namespace_gone"]).inc();
         }
-        let ended = slot.claims.iter().filter(|claim| for_good && self.is_of_deleted_trigger(claim));
+        let ended = slot.claims.iter().filter(|claim| for_good && self.is_one_off(claim));
         for id in ended.map(|claim| claim.item.clone()).collect::<Vec<_>>() {
             self.finish_claim(key, &id);
         }

@@ -126,6 +126,7 @@ struct Interest {
     /// Without the objects that do not match, one that starts to could not be told from a new one.
     keeps_all: bool,
     reads_old_object: bool,
+    checks_requests: bool,
 }
 
 impl Interest {
@@ -136,6 +137,7 @@ impl Interest {
             matcher: rule.matcher.clone(),
             keeps_all: rule.tells_operations_apart(),
             reads_old_object: rule.reads_old_object,
+            checks_requests: rule.admission.is_some(),
             projection,
         }
     }
@@ -267,6 +269,8 @@ impl State {
         });
         if let (Some(new), Some(watch), false) = (&new, self.triggers.get_mut(selection), gone) {
             watch.objects.insert(new.uid.clone(), (new.clone(), true));
+            let is_checked = lane == Lane::Fresh && watch.rules.values().any(|(interest, _)| interest.checks_requests);
+            old.iter().filter(|_| is_checked).for_each(|old| self.admissions.saw_update(old, new));
         }
         if gone && selection.resource.is_namespace() && raw.is_terminating() {
             // Otherwise its downstreams would be deleted one by one, if this watch is the quicker.

@@ -2,6 +2,7 @@
 //!
 //! A [`Desired`] and an [`Observed`] object are compared by [`Print`], so that neither needs to be kept in memory.
 
+mod adoption;
 mod content;
 mod decide;
 mod desired;
@@ -13,6 +14,7 @@ mod stamp;
 #[cfg(test)]
 mod tests;
 
+pub use adoption::Likeness;
 pub use content::Print;
 pub use decide::{Fate, Removal, is_replaceable, removal};
 pub use desired::{Desired, Lineage, Takeover, released};

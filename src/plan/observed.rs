@@ -26,6 +26,7 @@ pub enum Provenance {
     Claimed,
     /// We made it in another cluster, from which it was restored.
     Restored,
+    /// We made it, or adopted it from Kyverno.
     Sealed,
 }
 
@@ -34,7 +35,7 @@ pub struct Owner {
     pub rule: Arc<RuleId>,
     pub trigger_uid: Text,
     pub trigger_namespace: Text,
-    /// Empty without a stamp.
+    /// Empty where neither a stamp nor a label gives it.
     pub trigger_name: Text,
     /// Identifies the policy and the trigger by their names, which outlast a restore and a renamed rule.
     pub lineage: u64,
@@ -46,6 +47,10 @@ pub struct Owner {
 }
 
 impl Owner {
+    pub fn adopt(&mut self, rule: Arc<RuleId>, origin: u64) {
+        (self.rule, self.origin, self.provenance) = (rule, origin, Provenance::Sealed);
+    }
+
     /// A GeneratingPolicy's labels do not say whether it is namespaced.
     pub fn is_of(&self, policy: &PolicyId) -> bool {
         let own = &self.rule.policy;
@@ -67,6 +72,8 @@ pub struct Observed {
     pub terminating: bool,
     /// Whether the watch on downstreams sees it.
     pub labelled: bool,
+    /// It has no stamp at all, as what Kyverno made has none.
+    pub unstamped: bool,
     /// We have written it as a downstream, whatever marks it has now.
     pub written_by_us: bool,
     /// Most objects have none of this.
@@ -127,6 +134,7 @@ impl Observed {
             owner: owner(raw, stamp, sealed, seal),
             terminating: raw.is_terminating(),
             labelled: is_labelled(raw),
+            unstamped: raw.annotation(labels::STAMP).is_none(),
             written_by_us: raw.writers().iter().any(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER))),
             extra: (extra != Extra::default()).then(|| Box::new(extra)),
         }
@@ -136,6 +144,8 @@ impl Observed {
     pub fn is_like(&self, other: &Self) -> bool {
         (&self.uid, self.print, &self.owner, self.terminating)
             == (&other.uid, other.print, &other.owner, other.terminating)
+            // Without a stamp, the print does not cover the labels that the rule sets.
+            && (!self.unstamped || self.extra == other.extra)
     }
 
     pub(super) fn theirs(&self) -> Value {
@@ -175,20 +185,22 @@ fn owner(raw: &Raw, stamp: Stamp, sealed: bool, seal: &Seal) -> Option<Owner> {
     } else {
         return None;
     };
+    let trigger_name = if stamp.trigger.is_empty() { label(labels::TRIGGER_NAME) } else { &stamp.trigger };
     Some(Owner {
         lineage: Owner::lineage_of(
             &rule.policy,
             label(labels::TRIGGER_KIND),
             label(labels::TRIGGER_NAMESPACE),
-            &stamp.trigger,
+            trigger_name,
         ),
         rule: Arc::new(rule),
         trigger_uid: label(labels::TRIGGER_UID).into(),
         trigger_namespace: label(labels::TRIGGER_NAMESPACE).into(),
-        trigger_name: stamp.trigger.into(),
+        trigger_name: trigger_name.into(),
         origin,
         provenance,
-        cloned: stamp.cloned,
+        cloned: stamp.cloned
+            || (!sealed && [labels::SOURCE_UID, labels::CLONE_SOURCE].iter().any(|key| raw.label(key).is_some())),
         taken: stamp.taken,
         pinned: stamp.pinned && sealed,
     })

@@ -41,6 +41,11 @@ impl Seal {
         Digest::truncated(self.keyed("receipt", &(sent, returned))).short()
     }
 
+    /// A fingerprint of what an admission request would make of its object, which may be a Secret.
+    pub fn effect(&self, change_digest: u64) -> String {
+        Digest::truncated(self.keyed("effect", &change_digest)).text()
+    }
+
     /// Covers the object's identity, so that a copy made by someone else does not pass as ours.
     fn of(&self, key: &ObjectKey, stamp: &str) -> String {
         Digest::truncated(self.keyed("stamp", &(key.parts(), stamp))).text()
@@ -123,7 +128,7 @@ impl Stamp {
         short_hex(origin)
     }
 
-    pub(super) fn origin(&self) -> u64 {
+    pub fn origin(&self) -> u64 {
         u64::from_str_radix(&self.origin, 16).unwrap_or_default()
     }
 

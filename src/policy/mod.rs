@@ -44,7 +44,7 @@ mod variables;
 pub use admission::Admission;
 pub use aim::Aim;
 pub use answers::{Answer, Answers, Question};
-pub use bind::{Admitted, Binding, bind};
+pub use bind::{Binding, bind};
 pub use catalog::Catalog;
 pub use cause::{Cause, Operations};
 pub use compile::{compile, count_rules};

@@ -1,4 +1,4 @@
-//! The metrics. No label holds the name of an object, so their number is fixed.
+//! The metrics. No label of our own holds the name of an object, so their number is fixed.
 
 use std::{
     sync::{Arc, Weak},
@@ -11,7 +11,10 @@ use prometheus::{
     TextEncoder, core::Collector, exponential_buckets,
 };
 
+use super::kyverno::KyvernoMetrics;
+
 pub struct Metrics {
+    pub kyverno: KyvernoMetrics,
     registry: Registry,
     pub reconciles: IntCounterVec,
     pub reconcile_seconds: Histogram,
@@ -92,6 +95,7 @@ impl Metrics {
             suspended_policies: int_gauge("suspended_policies", "Policies that are suspended.")?,
             watch_relists: counter("watch_relists_total", "Lists made again, after a broken watch or to poll.")?,
             watch_staleness: gauge("watch_staleness_seconds", "The longest that an open watch has been silent.")?,
+            kyverno: KyvernoMetrics::new(&registry)?,
             pulses: Mutex::default(),
             registry,
         };
@@ -99,7 +103,7 @@ impl Metrics {
         for outcome in ["created", "updated", "replaced", "patched", "deleted", "released", "unchanged", "failed"] {
             metrics.reconciles.with_label_values(&[outcome]);
         }
-        for reason in ["namespace_gone", "trigger_gone", "over_limit"] {
+        for reason in ["namespace_gone", "trigger_gone", "over_limit", "admission_lost"] {
             metrics.work_dropped.with_label_values(&[reason]);
         }
         Ok(metrics)

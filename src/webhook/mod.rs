@@ -1,10 +1,140 @@
-//! The optional admission webhook.
+//! The optional admission webhook: it checks policies, and passes on the requests that rules have to see.
 
-pub mod certificate;
+mod certificate;
 mod material;
+mod relay;
 mod review;
+mod rights;
 mod rotation;
 mod secret;
-pub mod server;
+mod server;
 #[cfg(test)]
 mod tests;
+mod validation;
+mod warnings;
+
+use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+
+use anyhow::Context;
+use futures::FutureExt;
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, sync::watch};
+
+use self::{
+    certificate::Certificates,
+    relay::Relay,
+    server::{ClientAuthority, Handler, Verdict},
+    validation::Validator,
+};
+use crate::{
+    cluster::{Client, watch::Task},
+    policy::Catalog,
+};
+
+pub struct Options {
+    pub listen: SocketAddr,
+    pub endpoint: Endpoint,
+    pub certificate_folder: Option<PathBuf>,
+    pub client_authority: Option<PathBuf>,
+}
+
+/// How the API server reaches us.
+pub enum Endpoint {
+    Url(http::Uri),
+    /// Port 443 of this Service, in our namespace.
+    Service(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Route {
+    Policies,
+    Requests,
+    /// Registered apart, so that a tenant's rule makes us see only its own namespace.
+    TenantRequests,
+}
+
+/// What the controller knows, on a standby too.
+pub trait Knowledge: Send + Sync {
+    fn catalog(&self) -> Option<Arc<Catalog>>;
+
+    fn rediscover(&self);
+
+    /// One for each policy that has to see an admission request.
+    fn update_requests(&self, request: &Value, of_tenants: bool) -> Vec<Value>;
+}
+
+impl Route {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Policies => "policies",
+            Self::Requests => "requests",
+            Self::TenantRequests => "tenant-requests",
+        }
+    }
+}
+
+impl Endpoint {
+    fn host(&self, namespace: &str) -> String {
+        match self {
+            Self::Url(url) => url.host().unwrap_or_default().trim_matches(['[', ']']).into(),
+            Self::Service(name) => format!("{name}.{namespace}.svc"),
+        }
+    }
+
+    pub fn client_config(&self, namespace: &str, route: Route) -> Value {
+        let route = route.name();
+        match self {
+            Self::Url(url) => json!({"url": format!("{}/{route}", url.to_string().trim_end_matches('/'))}),
+            Self::Service(name) => {
+                json!({"service": {"namespace": namespace, "name": name, "path": format!("/{route}"), "port": 443}})
+            }
+        }
+    }
+}
+
+pub struct Webhook {
+    /// The PEM that the API server has to trust.
+    pub authority: watch::Receiver<Option<String>>,
+    _tasks: [Task; 2],
+}
+
+/// `client` must not be tied to a term, since every replica serves.
+pub async fn start(
+    options: &Options,
+    namespace: &str,
+    denied_kinds: &Arc<[String]>,
+    client: &Client,
+    knowledge: Arc<dyn Knowledge>,
+) -> anyhow::Result<Webhook> {
+    let listener = TcpListener::bind(options.listen).await;
+    let listener =
+        listener.with_context(|| format!("cannot listen on {}: choose another --webhook-listen", options.listen))?;
+    let clients = options.client_authority.as_deref().map(ClientAuthority::read).transpose()?;
+    let certificates = match &options.certificate_folder {
+        Some(folder) => Certificates::mounted(folder)?,
+        None => Certificates::own(client, namespace, &options.endpoint.host(namespace)).await,
+    };
+    let validator = Arc::new(Validator {
+        client: client.clone(),
+        knowledge: knowledge.clone(),
+        denied_kinds: denied_kinds.clone(),
+    });
+    let relay = Arc::new(Relay::new(client, namespace, knowledge).await);
+    let handler: Handler = Arc::new(move |path, request| {
+        let routes = [Route::Policies, Route::Requests, Route::TenantRequests];
+        let route = routes.into_iter().find(|route| path.rsplit('/').next() == Some(route.name()));
+        let (validator, relay) = (validator.clone(), relay.clone());
+        async move {
+            match route {
+                Some(Route::Policies) => return validator.judge(&request).await,
+                Some(route) => relay.pass_on(&request, route == Route::TenantRequests).await,
+                None => {}
+            }
+            Verdict::default()
+        }
+        .boxed()
+    });
+    let authority = certificates.authority();
+    let serving = server::serve(listener, certificates.clone(), clients, handler);
+    Ok(Webhook { authority, _tasks: [Task::spawn(serving), Task::spawn(certificates.keep_current())] })
+}

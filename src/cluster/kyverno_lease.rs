@@ -1,0 +1,103 @@
+//! Whether Kyverno's background controller is at work, by its Lease.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::{
+    client::Client,
+    watch::{Health, Task, Update, follow},
+};
+use crate::api::{
+    raw::Raw,
+    resource::{ObjectKey, well_known},
+    selection::Selection,
+};
+
+pub const KYVERNO_LEASE: &str = "kyverno-background-controller";
+/// More than any two clocks in a cluster differ by. Kyverno leaves its name in the Lease when it stops.
+const ABANDONED_AFTER_SECONDS: i64 = 300;
+
+/// A replica's name in a Lease ends like this, and a Pod's name cannot.
+pub(super) fn new_identity() -> String {
+    format!("{}_{:08x}", super::instance_name(), rand::random::<u32>())
+}
+
+pub(super) fn is_kyverno(holder: &str) -> bool {
+    let is_ours = holder.rsplit_once('_').is_some_and(|(_, end)| end.len() == 8);
+    !holder.is_empty() && !is_ours
+}
+
+/// For how long, from now, the Lease protects its holder.
+fn protection(lease: &Raw) -> Option<Duration> {
+    let spec: Value = lease.parse(&well_known::LEASE).ok()?["spec"].take();
+    let renewed = spec["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
+    let seconds = spec["leaseDurationSeconds"].as_u64().unwrap_or_default().min(86_400);
+    let age = renewed.map_or(0, |renewed| Timestamp::now().as_second() - renewed.as_second());
+    let is_abandoned = age > ABANDONED_AFTER_SECONDS.saturating_add_unsigned(seconds);
+    spec["holderIdentity"].as_str().filter(|holder| !holder.is_empty() && !is_abandoned)?;
+    Some(Duration::from_secs(seconds))
+}
+
+fn key(namespace: &str) -> ObjectKey {
+    ObjectKey::new(&well_known::LEASE, namespace, KYVERNO_LEASE)
+}
+
+/// One look, for before there is a watch.
+pub async fn may_be_held(client: &Client, namespace: &str) -> bool {
+    let Ok(Some(lease)) = client.get(&key(namespace)).await else { return false };
+    let holder = lease.parse(&well_known::LEASE).unwrap_or_default()["spec"]["holderIdentity"].take();
+    protection(&lease).is_some() && is_kyverno(holder.as_str().unwrap_or_default())
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Sighting {
+    NotYet,
+    Free,
+    HeldUntil(Instant),
+    /// We may not read it, and nothing says that Kyverno is there.
+    Hidden,
+}
+
+/// Follows Kyverno's Lease, for a replica whose own is another.
+pub(super) struct KyvernoLease {
+    sighting: Arc<Mutex<Sighting>>,
+    watch: Option<Task>,
+}
+
+impl KyvernoLease {
+    /// `changed` is told whether it is held.
+    pub fn follow(client: &Client, namespace: &str, changed: impl Fn(bool) + Send + 'static) -> Self {
+        let sighting = Arc::new(Mutex::new(Sighting::NotYet));
+        let (own, mut version) = (sighting.clone(), 0);
+        let watch = follow(client, Selection::one(&key(namespace)), move |update| {
+            let mut sighting = own.lock();
+            *sighting = match update {
+                Update::Seen(lease) if std::mem::replace(&mut version, lease.version()) != lease.version() => {
+                    protection(&lease).map_or(Sighting::Free, |left| Sighting::HeldUntil(Instant::now() + left))
+                }
+                Update::Listed if *sighting == Sighting::NotYet => Sighting::Free,
+                Update::Health(Health::Denied(_)) => Sighting::Hidden,
+                // A Lease that was deleted still protects the holder that we last saw in it.
+                _ => return,
+            };
+            changed(matches!(*sighting, Sighting::HeldUntil(_)));
+        });
+        Self { sighting, watch: Some(watch) }
+    }
+
+    pub fn sighting(&mut self) -> Sighting {
+        match *self.sighting.lock() {
+            Sighting::HeldUntil(end) if end <= Instant::now() => Sighting::Free,
+            Sighting::Hidden => {
+                // Asking again and again would break the silence of an install with an older role.
+                self.watch = None;
+                Sighting::Hidden
+            }
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! Refuses at `kubectl apply` a policy that the controller would mark invalid, or could not carry out.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tokio::time::{Instant, sleep};
+
+use super::{Knowledge, review::Verdict, rights, warnings};
+use crate::{
+    api::{object::put, resource::well_known},
+    cluster::Client,
+    policy::{self, Exception, Policy, Problem, Scope},
+};
+
+/// Roles aggregate and CRDs register a moment after they are applied, often in the same `kubectl apply`.
+const LOOK_AGAIN_FOR: Duration = Duration::from_secs(2);
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+
+pub struct Validator {
+    pub client: Client,
+    pub knowledge: Arc<dyn Knowledge>,
+    pub denied_kinds: Arc<[String]>,
+}
+
+#[derive(Default)]
+struct Findings {
+    verdict: Verdict,
+    /// It may be different in a moment.
+    is_provisional: bool,
+}
+
+impl Validator {
+    pub async fn judge(&self, request: &Value) -> Verdict {
+        let (mut object, old) = (request["object"].clone(), &request["oldObject"]);
+        // A policy that has become invalid must still be annotated, and lose its finalizers.
+        if object["spec"] == old["spec"] {
+            return Verdict::default();
+        }
+        put(&mut object, &["metadata", "namespace"], request["namespace"].clone());
+        if object["kind"] == well_known::EXCEPTION.kind {
+            return Verdict {
+                refusal: Exception::compile(&object).err().map(|why| why.to_string()),
+                warnings: Vec::new(),
+            };
+        }
+        let mut verdict = match policy::compile(&object) {
+            Ok(policy) => self.check_patiently(&policy, &request["userInfo"]).await,
+            Err(problem) => Verdict { refusal: Some(problem.to_string()), warnings: Vec::new() },
+        };
+        verdict.warnings.splice(0..0, warnings::of_policy(&object, old));
+        verdict
+    }
+
+    async fn check_patiently(&self, policy: &Policy, author: &Value) -> Verdict {
+        let deadline = Instant::now() + LOOK_AGAIN_FOR;
+        loop {
+            let Findings { verdict, is_provisional } = self.check(policy, author).await;
+            if !is_provisional || Instant::now() >= deadline {
+                return verdict;
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    async fn check(&self, policy: &Policy, author: &Value) -> Findings {
+        let mut findings = Findings::default();
+        let warnings = &mut findings.verdict.warnings;
+        warnings.extend(policy.notices.iter().chain(&policy.foreign).map(Problem::to_string));
+        let Some(catalog) = self.knowledge.catalog() else {
+            // Without the kinds, a tenant's policy would get in with nobody's rights checked.
+            findings.verdict.refusal = Some("the controller is starting: try again".into());
+            return Findings { is_provisional: true, ..findings };
+        };
+        let mut refusals = Vec::new();
+        for rule in &policy.rules {
+            let scope = Scope::of(&rule.id.policy, &self.denied_kinds);
+            let named = |message: &dyn ToString| format!("rule {}: {}", rule.id.name, message.to_string());
+            let binding = match policy::bind(rule, &catalog, &scope) {
+                Ok(binding) => binding,
+                Err(problem) => {
+                    findings.verdict.refusal = Some(named(&problem));
+                    return Findings { is_provisional: false, ..findings };
+                }
+            };
+            let unknown: Vec<_> = binding.unknown_triggers.iter().chain(&binding.unknown_targets).collect();
+            if !unknown.is_empty() {
+                self.knowledge.rediscover();
+            }
+            findings.is_provisional |= !unknown.is_empty();
+            warnings.extend(unknown.into_iter().chain(&binding.notices).map(|problem| named(problem)));
+
+            let mut needed = policy::rights(rule, &catalog, &scope);
+            // A kind that comes later would be written with nobody's rights checked.
+            needed.writes_unnamed_kinds |= !binding.unknown_targets.is_empty();
+            let ours = rights::lacked_by_controller(&self.client, &needed).await;
+            let theirs = match scope.tenant() {
+                Some(namespace) => rights::lacked_by_author(&self.client, &needed, author, namespace).await,
+                None => None,
+            };
+            findings.is_provisional |= ours.is_some() || theirs.is_some();
+            if rule.is_cel() { &mut *warnings } else { &mut refusals }.extend(ours.map(|why| named(&why)));
+            refusals.extend(theirs.map(|why| named(&why)));
+        }
+        findings.verdict.refusal = Some(refusals.join("; ")).filter(|text| !text.is_empty());
+        findings
+    }
+}
