@@ -29,7 +29,7 @@ mod tests;
 mod value;
 
 pub use budget::Budget;
-pub use conditions::Conditions;
+pub use conditions::{Conditions, Unmet};
 pub use duration::Duration;
 pub use error::{Error, FieldError};
 pub use functions::describe_image;

@@ -13,6 +13,7 @@ use super::{
 use crate::{
     api::{
         exception::{ExceptedRules, ExceptionSpec},
+        object::Object,
         resource::{split_api_version, well_known},
     },
     expr::{Conditions, Reads, glob_match},
@@ -20,6 +21,8 @@ use crate::{
 
 #[derive(Debug)]
 pub struct Exception {
+    /// With its namespace, as `namespace/name`.
+    pub name: String,
     pub(super) terms: Terms,
     pub projection: Projection,
 }
@@ -32,9 +35,10 @@ pub(super) enum Terms {
 
 impl Exception {
     pub fn compile(object: &Value) -> Result<Self, Problem> {
+        let name = format!("{}/{}", object.meta("namespace"), object.meta("name")).trim_start_matches('/').to_owned();
         if split_api_version(object["apiVersion"].as_str().unwrap_or_default()).0 == well_known::CEL_EXCEPTION.group {
             let (exception, projection) = CelException::compile(object)?;
-            return Ok(Self { terms: Terms::Cel(exception), projection });
+            return Ok(Self { name, terms: Terms::Cel(exception), projection });
         }
         let spec: ExceptionSpec = parse_spec(object)?;
         let matcher = Matcher::compile(&spec.r#match, None, "").map_err(|problem| problem.under("spec"))?;
@@ -49,7 +53,7 @@ impl Exception {
         conditions.reads(&mut reads);
         projection.add_reads(&reads);
         matcher.add_reads(&mut projection);
-        Ok(Self { terms: Terms::Classic { rules: spec.exceptions, matcher, conditions }, projection })
+        Ok(Self { name, terms: Terms::Classic { rules: spec.exceptions, matcher, conditions }, projection })
     }
 
     pub fn names(&self, rule: &RuleId) -> bool {

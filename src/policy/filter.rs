@@ -23,9 +23,9 @@ pub(super) struct Filter {
     pub selector: Option<Selector>,
     pub namespace_selector: Option<Selector>,
     /// As in Kubernetes, `namespace_selector` tests a Namespace itself, and passes whatever else has no namespace.
-    as_kubernetes: bool,
+    pub as_kubernetes: bool,
     pub operations: Vec<Operation>,
-    subjects: Vec<Value>,
+    pub subjects: Vec<Value>,
     pub roles: Vec<String>,
     pub cluster_roles: Vec<String>,
 }

@@ -37,16 +37,16 @@ pub struct Candidate<'a> {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Matcher {
-    include: Block,
-    exclude: Block,
+    pub(super) include: Block,
+    pub(super) exclude: Block,
     /// A namespaced policy's namespace.
-    confined_to: Option<String>,
+    pub(super) confined_to: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
-struct Block {
-    needs_all: bool,
-    filters: Vec<Filter>,
+pub(super) struct Block {
+    pub needs_all: bool,
+    pub filters: Vec<Filter>,
 }
 
 impl Matcher {
@@ -250,7 +250,7 @@ impl Block {
         }
     }
 
-    fn holds(&self, test: impl Fn(&Filter) -> bool) -> bool {
+    pub fn holds(&self, test: impl Fn(&Filter) -> bool) -> bool {
         let test = |filter: &Filter| !filter.is_empty() && test(filter);
         if self.needs_all { self.filters.iter().all(test) } else { self.filters.iter().any(test) }
     }

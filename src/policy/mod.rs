@@ -16,6 +16,9 @@ mod compile;
 mod context;
 mod evaluate;
 mod exception;
+mod explain;
+#[cfg(test)]
+mod explain_tests;
 mod filter;
 #[cfg(test)]
 mod fuzz;
@@ -26,8 +29,11 @@ mod images;
 mod known;
 mod lookup;
 mod matcher;
+mod mentions;
+mod mismatch;
 mod model;
 mod mutation;
+mod ordinary;
 #[cfg(test)]
 mod patch_tests;
 mod patching;
@@ -50,10 +56,13 @@ pub use cause::{Cause, Operations};
 pub use compile::{compile, count_rules};
 pub use evaluate::{Evaluation, Request, Wanted, evaluate};
 pub use exception::Exception;
+pub use explain::explain;
 pub use id::{Family, PolicyId, RuleId};
 pub use lookup::{Call, Lookups, Read, Service, Unavailable};
 pub use matcher::{Candidate, Matcher};
+pub use mentions::{Mention, bound_roles, mentioned_kinds};
 pub use model::{Policy, Problem, Rule};
+pub use ordinary::{admit, compile_at_admission};
 pub use patching::{Aiming, Subject, aim, patch};
 pub use projection::Projection;
 pub use rights::{Need, Purpose, Rights, rights};

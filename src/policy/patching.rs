@@ -74,7 +74,7 @@ pub fn patch(
             let variables = Variables::of_rule(&run, request_document(request, subject.cause), &rule.context);
             patch_one(mutation, &variables, subject)
         }
-        Action::Cel(own) => cel::patch((rule, own), request, subject, &run),
+        Action::Cel(own) => cel::patch((rule, own), request, subject, None, &run),
         Action::Generate(_) => Ok(subject.object.clone()),
     }
 }

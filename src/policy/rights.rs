@@ -188,7 +188,8 @@ impl Survey<'_> {
 
     /// `path` has `*` where an expression stands.
     pub fn path(&mut self, path: &str, posts: bool) {
-        let segments: Vec<&str> = path.split('?').next().unwrap_or_default().split_terminator('/').skip(1).collect();
+        let segments: Vec<&str> =
+            path.split('?').next().unwrap_or_default().split('/').filter(|own| !own.is_empty()).collect();
         let (group, version, rest) = match *segments.as_slice() {
             ["api", version, ref rest @ ..] => ("", version, rest),
             ["apis", group, version, ref rest @ ..] => (group, version, rest),

@@ -23,6 +23,8 @@ pub struct Uses {
     /// or name that is computed is given as empty, and labels that are computed are left out.
     /// Only the first 256 that differ are noted.
     pub lookups: Vec<(Lookup, bool)>,
+    /// The kind and name in each `roleRef` that it builds; nothing where they are not literal.
+    pub roles: BTreeSet<Option<(String, String)>>,
     pub calls_http: bool,
     pub reads_global_context: bool,
 }
@@ -122,6 +124,10 @@ impl<'t> Analysis<'t> {
     fn note_kind(&mut self, entries: &[(Node, Item)]) {
         let text = |node| self.variables.literal_name(node);
         let field = |name| entries.iter().rfind(|(key, _)| text(key) == Some(name)).map(|(_, item)| &item.node);
+        if field("apiGroup").is_some() && field("kind").and_then(text).is_some_and(|kind| kind.ends_with("Role")) {
+            let [kind, name] = ["kind", "name"].map(|key| field(key).and_then(text).map(str::to_owned));
+            self.out.roles.insert(kind.zip(name));
+        }
         if let (Some(api_version), Some(kind)) = (field("apiVersion").and_then(text), field("kind").and_then(text))
             && field("metadata").is_some()
             && !(kind.ends_with("List") && field("items").is_some())

@@ -32,7 +32,17 @@ struct Group {
 struct Condition {
     key: Template,
     operator: Operator,
+    operator_name: Box<str>,
     value: Template,
+}
+
+/// A condition that is false, with what it compared. The values may come from a Secret.
+pub struct Unmet {
+    /// Such as `.all[1]`.
+    pub field: String,
+    pub key: Value,
+    pub operator: Box<str>,
+    pub value: Value,
 }
 
 impl Conditions {
@@ -58,6 +68,22 @@ impl Conditions {
     /// Stops at the first condition that decides, so later ones may rely on it.
     pub fn holds(&self, scope: &dyn Scope) -> Result<bool, FieldError> {
         all(&self.groups, |group| group.holds(scope))
+    }
+
+    /// The conditions that make [`Self::holds`] false: the first of an `all`, or each of an `any`.
+    pub fn unmet(&self, scope: &dyn Scope) -> Vec<Unmet> {
+        let Some(group) = self.groups.iter().find(|group| matches!(group.holds(scope), Ok(false))) else {
+            return Vec::new();
+        };
+        let list = group.name.map(|name| format!(".{name}")).unwrap_or_default();
+        let failing = group.conditions.iter().enumerate().filter(|(_, own)| matches!(own.holds(scope), Ok(false)));
+        let describe = |(index, own): (usize, &Condition)| Unmet {
+            field: format!("{list}[{index}]"),
+            key: own.key.render(scope).unwrap_or_default(),
+            operator: own.operator_name.clone(),
+            value: own.value.render(scope).unwrap_or_default(),
+        };
+        failing.take(if group.name == Some("any") { usize::MAX } else { 1 }).map(describe).collect()
     }
 
     /// Adds what [`Self::holds`] may read from the scope.
@@ -94,11 +120,11 @@ impl Condition {
         let required = |name| {
             fields.get(name).filter(|field| !field.is_null()).ok_or_else(|| invalid("is required").under_key(name))
         };
-        let operator = Operator::named(required("operator")?.as_str().unwrap_or_default())
-            .map_err(|error| FieldError::from(error).under_key("operator"))?;
+        let name = required("operator")?.as_str().unwrap_or_default();
+        let operator = Operator::named(name).map_err(|error| FieldError::from(error).under_key("operator"))?;
         check_operations(required("key")?, required("value")?).map_err(|error| error.under_key("value"))?;
         let mut template = |name| compiler.template(&[path, &[name]].concat()).map_err(|error| error.under_key(name));
-        Ok(Self { key: template("key")?, operator, value: template("value")? })
+        Ok(Self { key: template("key")?, operator, operator_name: name.into(), value: template("value")? })
     }
 
     fn holds(&self, scope: &dyn Scope) -> Result<bool, FieldError> {

@@ -92,6 +92,7 @@ pub(in crate::policy) fn compile(id: PolicyId, object: &Value) -> Result<Policy,
             .paths
             .iter()
             .any(|path| path.first().is_some_and(|root| root == "namespaceObject") && !is_kept(path));
+    let condition_names = common.match_conditions.iter().flatten().map(|own| own.name.clone()).collect();
     let mut content = object["spec"].clone();
     take(&mut content, &["evaluation"]);
     let rule = Rule {
@@ -103,7 +104,7 @@ pub(in crate::policy) fn compile(id: PolicyId, object: &Value) -> Result<Policy,
         orphan: enabled(evaluation.orphan_downstream_on_policy_delete),
         skip_generated_triggers: evaluation.skip_background_requests.unwrap_or(true),
         reach: Digest::of(&content).short(),
-        action: Action::Cel(CelRule { variables, conditions, uses, needs_whole_namespace, work }),
+        action: Action::Cel(CelRule { variables, conditions, condition_names, uses, needs_whole_namespace, work }),
         id: Arc::new(RuleId { name: id.name.clone(), policy: id }),
         context: Vec::new(),
         preconditions: Conditions::compile(&Value::Null)?,

@@ -40,12 +40,12 @@ pub(super) enum Applied {
     Absent(Lookup),
 }
 
-pub(super) struct CelHost<'a> {
+pub(in crate::policy) struct CelHost<'a> {
     pub frame: Frame<'a>,
-    pub roots: Roots,
+    pub(super) roots: Roots,
     /// Nothing while `object` is a target, which has neither an old version nor a `namespaceObject`.
     pub trigger: Option<(Candidate<'a>, &'a CelRule)>,
-    pub applied: RefCell<Vec<Applied>>,
+    pub(super) applied: RefCell<Vec<Applied>>,
 }
 
 /// The expression cannot absorb it: an error must never be read as an answer.
@@ -93,7 +93,7 @@ pub(super) fn read_of(lookup: &Lookup, catalog: &Catalog, scope: &Scope) -> Resu
 }
 
 impl<'a> CelHost<'a> {
-    pub fn new(frame: Frame<'a>, roots: Roots, trigger: Option<(Candidate<'a>, &'a CelRule)>) -> Self {
+    pub(super) fn new(frame: Frame<'a>, roots: Roots, trigger: Option<(Candidate<'a>, &'a CelRule)>) -> Self {
         Self { frame, roots, trigger, applied: RefCell::default() }
     }
 

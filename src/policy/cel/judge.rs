@@ -21,14 +21,14 @@ use crate::{
 };
 
 /// A trigger that was only found to exist counts as updated, or as created if the policy takes no updates.
-fn as_request<'a>(rule: &Rule, request: Request<'_>, cause: Cause<'a>) -> Option<Cause<'a>> {
+pub(super) fn as_request<'a>(rule: &Rule, request: Request<'_>, cause: Cause<'a>) -> Option<Cause<'a>> {
     let operations = cause.operation.map_or([Operation::Update, Operation::Create], |own| [own; 2]);
     let mut causes = operations.into_iter().map(|operation| Cause { operation: Some(operation), ..cause });
     causes.find(|cause| rule.matcher.matches(request.trigger, *cause))
 }
 
 /// Calls `act` if the policy applies, with the activation that showed it.
-pub(super) fn judge(
+pub(in crate::policy) fn judge(
     (rule, cel): (&Rule, &CelRule),
     request: Request<'_>,
     run: &Run<'_>,

@@ -3,6 +3,7 @@
 mod bind;
 mod compile;
 mod exception;
+mod explain;
 mod generate;
 mod host;
 mod judge;
@@ -14,7 +15,9 @@ mod tests;
 pub(super) use bind::bind;
 pub(super) use compile::compile;
 pub(super) use exception::CelException;
+pub(super) use explain::unmet;
 pub(super) use generate::generate;
+pub(super) use judge::judge;
 pub(super) use mutate::{aim, patch};
 pub(super) use rights::survey;
 
@@ -28,6 +31,7 @@ use crate::{
 pub(super) struct CelRule {
     variables: Variables,
     conditions: Vec<Located>,
+    condition_names: Vec<String>,
     uses: Uses,
     /// It reads more of `namespaceObject` than the name and labels that the controller keeps.
     needs_whole_namespace: bool,

@@ -119,10 +119,12 @@ fn yielded(
     objects.iter().map(aim).collect::<Result<_, _>>().map_err(|message| Problem::at(field, message))
 }
 
+/// `admitted` is the trigger, if the target is that and is still on its way in.
 pub(in crate::policy) fn patch(
     (rule, cel): (&Rule, &CelRule),
     request: Request<'_>,
     Subject { cause, aim, object }: Subject<'_>,
+    admitted: Option<Candidate<'_>>,
     run: &Run<'_>,
 ) -> Result<Value, Problem> {
     let resource = &aim.selection.resource;
@@ -139,9 +141,10 @@ pub(in crate::policy) fn patch(
     let mut scope = Variables::none(run);
     scope.site = Digest::of(&object.meta("uid"));
     let mut roots = Roots { object: Arc::new(object.clone()), request, exceptions: Arc::new(json!({})) };
-    let Some(exceptions) = allowances(&scope, &roots, None)? else { return Ok(object.clone()) };
+    let trigger = admitted.map(|own| (own, cel));
+    let Some(exceptions) = allowances(&scope, &roots, trigger)? else { return Ok(object.clone()) };
     roots.exceptions = exceptions;
-    let host = |roots: &Roots| CelHost::new(scope.frame("target"), roots.clone(), None);
+    let host = |roots: &Roots| CelHost::new(scope.frame("target"), roots.clone(), trigger);
     if !all_hold(&Activation::new(&cel.variables, &host(&roots)), &mutations.conditions)? {
         return Ok(object.clone());
     }

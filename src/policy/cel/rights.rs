@@ -4,15 +4,27 @@ use std::sync::Arc;
 
 use super::{CelRule, Targets, Work};
 use crate::{
-    api::resource::{Resource, split_api_version},
+    api::resource::{Resource, split_api_version, well_known},
     expr::cel::Lookup,
     policy::{
         catalog::Catalog,
+        mentions::Mention,
         model::Rule,
         rights::{Purpose, Survey},
         scope::Scope,
     },
 };
+
+impl CelRule {
+    pub fn mentions(&self) -> impl Iterator<Item = Mention> {
+        let built = self.uses.kinds.iter().map(|(api_version, kind)| Mention::new(api_version, kind, "", None));
+        built.chain(self.uses.lookups.iter().map(|(own, _)| Mention::new(&own.api_version, "", &own.plural, None)))
+    }
+
+    pub fn roles(&self) -> Vec<Option<(String, String)>> {
+        self.uses.roles.iter().cloned().collect()
+    }
+}
 
 fn kind_of<'a>(lookup: &'a Lookup, catalog: &'a Catalog) -> Option<(&'a Arc<Resource>, &'a str)> {
     let (group, version) = split_api_version(&lookup.api_version);
@@ -53,6 +65,10 @@ pub(in crate::policy) fn survey(cel: &CelRule, survey: &mut Survey<'_>) {
         let verb = if lookup.name.is_some() { "get" } else { "list" };
         survey.add(Purpose::Lookup, resource, part, lookup.namespace.as_deref().unwrap_or_default(), &[verb]);
     }
+    survey.rights.reads_unnamed_kinds |= cel.uses.reads_global_context;
+    if cel.needs_whole_namespace {
+        survey.add(Purpose::Lookup, &well_known::NAMESPACE, "", "", &["get"]);
+    }
     match &cel.work {
         Work::Generate(_) => {
             // A policy that builds objects is taken to look others up only to read them, unless it is a tenant's.
@@ -64,7 +80,9 @@ pub(in crate::policy) fn survey(cel: &CelRule, survey: &mut Survey<'_>) {
         }
         Work::Mutate(mutations) => match &mutations.targets {
             Targets::Yielded(_, parts) => {
-                for resource in writable(rule, cel, catalog) {
+                let kinds = writable(rule, cel, catalog);
+                survey.rights.writes_unnamed_kinds |= kinds.is_empty() && scope.tenant().is_none();
+                for resource in kinds {
                     let part = parts.iter().find(|own| own.names_kind(&resource)).map_or("", |own| &own.subresource);
                     survey.target(&resource, part, "", true);
                 }
