@@ -1,10 +1,15 @@
 //! Commands and flags.
 
+mod completions;
+mod input;
+mod offline;
+mod output;
 mod run;
+mod yaml;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Generates, clones, synchronizes and patches Kubernetes resources from Kyverno policies.
 #[derive(Parser)]
@@ -18,11 +23,29 @@ struct Cli {
 enum Command {
     /// Run the controller against the cluster in KUBECONFIG, or the one it is running in
     Run(Box<run::Run>),
+    /// Print what policies would generate or patch for the given objects, without a cluster
+    Render(Box<offline::Render>),
+    /// Validate policies and exceptions, without a cluster
+    Check(offline::Check),
+    /// Print the smallest aggregated ClusterRole that policies need
+    Rbac(offline::Rbac),
+    /// Print a shell's completion script
+    Completions(completions::Completions),
 }
 
 /// Runs the command in this process's arguments.
 pub fn main() -> ExitCode {
-    match Cli::parse().command {
+    let mut command = Cli::command();
+    if completions::is_run_as("kubectl_complete-offshoot") {
+        return output::finish(completions::answer_kubectl(command));
+    } else if completions::is_run_as("kubectl-offshoot") {
+        command = command.bin_name("kubectl offshoot");
+    }
+    match Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()).command {
         Command::Run(run) => run.execute(),
+        Command::Render(render) => output::finish(render.execute()),
+        Command::Check(check) => output::finish(check.execute()),
+        Command::Rbac(rbac) => output::finish(rbac.execute()),
+        Command::Completions(completions) => output::finish(completions.execute(Cli::command())),
     }
 }

@@ -1,0 +1,126 @@
+//! Sorts the given documents into policies and other objects, and finds the kinds that they use.
+
+use std::sync::Arc;
+
+use clap::Args;
+use serde_json::Value;
+
+use super::kinds;
+use crate::{
+    api::{
+        object::{Object, put, take},
+        resource::split_api_version,
+    },
+    cli::{input::Document, output},
+    policy::{self, Catalog, Family, Policy, PolicyId, Problem, Rule, Scope},
+};
+
+/// What the controller or kubectl would be told.
+#[derive(Args)]
+pub struct Placement {
+    /// The namespace of namespaced objects and policies that name none
+    #[arg(short, long, default_value = "default", value_parser = namespace)]
+    pub namespace: String,
+    /// Kinds that a namespaced policy may not write, as given to the controller
+    #[arg(long, value_name = "KINDS", default_value = "ResourceQuota", value_delimiter = ',')]
+    namespaced_deny_kinds: Vec<String>,
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_valid = policy::is_namespace_name(text);
+    if is_valid { Ok(text.into()) } else { Err("use at most 63 lower-case letters, digits and '-'") }
+}
+
+pub struct GivenPolicy {
+    pub document: Document,
+    pub id: PolicyId,
+    pub scope: Scope,
+    pub compiled: Result<Policy, Problem>,
+    /// The rules that mutate a request's own object, which the controller leaves to Kyverno.
+    pub at_admission: Result<Vec<Arc<Rule>>, Problem>,
+}
+
+pub struct Bundle {
+    pub policies: Vec<GivenPolicy>,
+    /// Everything else, exceptions included.
+    pub objects: Vec<Document>,
+    pub catalog: Catalog,
+}
+
+pub fn is_of_kyverno(object: &Value) -> bool {
+    matches!(
+        split_api_version(object["apiVersion"].as_str().unwrap_or_default()).0,
+        "kyverno.io" | "policies.kyverno.io"
+    )
+}
+
+pub fn is_exception(object: &Value) -> bool {
+    is_of_kyverno(object) && object["kind"] == "PolicyException"
+}
+
+/// Gives an object the namespace that kubectl and the API server would.
+pub fn place(object: &mut Value, namespaced: bool, namespace: &str) {
+    if !namespaced {
+        take(object, &["metadata", "namespace"]);
+    } else if object.meta("namespace").is_empty() {
+        put(object, &["metadata", "namespace"], namespace.into());
+    }
+}
+
+/// A problem's text where no cluster was asked, and nothing waits.
+pub fn offline_wording(problem: &Problem) -> String {
+    let text =
+        problem.to_string().replace("the cluster has no kind", "neither Kubernetes nor the given files have a kind");
+    text.replace("waiting for its CRD to be installed", "check the spelling, or pass its CRD with -f")
+}
+
+impl Bundle {
+    /// A policy among `resources` is only an object.
+    pub fn new(documents: Vec<Document>, resources: Vec<Document>, placement: &Placement) -> Self {
+        let denied: Arc<[String]> = placement.namespaced_deny_kinds.iter().map(|kind| kind.trim().into()).collect();
+        let (mut policies, mut objects, mut mentions) = (Vec::new(), Vec::new(), Vec::new());
+        for mut document in documents {
+            let object = &mut document.object;
+            let Some(family) = object["kind"].as_str().and_then(Family::of_kind).filter(|_| is_of_kyverno(object))
+            else {
+                objects.push(document);
+                continue;
+            };
+            let namespaced = object["kind"] == family.resource(true).kind;
+            place(object, namespaced, &placement.namespace);
+            let id = PolicyId::new(family, object.meta("namespace"), object.meta("name"));
+            let (compiled, at_admission) = (policy::compile(object), policy::compile_at_admission(object));
+            let rules = compiled.iter().flat_map(|own| &own.rules).chain(at_admission.iter().flatten());
+            mentions.extend(policy::mentioned_kinds(object, rules));
+            policies.push(GivenPolicy { scope: Scope::of(&id, &denied), document, id, compiled, at_admission });
+        }
+        objects.extend(resources);
+        let (catalog, guessed) = kinds::catalog(&objects.iter().map(|own| &own.object).collect::<Vec<_>>(), mentions);
+        for resource in guessed {
+            let scope = if resource.namespaced { "namespaced" } else { "cluster-scoped" };
+            let plural = resource.qualified_plural();
+            output::note(format_args!(
+                "guessing that {} is {plural}, {scope}; pass its CRD with -f to be sure",
+                resource.kind
+            ));
+        }
+        Self { policies, objects, catalog }
+    }
+
+    pub fn require_policy(&self) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.policies.is_empty(), "the files given with -f hold no policy that generates or mutates");
+        Ok(())
+    }
+}
+
+impl GivenPolicy {
+    /// The problem with its file, line and policy.
+    pub fn describe(&self, problem: &Problem) -> String {
+        format!("{}: {}: {}", self.document.locate(problem), self.id.key(), offline_wording(problem))
+    }
+
+    /// A CEL policy is its one rule, so the name would be said twice.
+    pub fn in_rule(&self, rule: &Rule, problem: Problem) -> Problem {
+        problem.in_rule(if self.id.family.is_classic() { &rule.id.name } else { "" })
+    }
+}

@@ -1,0 +1,178 @@
+//! The kinds that are known without a cluster.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    api::{
+        object::{Object, items},
+        resource::{Resource, split_api_version},
+    },
+    policy::{Catalog, Mention},
+};
+
+/// A group, its versions in order of preference, and its kinds. `*` marks a cluster-scoped one.
+const BUILT_IN: [(&str, &str, &str); 25] = [
+    ("", "v1", "Binding *ComponentStatus ConfigMap Endpoints Event LimitRange *Namespace *Node *PersistentVolume"),
+    (
+        "",
+        "v1",
+        "PersistentVolumeClaim Pod PodTemplate ReplicationController ResourceQuota Secret Service ServiceAccount",
+    ),
+    (
+        "admissionregistration.k8s.io",
+        "v1",
+        "*MutatingAdmissionPolicy *MutatingAdmissionPolicyBinding *MutatingWebhookConfiguration \
+         *ValidatingAdmissionPolicy *ValidatingAdmissionPolicyBinding *ValidatingWebhookConfiguration",
+    ),
+    ("apiextensions.k8s.io", "v1", "*CustomResourceDefinition"),
+    ("apiregistration.k8s.io", "v1", "*APIService"),
+    ("apps", "v1", "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet"),
+    ("authentication.k8s.io", "v1", "*SelfSubjectReview *TokenReview"),
+    (
+        "authorization.k8s.io",
+        "v1",
+        "LocalSubjectAccessReview *SelfSubjectAccessReview *SelfSubjectRulesReview *SubjectAccessReview",
+    ),
+    ("autoscaling", "v2 v1", "HorizontalPodAutoscaler"),
+    ("batch", "v1", "CronJob Job"),
+    ("certificates.k8s.io", "v1", "*CertificateSigningRequest"),
+    ("coordination.k8s.io", "v1", "Lease"),
+    ("discovery.k8s.io", "v1", "EndpointSlice"),
+    ("events.k8s.io", "v1", "Event"),
+    ("flowcontrol.apiserver.k8s.io", "v1", "*FlowSchema *PriorityLevelConfiguration"),
+    ("networking.k8s.io", "v1", "Ingress *IngressClass *IPAddress NetworkPolicy *ServiceCIDR"),
+    ("node.k8s.io", "v1", "*RuntimeClass"),
+    ("policy", "v1", "PodDisruptionBudget"),
+    ("rbac.authorization.k8s.io", "v1", "*ClusterRole *ClusterRoleBinding Role RoleBinding"),
+    ("resource.k8s.io", "v1 v1beta2 v1beta1", "*DeviceClass ResourceClaim ResourceClaimTemplate *ResourceSlice"),
+    ("scheduling.k8s.io", "v1", "*PriorityClass"),
+    (
+        "storage.k8s.io",
+        "v1",
+        "*CSIDriver *CSINode CSIStorageCapacity *StorageClass *VolumeAttachment *VolumeAttributesClass",
+    ),
+    ("kyverno.io", "v1 v2beta1", "*ClusterPolicy Policy"),
+    (
+        "kyverno.io",
+        "v2 v2beta1 v2alpha1",
+        "CleanupPolicy *ClusterCleanupPolicy *GlobalContextEntry PolicyException UpdateRequest",
+    ),
+    (
+        "policies.kyverno.io",
+        "v1 v1beta1 v1alpha1",
+        "*DeletingPolicy *GeneratingPolicy *ImageValidatingPolicy *MutatingPolicy *ValidatingPolicy PolicyException \
+         NamespacedDeletingPolicy NamespacedGeneratingPolicy NamespacedImageValidatingPolicy \
+         NamespacedMutatingPolicy NamespacedValidatingPolicy",
+    ),
+];
+
+fn plural_of(kind: &str) -> String {
+    let word = kind.to_lowercase();
+    match word.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if word == "endpoints" => word,
+        _ if word.ends_with(['s', 'x']) || word.ends_with("ch") || word.ends_with("sh") => word + "es",
+        _ => word + "s",
+    }
+}
+
+fn built_in() -> Vec<Arc<Resource>> {
+    let mut resources = Vec::new();
+    for (group, versions, kinds) in BUILT_IN {
+        for (version, marked) in versions.split(' ').flat_map(|own| kinds.split(' ').map(move |kind| (own, kind))) {
+            let kind = marked.trim_start_matches('*');
+            resources.push(Resource::new(&format!("{group}/{version}"), kind, &plural_of(kind), kind == marked));
+        }
+    }
+    resources
+}
+
+fn defined_by(crd: &Value) -> impl Iterator<Item = Arc<Resource>> {
+    let (spec, text) = (&crd["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    items(&spec["versions"]).iter().filter(|version| version["served"] != false).map(move |version| {
+        Arc::new(Resource {
+            group: text(&spec["group"]),
+            version: text(&version["name"]),
+            kind: text(&spec["names"]["kind"]),
+            plural: text(&spec["names"]["plural"]),
+            namespaced: spec["scope"] != "Cluster",
+        })
+    })
+}
+
+/// The catalog, and those of its kinds whose plural and scope are guessed.
+pub fn catalog(objects: &[&Value], mut mentions: Vec<Mention>) -> (Catalog, Vec<Arc<Resource>>) {
+    let mut known = built_in();
+    known
+        .extend(objects.iter().filter(|own| own["kind"] == "CustomResourceDefinition").flat_map(|own| defined_by(own)));
+    // What a policy names in a built-in group, and the table lacks, is a mistake.
+    mentions.retain(|mention| BUILT_IN.iter().all(|(group, ..)| *group != split_api_version(&mention.api_version).0));
+    mentions.sort_by_key(|mention| (mention.kind.is_empty(), mention.namespaced.is_none()));
+    let mut of_objects: Vec<Mention> = (objects.iter())
+        .map(|object| Mention {
+            api_version: object["apiVersion"].as_str().unwrap_or_default().into(),
+            kind: object["kind"].as_str().unwrap_or_default().into(),
+            plural: String::new(),
+            namespaced: Some(!object.meta("namespace").is_empty()),
+        })
+        .collect();
+    of_objects.sort_by_key(|mention| mention.namespaced != Some(true));
+
+    let mut guessed = Vec::new();
+    for mention in of_objects.iter().chain(&mentions) {
+        let (group, version) = split_api_version(&mention.api_version);
+        let is_same =
+            |own: &&Arc<Resource>| own.group == group && (own.kind == mention.kind || own.plural == mention.plural);
+        if known.iter().filter(is_same).any(|own| own.version == version) {
+            continue;
+        }
+        let resource = match known.iter().find(is_same) {
+            Some(sibling) => Arc::new(Resource { version: version.into(), ..Resource::clone(sibling) }),
+            None => {
+                let (kind, plural) = if mention.kind.is_empty() {
+                    (&mention.plural, mention.plural.clone())
+                } else {
+                    (&mention.kind, plural_of(&mention.kind))
+                };
+                // Files often leave an object's namespace to kubectl, so a policy that gives one knows better.
+                let is_placed = |other: &Mention| {
+                    other.kind == *kind && other.api_version == mention.api_version && other.namespaced == Some(true)
+                };
+                let namespaced = mention.namespaced != Some(false) || mentions.iter().any(is_placed);
+                let resource = Resource::new(&mention.api_version, kind, &plural, namespaced);
+                guessed.push(resource.clone());
+                resource
+            }
+        };
+        known.push(resource);
+    }
+    (known.into_iter().collect(), guessed)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn kinds_come_from_the_table_from_crds_and_from_guesses() {
+        let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "spec": {
+            "group": "a.io", "scope": "Cluster", "names": {"kind": "Mouse", "plural": "mice"}, "versions": [{"name": "v1"}]}});
+        let gateway = json!({"apiVersion": "a.io/v1", "kind": "Gateway", "metadata": {"namespace": "n"}});
+        let (catalog, guessed) = catalog(&[&crd, &gateway], Vec::new());
+        let cases = [
+            ("v1", "Endpoints", "endpoints", true),
+            ("networking.k8s.io/v1", "IngressClass", "ingressclasses", false),
+            ("kyverno.io/v2", "GlobalContextEntry", "globalcontextentries", false),
+            ("a.io/v1", "Mouse", "mice", false),
+            ("a.io/v1", "Gateway", "gateways", true),
+        ];
+        for (api_version, kind, plural, namespaced) in cases {
+            assert_eq!(catalog.target(api_version, kind), Ok(Resource::new(api_version, kind, plural, namespaced)));
+        }
+        assert_eq!(guessed.len(), 1);
+    }
+}

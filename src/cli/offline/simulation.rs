@@ -1,0 +1,272 @@
+//! Runs rules on the given objects, in the order that a cluster would: admission first, then the controller.
+
+use std::{cell::Cell, collections::HashSet, sync::Arc};
+
+use anyhow::{Result, anyhow};
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use super::{
+    bundle::GivenPolicy,
+    requests::{Happening, Requests},
+    store::Store,
+};
+use crate::{
+    api::{
+        labels::STAMP,
+        object::{Object, put, take},
+        resource::{ObjectKey, Text},
+    },
+    cli::output,
+    plan::{self, Lineage, Roll, SCALE, Seal, Takeover},
+    policy::{
+        self, Admission, Candidate, Catalog, Entropy, Environment, Exception, Problem, Request, Rule, Settings, Subject,
+    },
+};
+
+pub struct Simulation<'a> {
+    store: Store,
+    catalog: &'a Catalog,
+    exceptions: Vec<Arc<Exception>>,
+    requests: Requests,
+    settings: Settings,
+    seal: Seal,
+    failed: Cell<bool>,
+    generated: Vec<Value>,
+    generated_keys: HashSet<ObjectKey>,
+}
+
+/// One rule and one trigger.
+struct Trial<'a> {
+    given: &'a GivenPolicy,
+    rule: &'a Rule,
+    key: ObjectKey,
+    object: Value,
+    old_object: Option<Value>,
+    namespace_labels: Vec<(Text, Text)>,
+    admission: Option<Admission>,
+    exceptions: Vec<Arc<Exception>>,
+    entropy: Entropy,
+}
+
+impl Trial<'_> {
+    fn note(&self, message: impl std::fmt::Display) {
+        output::note(format_args!("{} on {}: {message}", self.rule.id, self.key));
+    }
+
+    fn describe(&self, problem: Problem) -> String {
+        format!("{} (for {})", self.given.describe(&self.given.in_rule(self.rule, problem)), self.key)
+    }
+}
+
+impl<'a> Simulation<'a> {
+    pub fn new(
+        store: Store,
+        catalog: &'a Catalog,
+        exceptions: Vec<Arc<Exception>>,
+        requests: Requests,
+    ) -> Result<Self> {
+        let config = store.objects().find(|(key, _)| key.resource.is("", "ConfigMap") && &*key.name == "kyverno");
+        let settings = Settings::read(config.map_or(&Value::Null, |(_, own)| &own["data"]), "offshoot");
+        let seal = Seal::new(&rand::random::<[u8; 32]>(), "").map_err(|error| anyhow!("{error}"))?;
+        let (failed, generated, generated_keys) = Default::default();
+        Ok(Self { store, catalog, exceptions, requests, settings, seal, failed, generated, generated_keys })
+    }
+
+    /// What is generated, then what is patched; and whether any rule failed.
+    pub fn run(
+        mut self,
+        at_admission: &[(&GivenPolicy, &Rule)],
+        later: &[(&GivenPolicy, &Rule)],
+    ) -> (Vec<Value>, bool) {
+        let is_request = self.requests.happening != Happening::Existing;
+        for (given, rule) in at_admission.iter().filter(|_| is_request) {
+            self.trials(given, rule, true).iter().for_each(|trial| self.admit(trial));
+        }
+        // Every rule sees the triggers as they were stored, whatever another patches.
+        let trials: Vec<_> = later.iter().flat_map(|(given, rule)| self.trials(given, rule, false)).collect();
+        for trial in &trials {
+            if trial.rule.patches() { self.patch(trial) } else { self.generate(trial) }
+        }
+        (self.generated.into_iter().chain(self.store.into_changed()).collect(), self.failed.get())
+    }
+
+    fn fail(&self, trial: &Trial<'_>, problem: Problem) {
+        self.failed.set(true);
+        output::error(trial.describe(problem));
+    }
+
+    fn inputs<'t>(&'t self, trial: &'t Trial<'_>) -> (Request<'t>, Environment<'t>) {
+        let Trial { key, object, namespace_labels, exceptions, .. } = trial;
+        let trigger =
+            Candidate { resource: &key.resource, object, namespace_labels, admission: trial.admission.as_ref() };
+        let old_object = trial.old_object.as_ref().or(Some(object));
+        let (catalog, scope, settings) = (self.catalog, &trial.given.scope, &self.settings);
+        (
+            Request { trigger, old_object, operations: self.requests.operations() },
+            Environment { catalog, scope, settings, exceptions, lookups: &self.store },
+        )
+    }
+
+    /// The triggers that reach the rule. The others of its kinds get a note.
+    fn trials<'t>(&self, given: &'t GivenPolicy, rule: &'t Rule, at_admission: bool) -> Vec<Trial<'t>> {
+        let now = Timestamp::now();
+        let is_in_force = |own: &&Arc<Exception>| own.names(&rule.id) && !own.has_expired(now);
+        let needs_admission = at_admission || rule.admission.is_some() || self.requests.describe_admission();
+        let trial = |(key, object): (&ObjectKey, &Value)| Trial {
+            given,
+            rule,
+            key: key.clone(),
+            object: object.clone(),
+            old_object: self.requests.old_object(key).cloned(),
+            namespace_labels: self.store.namespace_labels(&key.namespace),
+            admission: needs_admission.then(|| self.requests.admission(key, &self.store)).flatten(),
+            exceptions: self.exceptions.iter().filter(is_in_force).cloned().collect(),
+            entropy: Entropy { seed: rand::random(), now },
+        };
+        if self.requests.happening == Happening::Existing && rule.scans() {
+            return vec![trial((&given.id.key(), &given.document.object))];
+        }
+        let is_of_its_kinds = |key: &ObjectKey| rule.matcher.kinds().any(|(_, own)| own.names_kind(&key.resource));
+        let mut trials: Vec<_> = self.store.objects().filter(|(key, _)| is_of_its_kinds(key)).map(trial).collect();
+        if trials.is_empty() {
+            let kinds: Vec<_> = rule.matcher.kinds().map(|(_, pattern)| pattern.text.as_str()).collect();
+            output::note(format_args!("{}: no given object is of its kinds, {}", rule.id, kinds.join(", ")));
+        }
+        trials.retain(|trial| self.reaches(trial));
+        trials
+    }
+
+    fn reaches(&self, trial: &Trial<'_>) -> bool {
+        let (Trial { rule, key, .. }, happening) = (trial, self.requests.happening);
+        let obstacle = if self.settings.filters_out(key, &self.requests.subresource) {
+            "resourceFilters leaves it out; a ConfigMap named kyverno can set other filters"
+        } else if happening == Happening::Delete && !rule.matcher.runs_on_delete() {
+            "the rule does not list DELETE among its operations"
+        } else if happening == Happening::Existing && !rule.serves_existing {
+            "the rule does not run for triggers that exist already"
+        } else if rule.admission.is_some() && trial.admission.as_ref().is_some_and(|own| self.settings.excludes(own)) {
+            "the kyverno ConfigMap excludes the requester"
+        } else if let Some(need) = rule.admission.as_ref().filter(|_| !self.requests.describe_admission())
+            && rule.matcher.could_match(&key.resource, &trial.object)
+        {
+            self.fail(trial, Problem::at(&need.field, "it needs an admission request: pass --as or --subresource"));
+            return false;
+        } else {
+            if rule.tests_namespace_labels() && !key.namespace.is_empty() && !self.store.has_namespace(&key.namespace) {
+                trial.note(format_args!("Namespace {} is not given, so it counts as unlabelled", key.namespace));
+            }
+            return true;
+        };
+        trial.note(format_args!("skipped: {obstacle}"));
+        false
+    }
+
+    fn explain(&self, trial: &Trial<'_>) {
+        let (request, environment) = self.inputs(trial);
+        if let Some(why) = policy::explain(trial.rule, request, environment, trial.entropy) {
+            trial.note(format_args!("skipped: {why}"));
+        }
+    }
+
+    fn generate(&mut self, trial: &Trial<'_>) {
+        let (request, environment) = self.inputs(trial);
+        let (rule, trigger_uid) = (trial.rule, trial.object.meta("uid"));
+        let lineage = Lineage { rule, trigger: &trial.key, trigger_uid, depth: 0, seal: &self.seal };
+        let roll = Roll::new(rand::random(), trial.entropy.now.as_second());
+        let plan::Rendering { evaluation, desired } =
+            plan::render(request, environment, lineage, &roll, |_| Vec::new());
+        match (evaluation.errors.is_empty(), evaluation.applies) {
+            (true, false) => self.explain(trial),
+            (true, true) if desired.is_empty() => trial.note("it applies, and generates nothing"),
+            _ => evaluation.errors.into_iter().for_each(|problem| self.fail(trial, problem)),
+        }
+        evaluation.missing.into_iter().for_each(|problem| output::warning(trial.describe(problem)));
+        for wanted in desired {
+            let mut object = wanted.body(Takeover::default(), None, &self.seal);
+            take(&mut object, &["metadata", "annotations", STAMP]);
+            if object.entries("annotations").next().is_none() {
+                take(&mut object, &["metadata", "annotations"]);
+            }
+            if self.generated_keys.contains(&wanted.key) {
+                trial.note(format_args!("it also wants {}; the first is printed", wanted.key));
+            } else {
+                trial.note(format_args!("generates {}", wanted.key));
+                self.generated_keys.insert(wanted.key);
+                self.generated.push(object);
+            }
+        }
+    }
+
+    fn admit(&mut self, trial: &Trial<'_>) {
+        let (request, environment) = self.inputs(trial);
+        match policy::admit(trial.rule, &trial.key, request, environment, trial.entropy) {
+            Ok(None) => self.explain(trial),
+            Ok(Some(after)) if after == trial.object => trial.note("it applies at admission, and changes nothing"),
+            Ok(Some(after)) => {
+                trial.note("mutates it at admission, which needs Kyverno");
+                self.store.update(&trial.key, after);
+            }
+            Err(problem) => self.fail(trial, problem),
+        }
+    }
+
+    fn patch(&mut self, trial: &Trial<'_>) {
+        let (request, environment) = self.inputs(trial);
+        let aiming = policy::aim(trial.rule, request, environment, trial.entropy);
+        let is_sound = aiming.errors.is_empty();
+        aiming.errors.into_iter().for_each(|problem| self.fail(trial, problem));
+        let Some(cause) = aiming.cause else {
+            return if is_sound {
+                self.explain(trial)
+            };
+        };
+        let (mut written, mut seen) = (HashSet::new(), 0);
+        for aim in &aiming.aims {
+            for (key, mut stored) in self.store.select(&aim.selection).unwrap_or_default() {
+                let is_placed = !aim.tests_namespace_labels()
+                    || aim.accepts_namespace(&self.store.namespace_labels(&key.namespace));
+                let mark = aim.marks(stored.meta("uid")).1;
+                if !is_placed || !aim.covers(&stored) || written.contains(&mark) {
+                    continue;
+                }
+                seen += 1;
+                let before = if aim.subresource == SCALE { scale_of(&stored) } else { stored.clone() };
+                let ((request, environment), subject) = (self.inputs(trial), Subject { cause, aim, object: &before });
+                let update =
+                    policy::patch(trial.rule, request, subject, environment, trial.entropy).and_then(|after| {
+                        plan::update_for(&key.resource, &before, after).map_err(|why| Problem::at("", why))
+                    });
+                match update {
+                    Err(own) => {
+                        self.fail(trial, Problem { message: format!("cannot patch {key}: {}", own.message), ..own })
+                    }
+                    Ok(None) => {}
+                    Ok(Some(after)) => {
+                        match aim.subresource.as_str() {
+                            SCALE => put(&mut stored, &["spec", "replicas"], after["spec"]["replicas"].clone()),
+                            "status" => put(&mut stored, &["status"], after["status"].clone()),
+                            _ => stored = after,
+                        }
+                        trial.note(format_args!("patches {key}"));
+                        written.insert(mark);
+                        self.store.update(&key, stored);
+                    }
+                }
+            }
+        }
+        if is_sound && written.is_empty() {
+            trial.note(if seen == 0 { "it applies, but no given object is a target" } else { "it changes no target" });
+        }
+    }
+}
+
+fn scale_of(object: &Value) -> Value {
+    let metadata: Value =
+        ["name", "namespace", "uid", "resourceVersion"].map(|own| (own, object.meta(own))).into_iter().collect();
+    let replicas = |part: &str, default| json!({"replicas": object[part]["replicas"].as_i64().unwrap_or(default)});
+    json!({
+        "apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": metadata,
+        "spec": replicas("spec", 1), "status": replicas("status", 0),
+    })
+}

@@ -1,0 +1,154 @@
+//! The given objects, standing in for a cluster.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow, ensure};
+use serde_json::Value;
+
+use super::{bundle::place, selectors};
+use crate::{
+    api::{
+        object::{Digest, Object, put, take},
+        resource::{ObjectKey, Text, well_known},
+        selection::Selection,
+    },
+    cli::{input::Document, output},
+    plan,
+    policy::{Catalog, Lookups, Problem, Read, Unavailable},
+};
+
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
+
+struct Stored {
+    object: Value,
+    /// What was added in the API server's place, and so is not printed.
+    invented: Vec<&'static [&'static str]>,
+    changed: bool,
+}
+
+#[derive(Default)]
+pub struct Store(BTreeMap<ObjectKey, Stored>);
+
+impl Store {
+    pub fn new(documents: &[Document], catalog: &Catalog, namespace: &str) -> Result<Self> {
+        let mut store = Self::default();
+        for document in documents {
+            let at = document.locate(&Problem::at("metadata", ""));
+            let (key, stored) =
+                admit(document.object.clone(), catalog, namespace).map_err(|why| anyhow!("{at}: {why}"))?;
+            let object = stored.object.clone();
+            if store.0.insert(key.clone(), stored).is_some_and(|earlier| earlier.object != object) {
+                output::warning(format_args!("{at}: {key} is given twice, and this one counts"));
+            }
+        }
+        Ok(store)
+    }
+
+    pub fn objects(&self) -> impl Iterator<Item = (&ObjectKey, &Value)> {
+        self.0.iter().map(|(key, stored)| (key, &stored.object))
+    }
+
+    pub fn get(&self, key: &ObjectKey) -> Option<&Value> {
+        self.0.get(key).map(|stored| &stored.object)
+    }
+
+    pub fn update(&mut self, key: &ObjectKey, object: Value) {
+        if let Some(stored) = self.0.get_mut(key) {
+            (stored.object, stored.changed) = (object, true);
+        }
+    }
+
+    pub fn has_namespace(&self, name: &str) -> bool {
+        self.0.contains_key(&ObjectKey::new(&well_known::NAMESPACE, "", name))
+    }
+
+    /// A namespace that was not given has only the label that every namespace has.
+    pub fn namespace_labels(&self, name: &str) -> Vec<(Text, Text)> {
+        match self.get(&ObjectKey::new(&well_known::NAMESPACE, "", name)) {
+            Some(namespace) => namespace.entries("labels").map(|(key, value)| (key.into(), value.into())).collect(),
+            None => Vec::from_iter((!name.is_empty()).then(|| (NAME_LABEL.into(), name.into()))),
+        }
+    }
+
+    pub fn select(&self, selection: &Selection) -> Result<Vec<(ObjectKey, Value)>, String> {
+        let (mut found, fits) = (Vec::new(), |wanted: &str, own: &str| wanted.is_empty() || wanted == own);
+        for (key, object) in self.objects() {
+            if key.resource.is(&selection.resource.group, &selection.resource.kind)
+                && fits(&selection.namespace, &key.namespace)
+                && fits(&selection.name, &key.name)
+                && selectors::has_labels(object, &selection.labels)?
+                && selectors::has_fields(object, &selection.fields)?
+            {
+                found.push((key.clone(), object.clone()));
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn into_changed(self) -> impl Iterator<Item = Value> {
+        self.0.into_values().filter(|stored| stored.changed).map(|Stored { mut object, invented, .. }| {
+            for path in invented {
+                take(&mut object, path);
+                if path.contains(&NAME_LABEL) && object.entries("labels").next().is_none() {
+                    take(&mut object, &["metadata", "labels"]);
+                }
+            }
+            object
+        })
+    }
+}
+
+/// Fills in what the API server would, since rules read it: a CEL policy knows a source by its resourceVersion.
+fn admit(mut object: Value, catalog: &Catalog, namespace: &str) -> Result<(ObjectKey, Stored)> {
+    let text = |field: &str| object[field].as_str().unwrap_or_default();
+    let resource = catalog.target(text("apiVersion"), text("kind")).map_err(|why| anyhow!(why))?;
+    place(&mut object, resource.namespaced, namespace);
+    let prefix = object.meta("generateName");
+    let name = match object.meta("name") {
+        "" if !prefix.is_empty() => format!("{prefix}{:05x}", Digest::of(&object).short() >> 44),
+        name => name.to_owned(),
+    };
+    ensure!(!name.is_empty(), "the {} has no metadata.name, or one that is not text: add or quote it", resource.kind);
+    for map in ["labels", "annotations"] {
+        for (key, value) in object["metadata"][map].as_object().into_iter().flatten() {
+            ensure!(value.is_string() || value.is_null(), "metadata.{map}.{key} must be text: quote it");
+        }
+    }
+    let key = ObjectKey::new(&resource, object.meta("namespace"), name.as_str());
+    let hex = Digest::of(&key.parts()).hex();
+    let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| hex.get(part).unwrap_or_default()).join("-");
+    let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+    let defaults: [(&'static [&'static str], Option<&str>); 5] = [
+        (&["metadata", "name"], Some(&name)),
+        (&["metadata", "uid"], Some(&uid)),
+        (&["metadata", "resourceVersion"], Some("1")),
+        (&["metadata", "creationTimestamp"], Some(&now)),
+        (&["metadata", "labels", NAME_LABEL], resource.is_namespace().then_some(&name)),
+    ];
+    let mut invented = Vec::new();
+    for (path, value) in defaults {
+        if let Some(value) = value.filter(|_| path.iter().fold(&object, |own, key| &own[*key]).is_null()) {
+            put(&mut object, path, value.into());
+            invented.push(path);
+        }
+    }
+    // This turns a Secret's `stringData` into `data`.
+    let object = plan::update_for(&resource, &object, object.clone()).map_err(|why| anyhow!(why))?.unwrap_or(object);
+    Ok((key, Stored { object, invented, changed: false }))
+}
+
+impl Lookups for Store {
+    fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        let what = match read {
+            Read::Objects(selection) => {
+                let found = self.select(selection).map_err(Unavailable::Failed)?;
+                return Ok(found.into_iter().map(|(_, object)| object).collect());
+            }
+            // The URL is left out, since it may hold data from a Secret.
+            Read::Call(call) if call.service.is_some() => "a call to a service",
+            Read::Call(call) if call.body.is_some() => "a POST to the API server",
+            Read::Call(_) => "a GET of anything but objects by name or selector",
+        };
+        Err(Unavailable::Failed(format!("{what} cannot be made offline: try the policy on a cluster")))
+    }
+}
