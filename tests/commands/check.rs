@@ -14,6 +14,7 @@ fn a_finding_has_its_line_and_remedy() {
         ("request.name", "request.[", 1, "in.yaml:13: error: ClusterPolicy p: rule r: generate.namespace"),
         ("kyverno.io/v1", "kyverno.io/v9", 1, "in.yaml:1: error: ClusterPolicy p: apiVersion: it is not served"),
         ("kind: ClusterPolicy", "kind: Policy", 1, "in.yaml:8: error: Policy p: rule r: match.resources.kinds"),
+        ("kind: ClusterPolicy", "kind: clusterpolicy", 1, "Kyverno has no such kind"),
         ("[Namespace]", "[namespace]", 0, "did you mean \"v1/Namespace\"?"),
     ];
     for (old, new, code, text) in cases {

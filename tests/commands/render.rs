@@ -92,3 +92,9 @@ fn a_call_that_needs_a_cluster_fails_even_with_a_default() {
     let policy = GENERATE.replace("    generate:", call).replace("'yes'", "'{{c}}'");
     run_on("render", &[&policy, NAMESPACE]).says(1, "cannot be made offline");
 }
+
+#[test]
+fn a_misspelt_field_or_a_missing_name_is_reported() {
+    run_on("render", &[&GENERATE.replace("data: {data", "date: {data"), NAMESPACE]).says(0, "did you mean data?");
+    run_on("render", &[&GENERATE.replace("name: p", "name:"), NAMESPACE]).says(1, "metadata.name: it is required");
+}

@@ -109,7 +109,10 @@ impl Bundle {
 
     pub fn require_policy(&self) -> anyhow::Result<()> {
         anyhow::ensure!(!self.policies.is_empty(), "the files given with -f hold no policy that generates or mutates");
-        Ok(())
+        match self.policies.iter().find(|given| given.id.name.is_empty()) {
+            Some(given) => anyhow::bail!(given.describe(&Problem::at("metadata.name", "it is required"))),
+            None => Ok(()),
+        }
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::{
     bundle::{Bundle, GivenPolicy, Placement, is_exception, is_of_kyverno, offline_wording},
+    kinds::is_built_in,
     schema::Crds,
 };
 use crate::{
@@ -98,8 +99,12 @@ impl Check {
         let mut checked = 0;
         for (document, given) in policies.chain(others) {
             let Some(refused) = crds.validate(&document.object) else {
-                let problem = Problem::at("kind", "Offshoot does not run this kind, so it is not checked");
-                findings.push(Finding::new(Severity::Warning, document, problem));
+                let (severity, message) = if document.object["kind"].as_str().is_some_and(is_built_in) {
+                    (Severity::Warning, "Offshoot does not run this kind, so it is not checked")
+                } else {
+                    (Severity::Error, "Kyverno has no such kind: check its spelling and case")
+                };
+                findings.push(Finding::new(severity, document, Problem::at("kind", message)));
                 continue;
             };
             checked += 1;

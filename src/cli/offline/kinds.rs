@@ -78,6 +78,10 @@ fn plural_of(kind: &str) -> String {
     }
 }
 
+pub fn is_built_in(kind: &str) -> bool {
+    BUILT_IN.iter().flat_map(|(_, _, kinds)| kinds.split(' ')).any(|own| own.trim_start_matches('*') == kind)
+}
+
 fn built_in() -> Vec<Arc<Resource>> {
     let mut resources = Vec::new();
     for (group, versions, kinds) in BUILT_IN {

@@ -8,6 +8,7 @@ use clap::{Args, ValueHint};
 use super::{
     bundle::{Bundle, Placement, is_exception},
     requests::RequestFlags,
+    schema::Crds,
     simulation::Simulation,
     store::Store,
 };
@@ -50,7 +51,12 @@ impl Render {
             exceptions.push(Exception::compile(&document.object).map_err(refusal)?.into());
         }
         let (mut at_admission, mut in_background) = (Vec::new(), Vec::new());
+        let crds = Crds::default();
         for given in &bundle.policies {
+            // A misspelt field is ignored below, which would otherwise pass for the policy's real effect.
+            for problem in crds.validate(&given.document.object).into_iter().flatten() {
+                output::warning(given.describe(&problem));
+            }
             let refusal = |problem: &Problem| anyhow!(given.describe(problem));
             let (policy, ordinary) =
                 (given.compiled.as_ref().map_err(refusal)?, given.at_admission.as_ref().map_err(refusal)?);
