@@ -13,14 +13,32 @@ use tempfile::TempDir;
 use ureq::Agent;
 
 use crate::support::process::output_of;
-use crate::support::tools::releases::{Releases, architecture, etcd_release, sha256_hex};
+use crate::support::tools::releases::{
+    Releases, architecture, etcd_release, helm_release, prometheus_release, sha256_hex,
+};
 use crate::support::tools::{PROGRAMS, Sources};
 
 type Files = HashMap<String, Vec<u8>>;
 
-/// Releases laid out as the projects publish them. Each program prints its own name.
+/// A program that prints its own name.
+fn script(program: &str) -> Vec<u8> {
+    format!("#!/bin/sh\necho {program}\n").into_bytes()
+}
+
+fn publish_archive(files: &mut Files, sums_path: &str, release: &str, directory: &str, programs: &[&str]) {
+    let workshop = tempfile::tempdir().unwrap();
+    fs::create_dir(workshop.path().join(directory)).unwrap();
+    for program in programs {
+        fs::write(workshop.path().join(directory).join(program), script(program)).unwrap();
+    }
+    let archive = Command::new("tar").args(["-czf", "-", directory]).current_dir(&workshop).output().unwrap().stdout;
+    let sums = format!("{}  other.zip\n{}  {release}.tar.gz\n", sha256_hex(b"other"), sha256_hex(&archive));
+    files.insert(sums_path.into(), sums.into_bytes());
+    files.insert(format!("{}/{release}.tar.gz", sums_path.rsplit_once('/').unwrap().0), archive);
+}
+
+/// The control plane's releases, laid out as the projects publish them.
 fn published_files() -> Files {
-    let script = |program| format!("#!/bin/sh\necho {program}\n").into_bytes();
     let mut files = Files::new();
     for program in PROGRAMS.into_iter().filter(|program| *program != "etcd") {
         let path = format!("/kubernetes/bin/linux/{}/{program}", architecture().unwrap());
@@ -28,13 +46,8 @@ fn published_files() -> Files {
         files.insert(path, script(program));
     }
 
-    let (release, workshop) = (etcd_release().unwrap(), tempfile::tempdir().unwrap());
-    fs::create_dir(workshop.path().join(&release)).unwrap();
-    fs::write(workshop.path().join(&release).join("etcd"), script("etcd")).unwrap();
-    let archive = Command::new("tar").args(["-czf", "-", &release]).current_dir(&workshop).output().unwrap().stdout;
-    let sums = format!("{}  etcd-other.zip\n{}  {release}.tar.gz\n", sha256_hex(b"other"), sha256_hex(&archive));
-    files.insert("/etcd/SHA256SUMS".into(), sums.into_bytes());
-    files.insert(format!("/etcd/{release}.tar.gz"), archive);
+    let release = etcd_release().unwrap();
+    publish_archive(&mut files, "/etcd/SHA256SUMS", &release, &release, &["etcd"]);
     files
 }
 
@@ -55,6 +68,8 @@ impl Machine {
         let releases = Releases {
             kubernetes_url: format!("{url}/kubernetes"),
             etcd_url: format!("{url}/etcd"),
+            helm_url: format!("{url}/helm"),
+            prometheus_url: format!("{url}/prometheus"),
             agent: Agent::config_builder().proxy(None).build().into(),
         };
         let home = tempfile::tempdir().unwrap();
@@ -101,6 +116,20 @@ fn concurrent_users_download_each_release_once() {
         for (path, program) in paths.iter().zip(PROGRAMS) {
             assert_eq!(output_of(Command::new("sh").arg(path)).unwrap().trim(), program);
         }
+    }
+}
+
+#[test]
+fn helm_and_prometheus_are_downloaded_where_no_package_manager_has_them() {
+    let (mut files, helm, prometheus) = (Files::new(), helm_release().unwrap(), prometheus_release().unwrap());
+    let platform = format!("linux-{}", architecture().unwrap());
+    publish_archive(&mut files, &format!("/helm/{helm}.tar.gz.sha256sum"), &helm, &platform, &["helm"]);
+    publish_archive(&mut files, "/prometheus/sha256sums.txt", &prometheus, &prometheus, &["prometheus", "promtool"]);
+    let machine = Machine::served(files);
+
+    for program in ["helm", "prometheus", "promtool"] {
+        let path = machine.sources.program(program).unwrap();
+        assert_eq!(output_of(Command::new("sh").arg(path)).unwrap().trim(), program);
     }
 }
 

@@ -1,4 +1,4 @@
-//! Downloads the projects' own releases, for machines without a conda installer.
+//! Downloads the projects' own releases, for machines without a package manager that has them.
 
 use std::env::consts::{ARCH, OS};
 use std::fs::{self, File, Permissions};
@@ -16,12 +16,18 @@ use super::{PROGRAMS, output_of};
 
 const KUBERNETES_VERSION: &str = "v1.34.3";
 const ETCD_VERSION: &str = "v3.6.5";
+const HELM_VERSION: &str = "v4.2.0";
+const PROMETHEUS_VERSION: &str = "2.42.0";
 
 pub struct Releases {
     /// Holds `bin/<os>/<arch>/<program>`, each with a `.sha256` beside it.
     pub kubernetes_url: String,
     /// Holds the archives and `SHA256SUMS`.
     pub etcd_url: String,
+    /// Holds the archives, each with a `.sha256sum` beside it.
+    pub helm_url: String,
+    /// Holds the archives and `sha256sums.txt`.
+    pub prometheus_url: String,
     pub agent: Agent,
 }
 
@@ -35,6 +41,8 @@ impl Releases {
         Self {
             kubernetes_url: format!("https://dl.k8s.io/release/{KUBERNETES_VERSION}"),
             etcd_url: format!("https://github.com/etcd-io/etcd/releases/download/{ETCD_VERSION}"),
+            helm_url: "https://get.helm.sh".into(),
+            prometheus_url: format!("https://github.com/prometheus/prometheus/releases/download/v{PROMETHEUS_VERSION}"),
             agent: config.build().into(),
         }
     }
@@ -53,18 +61,34 @@ impl Releases {
 
     fn download_etcd(&self, bin: &Path) -> Result<()> {
         let release = etcd_release()?;
+        self.unpack(&self.etcd_url, &release, "SHA256SUMS", &[format!("{release}/etcd")], bin)
+    }
+
+    pub fn download_helm(&self, bin: &Path) -> Result<()> {
+        let (release, member) = (helm_release()?, format!("linux-{}/helm", architecture()?));
+        self.unpack(&self.helm_url, &release, &format!("{release}.tar.gz.sha256sum"), &[member], bin)
+    }
+
+    pub fn download_prometheus(&self, bin: &Path) -> Result<()> {
+        let release = prometheus_release()?;
+        let members = ["prometheus", "promtool"].map(|program| format!("{release}/{program}"));
+        self.unpack(&self.prometheus_url, &release, "sha256sums.txt", &members, bin)
+    }
+
+    fn unpack(&self, url: &str, release: &str, sums_file: &str, members: &[String], bin: &Path) -> Result<()> {
+        fs::create_dir_all(bin)?;
         let file_name = format!("{release}.tar.gz");
-        let sums = self.text(&format!("{}/SHA256SUMS", self.etcd_url))?;
+        let sums = self.text(&format!("{url}/{sums_file}"))?;
         let published = sums
             .lines()
             .find(|line| line.ends_with(&file_name))
             .and_then(|line| line.split_whitespace().next())
-            .with_context(|| format!("etcd publishes no checksum for {file_name}"))?;
+            .with_context(|| format!("{url} publishes no checksum for {file_name}"))?;
         let archive = bin.join(&file_name);
-        self.download(&format!("{}/{file_name}", self.etcd_url), published, &archive)?;
+        self.download(&format!("{url}/{file_name}"), published, &archive)?;
 
         let mut tar = Command::new("tar");
-        tar.args(["--no-same-owner", "--strip-components=1", "-xzf", &file_name, &format!("{release}/etcd")]);
+        tar.args(["--no-same-owner", "--strip-components=1", "-xzf", &file_name]).args(members);
         output_of(tar.current_dir(bin))?;
         Ok(fs::remove_file(archive)?)
     }
@@ -91,6 +115,14 @@ impl Releases {
 /// The name of etcd's archive for this machine, and of the directory inside it.
 pub fn etcd_release() -> Result<String> {
     Ok(format!("etcd-{ETCD_VERSION}-linux-{}", architecture()?))
+}
+
+pub fn helm_release() -> Result<String> {
+    Ok(format!("helm-{HELM_VERSION}-linux-{}", architecture()?))
+}
+
+pub fn prometheus_release() -> Result<String> {
+    Ok(format!("prometheus-{PROMETHEUS_VERSION}.linux-{}", architecture()?))
 }
 
 pub fn architecture() -> Result<&'static str> {
