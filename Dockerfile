@@ -2,6 +2,8 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
+# The image that `offshoot manifests` names by default.
+ARG OFFSHOOT_IMAGE
 RUN cargo build --release --locked --bin offshoot
 
 FROM gcr.io/distroless/cc-debian12:nonroot

@@ -4,6 +4,7 @@ mod completions;
 mod input;
 mod offline;
 mod output;
+mod manifests;
 mod run;
 mod yaml;
 
@@ -31,6 +32,8 @@ enum Command {
     Rbac(offline::Rbac),
     /// Print a shell's completion script
     Completions(completions::Completions),
+    /// Print the objects that install Offshoot, for `kubectl apply --server-side -f -`
+    Manifests(manifests::Manifests),
 }
 
 /// Runs the command in this process's arguments.
@@ -47,5 +50,6 @@ pub fn main() -> ExitCode {
         Command::Check(check) => output::finish(check.execute()),
         Command::Rbac(rbac) => output::finish(rbac.execute()),
         Command::Completions(completions) => output::finish(completions.execute(Cli::command())),
+        Command::Manifests(manifests) => manifests.execute(),
     }
 }

@@ -28,6 +28,7 @@ mod outside_data;
 mod patch_runs;
 mod patches;
 mod policy_edits;
+mod printed_manifests;
 mod rights;
 mod silence;
 mod takeover;
