@@ -23,6 +23,7 @@ mod invalid_policies;
 mod kinds;
 mod kyverno_requests;
 mod manifests;
+mod monitoring;
 mod operation;
 mod outside_data;
 mod patch_runs;

@@ -11,6 +11,7 @@ pub mod controller;
 pub mod kinds;
 pub mod plane;
 pub mod process;
+pub mod prometheus;
 pub mod proxy;
 pub mod service;
 pub mod tools;
