@@ -9,6 +9,7 @@ mod accidents;
 mod cel_generating;
 mod cel_limits;
 mod cel_mutating;
+mod chart;
 mod clean_up;
 mod clones;
 mod conflicts;

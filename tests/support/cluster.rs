@@ -33,6 +33,11 @@ impl Cluster {
     pub fn install(program: impl Into<PathBuf>) -> Result<Self> {
         let plane = Plane::start()?;
         plane.kubectl(&["apply", "--server-side", "--kustomize", &project_path("deploy/base")])?;
+        Self::on(plane, program)
+    }
+
+    /// Likewise, on a plane where the same objects were installed in some other way.
+    pub fn on(plane: Plane, program: impl Into<PathBuf>) -> Result<Self> {
         let kubeconfig = plane.write_kubeconfig("controller", &plane.server, &controller_token(&plane.api))?;
         let launch = Launch { program: program.into(), kubeconfig, flags: Vec::new() };
         let cluster = Self { api: plane.api.clone(), launch, runs: Vec::new(), plane };

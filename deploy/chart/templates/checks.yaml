@@ -1,0 +1,15 @@
+{{- /* Values that the schema accepts one by one, but that would be ignored or do harm together. */}}
+{{- range $value := list "url" "certificateSecret" "clientCAConfigMap" }}
+  {{- if and (get $.Values.webhook $value) (ne $.Values.install "webhook") }}
+    {{- fail (printf "webhook.%s needs install=webhook" $value) }}
+  {{- end }}
+{{- end }}
+{{- if and .Values.kyverno.createServiceAccount (ne .Values.install "kyverno") }}
+  {{- fail "kyverno.createServiceAccount needs install=kyverno" }}
+{{- end }}
+{{- if and .Values.createNamespace (eq .Values.install "kyverno") }}
+  {{- fail "with install=kyverno the namespace belongs to Kyverno: unset createNamespace" }}
+{{- end }}
+{{- if hasKey .Values.podLabels "app.kubernetes.io/name" }}
+  {{- fail "app.kubernetes.io/name selects the Pods: take it out of podLabels" }}
+{{- end }}

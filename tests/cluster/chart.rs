@@ -1,0 +1,248 @@
+//! `deploy/chart`.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::fixtures::installs::*;
+use crate::fixtures::*;
+use crate::support::plane::Plane;
+use crate::support::process::output_of;
+
+/// Runs Helm with none of the user's settings, and with no cluster but that of `kubeconfig`.
+fn helm(arguments: &[&str], kubeconfig: Option<&Path>) -> Result<String> {
+    let home = tempfile::tempdir()?;
+    let mut helm = tools::command("helm")?;
+    helm.env_clear().env("HOME", home.path()).envs(kubeconfig.map(|path| ("KUBECONFIG", path)));
+    output_of(helm.args(arguments).current_dir(project_path("deploy")))
+}
+
+fn template(namespace: &str, values: &Value) -> Result<String> {
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, values.to_string())?;
+    helm(
+        &["template", "offshoot", "./chart", "--namespace", namespace, "--values", file.path().to_str().unwrap()],
+        None,
+    )
+}
+
+fn pod_template(objects: &Objects) -> &Value {
+    &objects["Deployment/offshoot"]["spec"]["template"]
+}
+
+fn flags(objects: &Objects) -> Vec<&str> {
+    let arguments = pod_template(objects)["spec"]["containers"][0]["args"].as_array().unwrap();
+    arguments.iter().skip(3).map(|argument| argument.as_str().unwrap()).collect()
+}
+
+fn remove_helms_marks(object: &mut Value) {
+    let metadata = object["metadata"].as_object_mut().unwrap();
+    for label in ["helm.sh/chart", "app.kubernetes.io/managed-by", "app.kubernetes.io/instance"] {
+        metadata["labels"].as_object_mut().unwrap().remove(label);
+    }
+    if metadata.get("annotations") == Some(&json!({"helm.sh/resource-policy": "keep"})) {
+        metadata.remove("annotations");
+    }
+}
+
+/// With [`trial_values`], this sets every value.
+fn webhook_values() -> Value {
+    let zone = json!({"key": "topology.kubernetes.io/zone", "operator": "Exists"});
+    json!({
+        "install": "webhook",
+        "createNamespace": true,
+        "image": {
+            "repository": "registry.example.com/offshoot",
+            "tag": "1.2.3",
+            "digest": format!("sha256:{}", "0".repeat(64)),
+            "pullPolicy": "Always",
+            "pullSecrets": ["registry"],
+        },
+        "replicas": 3,
+        "resources": {"requests": {"cpu": 0.5}, "limits": {"memory": "1Gi"}},
+        "nodeSelector": {"pool": "system"},
+        "tolerations": [{"key": "CriticalAddonsOnly", "operator": "Exists"}],
+        "affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
+            "nodeSelectorTerms": [{"matchExpressions": [zone]}],
+        }}},
+        "topologySpreadConstraints": [{"topologyKey": "zone", "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}],
+        "priorityClassName": "system-cluster-critical",
+        "podLabels": {"team": "platform"},
+        "podAnnotations": {"example.com/scrape": "true"},
+        "podDisruptionBudget": {"enabled": true},
+        "leaseName": "other",
+        "massDeletion": {"limit": 2_000_000, "waitSeconds": 0, "requireApproval": true},
+        "extraArgs": ["--exception-namespace=*"],
+        "extraRules": [{"apiGroups": [""], "resources": ["secrets"], "verbs": ["get", "list", "watch"]}],
+        "webhook": {
+            "port": 10250,
+            "url": "https://offshoot.example.com",
+            "certificateSecret": "serving",
+            "clientCAConfigMap": "api-server",
+        },
+        "networkPolicy": {
+            "enabled": true,
+            "apiServerCIDRs": ["192.0.2.0/28", "2001:db8::/64"],
+            "metricsFrom": [{"namespaceSelector": {"matchLabels": {"team": "monitoring"}}}],
+        },
+        "monitoring": {"serviceMonitor": true, "prometheusRule": true, "dashboard": true, "labels": {"release": "main"}},
+    })
+}
+
+fn trial_values() -> Value {
+    json!({
+        "install": "kyverno",
+        "dryRun": true,
+        "kyverno": {"namespace": "policy", "createServiceAccount": true},
+        "networkPolicy": {"enabled": true},
+        "monitoring": {"prometheusRule": true},
+    })
+}
+
+#[test]
+fn each_install_equals_its_kustomization() {
+    for (install, folder, namespace) in INSTALLS {
+        let values = json!({"install": install, "createNamespace": install != "kyverno"});
+        let mut objects = parse_objects(&template(namespace, &values).unwrap());
+        objects.values_mut().for_each(remove_helms_marks);
+
+        assert_equals_kustomization(&objects, folder);
+    }
+    assert_eq!(read_yaml("deploy/chart/Chart.yaml")["version"], env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn misspelt_and_contradictory_values_are_refused() {
+    for (values, cause) in [
+        (json!({"replica": 1}), "replica"),
+        (json!({"massDeletion": {"requireAproval": true}}), "requireAproval"),
+        (json!({"resources": {"limit": {}}}), "limit"),
+        (json!({"install": "kyverno-beside"}), "install"),
+        (json!({"install": "webhook", "networkPolicy": {"apiServerCIDRs": ["192.0.2.1"]}}), "apiServerCIDRs"),
+        (json!({"webhook": {"certificateSecret": "serving"}}), "needs install=webhook"),
+        (json!({"kyverno": {"createServiceAccount": true}}), "needs install=kyverno"),
+        (json!({"install": "kyverno", "createNamespace": true}), "belongs to Kyverno"),
+        (json!({"podLabels": {"app.kubernetes.io/name": "other"}}), "selects the Pods"),
+    ] {
+        let error = template("offshoot", &values).expect_err(cause).to_string();
+        assert!(error.split_once(" failed: ").unwrap().1.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn every_value_is_tested_and_every_group_of_values_is_closed() {
+    let (schema, tested) = (read_yaml("deploy/chart/values.schema.json"), [webhook_values(), trial_values()]);
+    let mut groups = vec![(String::new(), &schema)];
+    while let Some((path, group)) = groups.pop() {
+        assert_eq!(group["additionalProperties"], false, "{path} is open");
+        // Helm passes `global` to every chart that is another's dependency.
+        for (name, value) in group["properties"].as_object().unwrap().iter().filter(|(name, _)| *name != "global") {
+            let path = format!("{path}/{name}");
+            assert!(tested.iter().any(|values| values.pointer(&path).is_some()), "no test sets {path}");
+            groups.extend(value.get("properties").map(|_| (path, value)));
+        }
+    }
+}
+
+#[test]
+fn values_reach_the_flags_and_objects() {
+    let objects = parse_objects(&template("platform", &webhook_values()).unwrap());
+
+    let wanted = [
+        "--webhook-listen=0.0.0.0:10250",
+        "--webhook-url=https://offshoot.example.com",
+        "--webhook-cert-dir=/etc/offshoot/certificate",
+        "--webhook-client-ca=/etc/offshoot/client-ca/ca.crt",
+        "--lease-name=other",
+        "--mass-deletion-limit=2000000",
+        "--mass-deletion-wait=0",
+        "--require-approval",
+        "--exception-namespace=*",
+    ];
+    assert_eq!(flags(&objects), wanted);
+    let api_servers = json!([{"ipBlock": {"cidr": "192.0.2.0/28"}}, {"ipBlock": {"cidr": "2001:db8::/64"}}]);
+    let to_webhook = json!({"ports": [{"port": 10250, "protocol": "TCP"}], "from": api_servers});
+    assert_eq!(objects["NetworkPolicy/offshoot"]["spec"]["ingress"][1], to_webhook);
+    assert_eq!(objects["ClusterRoleBinding/offshoot:webhook"]["subjects"][0]["namespace"], "platform");
+    assert_eq!(objects["PrometheusRule/offshoot"]["spec"], read_yaml("deploy/monitoring/alerts.yaml"));
+    let dashboard = fs::read_to_string(project_path("deploy/monitoring/dashboard.json")).unwrap();
+    assert_eq!(objects["ConfigMap/offshoot-dashboard"]["data"]["offshoot.json"], dashboard);
+    let job_label = objects["ServiceMonitor/offshoot"]["spec"]["jobLabel"].as_str().unwrap();
+    assert_eq!(objects["Service/offshoot-metrics"]["metadata"]["labels"][job_label], prometheus::JOB);
+}
+
+#[test]
+fn a_trial_leaves_kyverno_its_lease_and_does_not_alert_on_it() {
+    let objects = parse_objects(&template("kyverno", &trial_values()).unwrap());
+
+    assert_eq!(flags(&objects), ["--kyverno-namespace=policy", "--dry-run"]);
+    assert!(objects.contains_key("ServiceAccount/kyverno-background-controller"));
+    let alerts = objects["PrometheusRule/offshoot"]["spec"].to_string();
+    assert!(alerts.contains("OffshootDown") && !alerts.contains("OffshootKyvernoActive"), "{alerts}");
+}
+
+/// Stands in for the Prometheus operator's CRD, and checks nothing inside `spec`.
+fn define_monitoring_kind(cluster: &Cluster, kind: &str) {
+    let (group, plural) = ("monitoring.coreos.com", format!("{}s", kind.to_lowercase()));
+    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": open}}});
+    let version = json!({"name": "v1", "served": true, "storage": true, "schema": schema});
+    let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    cluster.api.create(&CRD.named(&format!("{plural}.{group}")), json!({"spec": spec}));
+    cluster.await_crds();
+}
+
+fn assert_every_option_is_accepted(cluster: &Cluster) {
+    define_monitoring_kind(cluster, "ServiceMonitor");
+    define_monitoring_kind(cluster, "PrometheusRule");
+    cluster.namespace("kyverno", &[]);
+    for (namespace, values) in [("kyverno", trial_values()), (OWN_NAMESPACE, webhook_values())] {
+        let (rendered, file) = (template(namespace, &values).unwrap(), cluster.plane.directory().join("chart.yaml"));
+        fs::write(&file, &rendered).unwrap();
+        let strictly = ["apply", "--server-side", "--force-conflicts", "--dry-run=server", "--validate=strict"];
+        cluster.plane.kubectl(&[&strictly[..], &["--filename", file.to_str().unwrap()]].concat()).unwrap();
+
+        // Admission sees a Deployment's Pod only when it is made.
+        let mut pod = pod_template(&parse_objects(&rendered)).clone();
+        pod["spec"]["serviceAccountName"] = json!("offshoot");
+        let address = Kind::new("v1", "Pod", "pods").at(OWN_NAMESPACE, "offshoot");
+        cluster.api.try_create(&address, "?dryRun=All", pod).accepted();
+    }
+}
+
+#[test]
+fn a_release_installs_upgrades_and_uninstalls_without_deleting_a_downstream() {
+    let plane = Plane::start().unwrap();
+    let kubeconfig = plane.kubeconfig.clone();
+    let release = |arguments: &[&str]| {
+        helm(&[arguments, &["--namespace", OWN_NAMESPACE]].concat(), Some(&kubeconfig)).unwrap();
+    };
+    release(&["install", "offshoot", "./chart", "--create-namespace"]);
+    let mut cluster = Cluster::on(plane, env!("CARGO_BIN_EXE_offshoot")).unwrap();
+    cluster.set_label(&NAMESPACE.named(OWN_NAMESPACE), "pod-security.kubernetes.io/enforce", "restricted");
+    assert_every_option_is_accepted(&cluster);
+
+    let crd = CRD.named("globalcontextentries.kyverno.io");
+    cluster.api.delete(&crd);
+    cluster.api.await_gone(&crd);
+    let extra_rules = format!("extraRules={}", webhook_values()["extraRules"]);
+    release(&["upgrade", "offshoot", "./chart", "--set", "install=webhook", "--set-json", &extra_rules]);
+    assert!(cluster.api.exists(&crd), "an upgrade applies the CRDs");
+    cluster.await_right("watch", "", "secrets");
+
+    cluster.start();
+    cluster.policy("settings", [Rule::for_namespaces("defaults", "team").config_map("settings", "ours")]);
+    cluster.namespace("shop", &["team"]);
+    let downstream = CONFIG_MAP.at("shop", "settings");
+    cluster.await_value(&downstream, "ours");
+    let uid = cluster.api.uid(&downstream);
+
+    release(&["uninstall", "offshoot"]);
+
+    assert!(!cluster.api.exists(&DEPLOYMENT.at(OWN_NAMESPACE, "offshoot")));
+    assert!(cluster.api.field(&CRD.named("clusterpolicies.kyverno.io"), "/metadata/deletionTimestamp").is_null());
+    assert!(cluster.api.exists(&CLUSTER_POLICY.named("settings")));
+    assert!(cluster.api.exists(&SECRET.at(OWN_NAMESPACE, "offshoot-key")));
+    assert_eq!(cluster.api.uid(&downstream), uid);
+}
