@@ -245,4 +245,7 @@ fn a_release_installs_upgrades_and_uninstalls_without_deleting_a_downstream() {
     assert!(cluster.api.exists(&CLUSTER_POLICY.named("settings")));
     assert!(cluster.api.exists(&SECRET.at(OWN_NAMESPACE, "offshoot-key")));
     assert_eq!(cluster.api.uid(&downstream), uid);
+
+    release(&["install", "offshoot", "./chart"]);
+    assert_eq!(cluster.api.uid(&downstream), uid, "a new release adopts the CRDs that were kept");
 }
