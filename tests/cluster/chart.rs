@@ -124,6 +124,7 @@ fn misspelt_and_contradictory_values_are_refused() {
         (json!({"kyverno": {"createServiceAccount": true}}), "needs install=kyverno"),
         (json!({"install": "kyverno", "createNamespace": true}), "belongs to Kyverno"),
         (json!({"podLabels": {"app.kubernetes.io/name": "other"}}), "selects the Pods"),
+        (json!({"install": "webhook", "dryRun": true}), "serves no webhook"),
     ] {
         let error = template("offshoot", &values).expect_err(cause).to_string();
         assert!(error.split_once(" failed: ").unwrap().1.contains(cause), "{error}");

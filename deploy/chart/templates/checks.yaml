@@ -13,3 +13,6 @@
 {{- if hasKey .Values.podLabels "app.kubernetes.io/name" }}
   {{- fail "app.kubernetes.io/name selects the Pods: take it out of podLabels" }}
 {{- end }}
+{{- if and .Values.dryRun (eq .Values.install "webhook") }}
+  {{- fail "a dry run serves no webhook: unset dryRun, or choose another install" }}
+{{- end }}
