@@ -163,7 +163,8 @@ fn bind_target(target: &Target, resource: &Arc<Resource>, scope: &Scope) -> Resu
     let place = |namespace: Option<&str>, access, field: &str| match (namespace, scope.tenant()) {
         (Some(namespace), _) => check_place(scope, access, resource, namespace).map_err(|why| Problem::at(field, why)),
         (None, Some(own)) => scope.permit(access, resource, own).map_err(|why| Problem::at(field, why)),
-        (None, None) => Ok(()),
+        (None, None) if resource.namespaced => Ok(()),
+        (None, None) => Err(Problem::at(field, format!("{} is cluster-scoped: remove the namespace", resource.kind))),
     };
     let name =
         |template, field: &str| literal(template).map_or(Ok(()), check_name).map_err(|why| Problem::at(field, why));

@@ -186,6 +186,11 @@ fn a_bad_policy_is_refused_with_its_rule_and_field() {
         ("", "generate.data: {data: {a: '{{ nope(request.name) }}'}}", "generate.data.data.a: "),
         ("", "generate.namespace: ''", "generate.namespace: ConfigMap is namespaced"),
         ("", "generate.kind: Namespace, generate.namespace: a", "Namespace is cluster-scoped: remove"),
+        (
+            "",
+            "generate.kind: Namespace, generate.namespace: '{{ request.name }}'",
+            "Namespace is cluster-scoped: remove",
+        ),
         ("", "match: {any: [{resources: {names: [a]}}]}", "match: each filter needs resources.kinds"),
         ("", "match: {resources: {kinds: ['*']}}", "match.resources.kinds: \"*\""),
         ("", "match.resources: {kinds: [Secret]}", "match: use only one of"),
@@ -212,7 +217,7 @@ fn a_bad_policy_is_refused_with_its_rule_and_field() {
 }
 
 #[test]
-fn a_rule_that_needs_the_admission_request_does_not_run() {
+fn a_rule_says_why_it_needs_the_admission_request() {
     let cases = [
         ("exclude: {any: [{clusterRoles: [admin]}]}", "exclude.any[0].clusterRoles"),
         ("generate.name: '{{request.userInfo.username}}'", "request.userInfo"),
