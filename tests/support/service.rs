@@ -14,13 +14,16 @@ pub struct Service {
 impl Service {
     /// Gives every request the same answer, until the tests end.
     pub fn answering(reply: Value) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let service = Self { url: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
+        let listener = TcpListener::bind("127.0.0.1:0").expect("the test service");
+        let service = Self {
+            url: format!("http://{}", listener.local_addr().expect("the test service")),
+            requests: Arc::default(),
+        };
         let (requests, reply) = (service.requests.clone(), reply.to_string());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
                 let request = read_request(&stream);
-                requests.lock().unwrap().push(request);
+                requests.lock().expect("the test service").push(request);
                 let _ = write!(stream, "HTTP/1.1 200 OK\r\ncontent-length: {}\r\n\r\n{reply}", reply.len());
             }
         });
@@ -29,7 +32,7 @@ impl Service {
 
     /// Each with its head and its body.
     pub fn requests(&self) -> Vec<String> {
-        self.requests.lock().unwrap().clone()
+        self.requests.lock().expect("the test service").clone()
     }
 }
 
