@@ -69,7 +69,7 @@ tests:
           - exp_labels: {job: offshoot, severity: critical}
             exp_annotations:
               summary: A mass deletion is waiting.
-              description: 250 downstreams are about to be deleted. Run `offshoot hold POLICY` if that is not meant.
+              description: 250 downstreams are about to be deleted. If that is not meant, annotate their UpdateRequest with offshoot.dev/hold=true.
       - {alertname: OffshootDeletionsWaiting, eval_time: 10m, exp_alerts: []}
   - name: A failure that passes is not reported
     interval: 1m
@@ -86,7 +86,7 @@ tests:
           - exp_labels: {job: offshoot, severity: warning}
             exp_annotations:
               summary: Some of Offshoot's work keeps failing.
-              description: 250 items are failing. `offshoot status` names the causes.
+              description: 250 items are failing. The failed UpdateRequests name the causes.
   - name: Ready policies do not count
     interval: 1m
     input_series:

@@ -28,14 +28,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A mass deletion is waiting.
-          description: "{{ $value }} downstreams are about to be deleted. Run `offshoot hold POLICY` if that is not meant."
+          description: "{{ $value }} downstreams are about to be deleted. If that is not meant, annotate their UpdateRequest with offshoot.dev/hold=true."
       - alert: OffshootItemsFailing
         expr: max by (job) (offshoot_failing_items) > 0
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: Some of Offshoot's work keeps failing.
-          description: "{{ $value }} items are failing. `offshoot status` names the causes."
+          description: "{{ $value }} items are failing. The failed UpdateRequests name the causes."
       - alert: OffshootPolicyNotReady
         expr: max by (job) (offshoot_policies{ready="false"}) > 0
         for: 15m

@@ -22,12 +22,20 @@ pub const AGGREGATE_ROLE: &str = "rbac.kyverno.io/aggregate-to-background-contro
 pub const STAMP: &str = "offshoot.dev/stamp";
 pub const ALLOW_CLONE_TO: &str = "offshoot.dev/allow-clone-to";
 pub const DELETE_STATEFUL: &str = "offshoot.dev/delete-stateful";
+pub const SUSPEND: &str = "offshoot.dev/suspend";
+/// Any new value retries a policy's failures at once.
+pub const RETRY: &str = "offshoot.dev/retry";
+/// These two go on the UpdateRequest of a mass deletion.
+pub const APPROVE: &str = "offshoot.dev/approve";
+pub const HOLD: &str = "offshoot.dev/hold";
 pub const LEDGER: &str = "offshoot.dev/ledger";
 /// Marks an UpdateRequest of our webhook. Its value is the format.
 pub const ADMISSION: &str = "offshoot.dev/admission";
 pub const ADMISSION_FORMAT: &str = "v1";
 pub const EFFECT: &str = "offshoot.dev/effect";
 pub const RECORD: &str = "offshoot.dev/record";
+/// Its value on the UpdateRequest of a mass deletion.
+pub const BRAKE_RECORD: &str = "deletion";
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 

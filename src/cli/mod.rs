@@ -2,9 +2,9 @@
 
 mod completions;
 mod input;
+mod manifests;
 mod offline;
 mod output;
-mod manifests;
 mod run;
 mod yaml;
 

@@ -7,7 +7,7 @@ use tracing::level_filters::LevelFilter;
 
 use crate::{
     cluster::{RateLimit, outbound::AddressRange},
-    controller::{self, Options},
+    controller::{self, BrakeOptions, Options},
     policy::is_namespace_name,
     telemetry::logs,
     webhook::{self, Endpoint},
@@ -30,6 +30,15 @@ pub struct Run {
     /// Loopback, link-local or metadata addresses that policies may call all the same: IPs or CIDRs, separated by commas
     #[arg(long, value_name = "RANGES", value_delimiter = ',')]
     allow_service_addresses: Vec<AddressRange>,
+    /// One change to a policy or a source may delete this many downstreams at once; more wait
+    #[arg(long, value_name = "COUNT", default_value_t = 100)]
+    mass_deletion_limit: usize,
+    /// How long they wait, unless their UpdateRequest is annotated offshoot.dev/approve or offshoot.dev/hold
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    mass_deletion_wait: u32,
+    /// Make them wait for offshoot.dev/approve, however long that takes
+    #[arg(long)]
+    require_approval: bool,
     /// API calls per second, over time
     #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(1..=1_000_000))]
     qps: u32,
@@ -135,6 +144,10 @@ impl Run {
             lease_name: self.lease_name,
             kyverno_namespace: self.kyverno_namespace,
             dry_run: self.dry_run,
+            brake: BrakeOptions {
+                limit: self.mass_deletion_limit,
+                wait: (!self.require_approval).then(|| Duration::from_secs(self.mass_deletion_wait.into())),
+            },
             webhook: self.webhook.options(),
             lease_duration: Duration::from_secs(self.lease_duration),
             watch_seconds: self.watch_timeout,

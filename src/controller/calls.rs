@@ -23,6 +23,7 @@ pub struct Calls {
 struct Open {
     /// JSON, which takes a tenth of the memory of its parsed form.
     answer: Result<Box<str>, Unavailable>,
+    failing: bool,
     opened_by: PolicyId,
     _task: Task,
 }
@@ -64,8 +65,10 @@ impl Calls {
         }
         self.usage.entry(policy.clone()).or_default().polled_paths += usize::from(polls_the_api_server(call));
         let task = Task::spawn(keep_answered(link.clone(), call.clone()));
-        self.open
-            .insert(call.clone(), Open { answer: Err(Unavailable::Pending), opened_by: policy.clone(), _task: task });
+        self.open.insert(
+            call.clone(),
+            Open { answer: Err(Unavailable::Pending), failing: false, opened_by: policy.clone(), _task: task },
+        );
     }
 
     pub fn close(&mut self, call: &Call) {
@@ -76,6 +79,14 @@ impl Calls {
         }
     }
 
+    /// Their readers open them anew.
+    pub fn close_failing(&mut self, policy: &PolicyId) -> Vec<Read> {
+        let failing = self.open.iter().filter(|(_, open)| open.opened_by == *policy && open.failing);
+        let failing: Vec<Arc<Call>> = failing.map(|(call, _)| call.clone()).collect();
+        failing.iter().for_each(|call| self.close(call));
+        failing.into_iter().map(Read::Call).collect()
+    }
+
     pub fn retain(&mut self, is_used: impl Fn(&Arc<Call>) -> bool) {
         let unused: Vec<Arc<Call>> = self.open.keys().filter(|call| !is_used(call)).cloned().collect();
         unused.iter().for_each(|call| self.close(call));
@@ -84,7 +95,10 @@ impl Calls {
 
     /// Returns whether the answer changed. One that cannot be refreshed stands.
     fn set_answer(&mut self, call: &Call, answer: Result<Box<str>, Unavailable>, failed: bool) -> bool {
-        let Some(open) = self.open.get_mut(call).filter(|open| !failed || open.answer.is_err()) else { return false };
+        let Some(open) = self.open.get_mut(call).filter(|open| !failed || open.failing || open.answer.is_err()) else {
+            return false;
+        };
+        open.failing = failed;
         let usage = self.usage.entry(open.opened_by.clone()).or_default();
         usage.bytes -= size(&open.answer);
         let answer = if usage.bytes + size(&answer) > MAX_KEPT_BYTES {

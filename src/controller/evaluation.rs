@@ -10,7 +10,7 @@ use super::{
     namespaces::Presence,
     queue::Lane,
     rules::{Item, ItemId, RuleState, Standing},
-    slots::{Claim, Mode},
+    slots::{Claim, Farewell, Mode},
     state::State,
     triggers::Maker,
 };
@@ -95,7 +95,10 @@ impl State {
         if passed_over {
             self.note_passed_over(id);
         }
-        for source in desired.iter().filter_map(|own| own.unmarked_source.as_ref()).filter(|_| !dormant) {
+        let is_suspended = self.is_suspended(&id.rule.policy);
+        for source in
+            desired.iter().filter_map(|own| own.unmarked_source.as_ref()).filter(|_| !dormant && !is_suspended)
+        {
             self.note_unmarked_source(source);
         }
         self.set_claims(id, desired, mode, !decided, lane);
@@ -225,6 +228,7 @@ impl State {
     /// With `incomplete`, earlier claims stay, unable to write, so that their objects are not taken for unwanted.
     fn set_claims(&mut self, id: &ItemId, desired: Vec<Desired>, mode: Mode, incomplete: bool, lane: Lane) {
         let earlier = self.item_mut(id).map(|item| std::mem::take(&mut item.claims)).unwrap_or_default();
+        let by_its_change = !incomplete && self.item_mut(id).is_some_and(|item| std::mem::take(&mut item.just_changed));
         let mut keys = Vec::with_capacity(desired.len());
         for object in &desired {
             let key =
@@ -243,6 +247,9 @@ impl State {
                 keys.push(key);
             } else {
                 self.withdraw(&key, id, lane);
+                if by_its_change {
+                    self.slots.note_farewell(&key, id, Farewell::Changed);
+                }
             }
         }
         if let Some(item) = self.item_mut(id) {

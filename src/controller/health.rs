@@ -78,6 +78,9 @@ impl State {
         metrics.kyverno.set_gauges(rules, &self.options.namespace, self.requests.states().count());
         let failing = self.policies.values().map(|policy| policy.failures.items().count()).sum::<usize>();
         metrics.failing_items.set(failing.try_into().unwrap_or(i64::MAX));
+        let waiting = self.policies.values().map(|policy| policy.deletions.waiting.len()).sum::<usize>();
+        metrics.deletions_waiting.set(waiting.try_into().unwrap_or(i64::MAX));
+        metrics.suspended_policies.set(self.policies.keys().map(|id| i64::from(self.is_suspended(id))).sum());
         let live = self.policies.values().filter_map(|policy| policy.live.as_ref());
         let is_ready = live.map(|live| if live.condition()["status"] == "True" { "true" } else { "false" });
         set_counts(&metrics.policies, &["true", "false"], is_ready);

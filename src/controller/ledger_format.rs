@@ -37,6 +37,21 @@ pub struct Record {
     pub delete_stateful: bool,
     pub rules: BTreeMap<Text, RuleRecord>,
     pub receipts: Receipts,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub brake: Option<Brake>,
+}
+
+/// A mass deletion that waits, or is under way. Times are in seconds since the epoch.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Brake {
+    pub engaged: i64,
+    pub count: usize,
+    /// Nothing while it is held.
+    pub running_since: Option<i64>,
+    /// The seconds that the clock ran before that.
+    pub waited: i64,
+    pub released: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -192,6 +207,12 @@ mod tests {
         let record: RuleRecord = serde_json::from_value(stored.clone()).unwrap();
         assert_eq!(record.requesters[0].0.username(), "alice");
         assert!(stored.as_object().unwrap().iter().all(|(field, value)| json!(record)[field] == *value));
+    }
+
+    #[test]
+    fn a_brake_opens_whole() {
+        let stored = json!({"engaged": 50, "count": 101, "runningSince": 60, "waited": 3, "released": true});
+        assert_eq!(json!(serde_json::from_value::<Brake>(stored.clone()).unwrap()), stored);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use tokio::{
 };
 
 use super::{
-    Options, chores, dispatch, events,
+    Options, brake, chores, dispatch, events,
     health::Probe,
     key::{Key, insist},
     kinds, kyverno, ledger, patcher,
@@ -99,8 +99,9 @@ fn start_deciding(shared: &Arc<Shared>, timers: Timers) -> Vec<Task> {
     ]
 }
 
-fn start_bookkeeping(shared: &Arc<Shared>) -> [Task; 7] {
+fn start_bookkeeping(shared: &Arc<Shared>) -> [Task; 8] {
     [
+        Task::spawn(brake::tend(shared.clone())),
         Task::spawn(retirement::retire(shared.clone())),
         Task::spawn(status::report(shared.clone())),
         Task::spawn(records::keep(shared.clone())),

@@ -11,6 +11,7 @@
 
 mod admissions;
 mod adoption;
+mod brake;
 mod cache_lookups;
 mod calls;
 mod chores;
@@ -58,12 +59,14 @@ mod rules;
 mod slots;
 mod state;
 mod status;
+mod steering;
 mod steps;
 mod triggers;
 mod uptake;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+pub use brake::BrakeOptions;
 pub use life::run;
 
 use crate::{
@@ -82,6 +85,7 @@ pub struct Options {
     pub lease_name: String,
     pub kyverno_namespace: String,
     pub dry_run: bool,
+    pub brake: BrakeOptions,
     pub webhook: Option<webhook::Options>,
     pub lease_duration: Duration,
     pub watch_seconds: u32,
@@ -100,6 +104,7 @@ impl Options {
             lease_name: "offshoot".into(),
             kyverno_namespace: "kyverno".into(),
             dry_run: false,
+            brake: BrakeOptions { limit: 100, wait: None },
             webhook: None,
             workers: 1,
             lease_duration: Duration::from_secs(15),

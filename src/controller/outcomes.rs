@@ -8,7 +8,7 @@ use super::{
     events::Event,
     queue::Lane,
     rules::ItemId,
-    slots::{Mode, Turn},
+    slots::{Claim, Mode, Turn},
     state::State,
     steps::{Order, intent},
     triggers::Trigger,
@@ -230,7 +230,13 @@ impl State {
         let Some(slot) = self.slots.get_mut(key) else { return };
         self.queue.kibibytes_running -= usize::from(slot.kibibytes);
         let again = std::mem::take(&mut slot.turn);
-        if !self.queue.is_parked(key) {
+        let is_suspended = |claim: &Claim| {
+            self.policies
+                .get(&claim.item.rule.policy)
+                .and_then(|own| own.live.as_ref())
+                .is_some_and(|live| live.suspended)
+        };
+        if !self.queue.is_parked(key) && (outcome.is_some() || !slot.claims.iter().any(is_suspended)) {
             slot.ticket = None;
         }
         if let Turn::Running(Some(lane)) = again {

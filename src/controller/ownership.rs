@@ -21,20 +21,26 @@ impl State {
     pub fn adopt(&mut self, key: &ObjectKey, lane: Lane) {
         let Some(slot) = self.slots.get(key) else { return };
         let Some(owner) = slot.owner() else { return };
-        let made_for = |claim: &&Claim| {
-            let Some(trigger) = self.item(&claim.item).map(|item| &item.trigger) else { return false };
-            let ObjectKey { resource, namespace, name } = &trigger.key;
-            let is_its_trigger = owner.trigger_uid == trigger.uid
-                || owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name);
-            is_its_trigger && (owner.is_of(&claim.item.rule.policy) || self.inherits(&claim.item, owner))
-        };
         let dormant = slot.claims.iter().filter(|claim| claim.mode == Mode::Passive && claim.print.is_some());
-        for id in dormant.filter(made_for).map(|claim| claim.item.clone()).collect::<Vec<_>>() {
+        for id in dormant
+            .filter(|claim| self.is_made_for(owner, &claim.item))
+            .map(|claim| claim.item.clone())
+            .collect::<Vec<_>>()
+        {
             if let Some(item) = self.item_mut(&id) {
                 item.operations = Operations::EITHER;
             }
             self.evaluate_item(&id, lane);
         }
+    }
+
+    /// Whether an object was made for the item's trigger, by its policy or by one that it inherits from.
+    pub fn is_made_for(&self, owner: &Owner, id: &ItemId) -> bool {
+        let Some(trigger) = self.item(id).map(|item| &item.trigger) else { return false };
+        let ObjectKey { resource, namespace, name } = &trigger.key;
+        let is_its_trigger = owner.trigger_uid == trigger.uid
+            || owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name);
+        is_its_trigger && (owner.is_of(&id.rule.policy) || self.inherits(id, owner))
     }
 
     fn rank<'a>(&self, rule: &'a RuleId) -> Option<Rank<'a>> {

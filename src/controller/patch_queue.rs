@@ -142,7 +142,12 @@ impl State {
     /// The first rule from `position` on that has work due for the trigger.
     pub fn next_patch_job(&mut self, (policy, trigger): &Pair, position: usize) -> Option<Job> {
         self.catch_up();
-        let rules = self.policies.get(policy).filter(|_| self.role == Role::Leader)?.rules.values();
+        let rules = self
+            .policies
+            .get(policy)
+            .filter(|_| self.role == Role::Leader && !self.is_suspended(policy))?
+            .rules
+            .values();
         let with_work = rules.filter(|state| state.running && state.rule.position >= position).filter_map(|state| {
             let id = ItemId { trigger: trigger.clone(), rule: state.rule.id.clone() };
             let (work, item) = (self.patches.works.get(&id)?, state.items.get(trigger)?);
@@ -175,7 +180,7 @@ impl State {
     pub fn is_current(&self, job: &Job) -> bool {
         let same_rule =
             self.rule(&job.id.rule).is_some_and(|state| state.running && Arc::ptr_eq(&state.rule, &job.rule));
-        self.role == Role::Leader && same_rule && self.owns_its_work(job)
+        self.role == Role::Leader && same_rule && !self.is_suspended(&job.id.rule.policy) && self.owns_its_work(job)
     }
 
     /// The namespace's deletion will take the trigger with it.

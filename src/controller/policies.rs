@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use serde_json::Value;
 
 use super::{
+    brake::Deletions,
     failures::Failures,
     ledger::Ledger,
     marks::{History, Mark},
@@ -16,6 +17,7 @@ use super::{
 use crate::{
     api::{
         labels,
+        object::Digest,
         policy::RuleCount,
         raw::Raw,
         resource::{ObjectKey, Text},
@@ -34,6 +36,7 @@ pub struct PolicyState {
     pub ledger: Ledger,
     pub failures: Failures,
     pub rollout: Option<Rollout>,
+    pub deletions: Deletions,
     /// What Events have said of it while its status is not ours to write.
     pub announced: Vec<String>,
     pub status_pace: Pace,
@@ -49,6 +52,10 @@ pub struct LivePolicy {
     /// When the spec became what it is.
     pub edited: Mark,
     pub delete_stateful: bool,
+    pub suspended: bool,
+    retry: String,
+    /// A digest of the annotations that it was compiled with.
+    annotations: u64,
     pub compiled: Result<Arc<Policy>, Problem>,
     pub counts: RuleCount,
     pub status: Value,
@@ -103,20 +110,26 @@ impl State {
         let served_by_kyverno =
             writers.peek().is_some() && writers.all(|writer| writer.manager.as_deref() != Some(MANAGER));
         let change = if known.is_some() { "updated" } else { "created" };
-        match known.filter(|live| *live.uid == *raw.uid() && live.generation == raw.generation()) {
-            // The reply to our status write can overtake the watch.
-            Some(live) if live.delete_stateful == delete_stateful => {
+        let (suspended, retry) =
+            (raw.annotation(labels::SUSPEND) == Some("true"), raw.annotation(labels::RETRY).unwrap_or_default());
+        let annotations = Digest::of(&policy::compiled_annotations(&raw.outline())).short();
+        let is_nudged = known.as_ref().is_some_and(|live| (live.suspended && !suspended) || live.retry != retry);
+        let is_same = |live: &&mut LivePolicy| {
+            (&*live.uid, live.generation, live.annotations) == (raw.uid(), raw.generation(), annotations)
+        };
+        let is_stale = match known.filter(is_same) {
+            Some(live) => {
+                // The reply to our status write can overtake the watch.
                 if raw.version() >= live.version {
                     (live.version, live.status, live.served_by_kyverno) = (raw.version(), status, served_by_kyverno);
                 }
-                return;
+                (live.suspended, live.retry) = (suspended, retry.into());
+                std::mem::replace(&mut live.delete_stateful, delete_stateful) != delete_stateful
             }
-            Some(live) => (live.delete_stateful, live.version, live.status) = (delete_stateful, raw.version(), status),
             None => {
                 tracing::info!(policy = %id, generation = raw.generation(), "policy loaded");
                 self.metrics.kyverno.count_change(&id, change);
                 let live = LivePolicy {
-                    served_by_kyverno,
                     uid: raw.uid().into(),
                     generation: raw.generation(),
                     version: raw.version(),
@@ -124,13 +137,21 @@ impl State {
                     edited: Mark { version: raw.version(), time: History::of(raw).touched },
                     counts: object.as_ref().map(policy::count_rules).unwrap_or_default(),
                     compiled: object.and_then(|object| policy::compile(&object)).map(Arc::new),
+                    retry: retry.into(),
+                    served_by_kyverno,
                     delete_stateful,
+                    suspended,
+                    annotations,
                     status,
                 };
                 self.policies.entry(id.clone()).or_default().live = Some(live);
+                true
             }
+        };
+        if is_nudged {
+            self.retry_now(&id);
         }
-        self.stale_policies.insert(id);
+        self.stale_policies.extend(is_stale.then_some(id));
     }
 
     pub fn rebuild_policy(&mut self, id: &PolicyId) {

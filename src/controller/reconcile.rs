@@ -150,7 +150,8 @@ impl Run<'_> {
 
     /// The body for a create, and for an update if there is an object.
     async fn bodies(&self, client: &Client, order: &Order) -> Result<(Value, Option<Value>), ApiError> {
-        let live = if order.takeover.pinned { self.read(client).await? } else { None };
+        let needs_live = order.observed.is_some() && order.desired.needs_live(order.takeover);
+        let live = if needs_live { self.read(client).await? } else { None };
         let body = order.desired.body(order.takeover, live.as_ref(), &self.shared.seal);
         let update = order.observed.as_ref().map(|observed| {
             let mut update = body.clone();

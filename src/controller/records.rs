@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::{
     failures::{Failure, reference, shorten},
     foundation::Base,
+    ledger_format::Brake,
     pace::TICK,
     policies::PolicyState,
     requests::Stored,
@@ -126,6 +127,11 @@ fn name_of(role: &str, policy: &PolicyId, trigger: &str) -> Text {
     format!("{role}-{digest:016x}").into()
 }
 
+/// Each mass deletion has its own, so that an approval cannot outlast what it was given for.
+fn brake_name(policy: &PolicyId, brake: &Brake) -> Text {
+    name_of(labels::BRAKE_RECORD, policy, &brake.engaged.to_string())
+}
+
 pub fn spec_of(policy: &PolicyId, patches: bool) -> UpdateRequestSpec {
     UpdateRequestSpec {
         request_type: match policy.family {
@@ -157,8 +163,11 @@ impl State {
         let mut batches = Vec::new();
         for (id, policy) in &self.policies {
             let own = stored.remove(id).unwrap_or_default();
-            let idle =
-                own.is_empty() && policy.rollout.is_none() && policy.failures.is_empty() && policy.announced.is_empty();
+            let idle = own.is_empty()
+                && policy.rollout.is_none()
+                && policy.failures.is_empty()
+                && policy.announced.is_empty()
+                && policy.engaged_brake().is_none();
             if !idle && policy.records_pace.allows(REPORT_EVERY) {
                 batches.push(self.batch(id, self.wanted_records(id, policy), own, Some(policy)));
             }
@@ -212,6 +221,10 @@ impl State {
 
     fn wanted_records(&self, id: &PolicyId, policy: &PolicyState) -> BTreeMap<Text, Wanted> {
         let mut wanted = BTreeMap::new();
+        if let Some((brake, message)) = policy.engaged_brake().zip(self.brake_message(policy)) {
+            let (spec, status) = (spec_of(id, false), status(PENDING, message, 0));
+            wanted.insert(brake_name(id, brake), Wanted { role: labels::BRAKE_RECORD, spec, status });
+        }
         if policy.live.is_none() {
             return wanted;
         }
@@ -283,6 +296,10 @@ impl State {
             context: Any(context),
             ..spec_of(policy, items.first().is_some_and(|id| self.is_of_patch(id)))
         }
+    }
+
+    pub fn brake_record(&self, policy: &PolicyId, brake: &Brake) -> Option<&Stored> {
+        self.requests.ours.get(&brake_name(policy, brake))
     }
 
     pub fn has_record_of(&self, id: &ItemId) -> bool {

@@ -2,14 +2,16 @@
 
 use super::{
     confirm::Check,
+    namespaces::Presence,
     rules::{ItemId, RuleState},
-    slots::Farewell,
-    state::State,
+    slots::{Farewell, Mode},
+    state::{Feed, State},
     steps::{Attempt, Step},
 };
 use crate::{
     api::resource::{ObjectKey, Resource},
-    plan::{self, Fate, Owner, Removal},
+    plan::{self, Fate, Observed, Owner, Removal},
+    policy::PolicyId,
 };
 
 enum Verdict {
@@ -42,9 +44,44 @@ impl State {
                 self.queue.park(key, attempt.lane);
                 Step::Rest
             }
-            Verdict::Decided(_, checks) if checks != attempt.confirmed => Step::Confirm(item, checks),
-            Verdict::Decided(removal, _) => Step::Remove { item, removal, uid, version },
+            Verdict::Decided(removal, checks) => {
+                let policy = &item.rule.policy;
+                let may_be_one_of_many = self.journal.is_none() && self.is_doomed_by_change_to(policy, key);
+                if may_be_one_of_many && !self.has_counted_all_of(policy) {
+                    self.queue.park(key, attempt.lane);
+                    Step::Rest
+                } else if self.waits_for_resume(key, policy) || (may_be_one_of_many && self.is_braked(key, policy)) {
+                    Step::Rest
+                } else if checks != attempt.confirmed {
+                    Step::Confirm(item, checks)
+                } else {
+                    Step::Remove { item, removal, uid, version }
+                }
+            }
         }
+    }
+
+    /// Whether it would be deleted for something other than what its own trigger did.
+    pub fn is_doomed_by_change_to(&self, policy: &PolicyId, key: &ObjectKey) -> bool {
+        let Some(slot) = self.slots.get(key).filter(|slot| slot.claims.iter().all(|claim| claim.mode == Mode::Passive))
+        else {
+            return false;
+        };
+        let farewell = slot.trouble.as_ref().and_then(|trouble| trouble.farewell);
+        let owner = slot.observed.as_ref().filter(|observed| !observed.terminating).and_then(Observed::proven_owner);
+        owner.filter(|owner| owner.rule.policy == *policy).is_some_and(|owner| {
+            matches!(farewell, None | Some(Farewell::LeftOut))
+                && self.namespaces.presence(&key.namespace) == Presence::Live
+                && !slot.claims.iter().any(|claim| claim.print.is_some() && self.is_made_for(owner, &claim.item))
+                && matches!(self.verdict(&key.resource, owner, farewell), Verdict::Decided(Removal::Delete, _))
+        })
+    }
+
+    /// A list that is still under way would make a mass deletion look like several small ones.
+    fn has_counted_all_of(&self, policy: &PolicyId) -> bool {
+        let records = self.policies.get(policy).into_iter().flat_map(|own| own.ledger.record.rules.values());
+        let mut kinds = records.flat_map(|record| &record.kinds).filter_map(|kind| self.kinds.catalog.current(kind));
+        kinds.all(|kind| self.slots.feeds.get(kind).is_some_and(Feed::is_settled) && self.every_claim_is_in(kind))
     }
 
     fn every_claim_is_in(&self, kind: &Resource) -> bool {
@@ -98,7 +135,11 @@ impl State {
                 if rule.rule.matcher.runs_on_delete() && !trigger_exists {
                     return keep;
                 }
-                checks.extend(self.checks_of_trigger(rule, owner, farewell.is_some()));
+                checks.extend(self.checks_of_trigger(
+                    rule,
+                    owner,
+                    farewell.is_some_and(|how| how != Farewell::Changed),
+                ));
                 match farewell {
                     Some(Farewell::Excepted) => Fate::Excepted,
                     _ if !rule.rule.has_origin(owner.origin) => Fate::Retargeted,

@@ -46,6 +46,8 @@ pub struct Stored {
     pub spec: Arc<UpdateRequestSpec>,
     pub status: UpdateRequestStatus,
     pub created: i64,
+    pub is_approved: bool,
+    pub is_held: bool,
     /// From our webhook: a fingerprint of what the request would make of its object.
     pub effect: Option<String>,
     /// When we first saw it, and how old it was then.
@@ -73,6 +75,8 @@ impl Stored {
             spec: Arc::new(serde_json::from_value(part("spec")).unwrap_or_default()),
             status: serde_json::from_value(part("status")).unwrap_or_default(),
             created: raw.created(),
+            is_approved: raw.annotation(labels::APPROVE) == Some("true"),
+            is_held: raw.annotation(labels::HOLD) == Some("true"),
             effect: raw.annotation(labels::EFFECT).filter(|_| is_from_webhook).map(str::to_owned),
             seen: (Instant::now(), Duration::from_secs(seconds_old)),
             taken_up: None,

@@ -59,6 +59,8 @@ pub struct Item {
     /// It is not one of the old triggers that the rule leaves alone.
     pub eligible: bool,
     pub applied: Option<bool>,
+    /// Its next evaluation is due to a change of its own.
+    pub just_changed: bool,
     /// It stands for a deletion or an admission request, and ends when that has been served.
     pub one_off: bool,
     /// For a rule that needs one: the request to serve, or whose requester to go on serving.
@@ -90,6 +92,7 @@ impl Item {
             operations: Operations::NONE,
             eligible: false,
             applied: None,
+            just_changed: false,
             one_off: false,
             admission: None,
             is_blocked: false,
@@ -207,7 +210,7 @@ impl State {
                 self.trigger_deleted(id, trigger);
             } else {
                 let item = ItemId { trigger: trigger.uid.clone(), rule: id.clone() };
-                self.end_item(&item, complete.then_some(Farewell::Seen));
+                self.end_item(&item, complete.then_some(Farewell::LeftOut));
             }
         }
         triggers.iter().for_each(|trigger| self.trigger_seen(id, trigger, None, None, Lane::Bulk));
@@ -226,7 +229,11 @@ impl State {
         let Some(state) = self.rule(id) else { return };
         let rule = state.rule.clone();
         if !rule.is_scan(&trigger.key.resource) && !rule.matcher.could_match(&trigger.key.resource, &trigger.object()) {
-            return self.trigger_left(id, &trigger.uid);
+            return self.trigger_left(
+                id,
+                &trigger.uid,
+                if happened.is_some() { Farewell::Seen } else { Farewell::LeftOut },
+            );
         }
         if rule.admission.is_some() {
             return if rule.synchronize {
@@ -255,6 +262,7 @@ impl State {
         let reads_change = seen != Operations::NONE
             && (!rule.synchronize || rule.tells_operations_apart() || std::mem::take(&mut item.is_blocked));
         let starts = (before == Operations::NONE) != (item.operations == Operations::NONE);
+        item.just_changed |= seen != Operations::NONE && (view_changed || reads_change);
         if view_changed || reads_change || starts || happened.is_none() {
             self.queue_item(ItemId { trigger: trigger.uid.clone(), rule: id.clone() }, lane);
         } else if seen != Operations::NONE {
@@ -275,13 +283,13 @@ impl State {
     }
 
     /// The trigger no longer matches, or is gone.
-    pub fn trigger_left(&mut self, rule: &Arc<RuleId>, uid: &Text) {
+    pub fn trigger_left(&mut self, rule: &Arc<RuleId>, uid: &Text, how: Farewell) {
         let id = ItemId { trigger: uid.clone(), rule: rule.clone() };
         if self.lingers(&id) {
             return;
         }
         let Some(item) = self.item(&id) else { return };
-        let farewell = if item.standing == Standing::Excepted { Farewell::Excepted } else { Farewell::Seen };
+        let farewell = if item.standing == Standing::Excepted { Farewell::Excepted } else { how };
         if item.queued.is_some() || self.policies.get(&rule.policy).is_some_and(|policy| policy.failures.has(&id)) {
             self.metrics.work_dropped.with_label_values(&["trigger_gone"]).inc();
         }
@@ -289,7 +297,7 @@ impl State {
     }
 
     pub fn trigger_deleted(&mut self, rule: &Arc<RuleId>, trigger: Arc<Trigger>) {
-        self.trigger_left(rule, &trigger.uid);
+        self.trigger_left(rule, &trigger.uid, Farewell::Seen);
         let runs = |rule: &Rule| {
             let Rule { matcher, admission, .. } = rule;
             admission.is_none()
@@ -324,7 +332,7 @@ impl State {
         self.set_pending(id, false);
         self.drop_patch(id);
         self.set_failure(id, None, None);
-        let lane = if farewell.is_some() { Lane::Fresh } else { Lane::Bulk };
+        let lane = if farewell.is_some_and(|how| how != Farewell::LeftOut) { Lane::Fresh } else { Lane::Bulk };
         item.claims.iter().for_each(|key| self.withdraw(key, id, lane));
         let held = self.wake_held(&id.trigger);
         if let Some(farewell) = farewell {

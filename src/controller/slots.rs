@@ -80,11 +80,15 @@ pub enum Turn {
     Running(Option<Lane>),
 }
 
-/// How the watch showed the owning trigger go or stop matching.
+/// What the watch showed of the owning trigger when its claim ended.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Farewell {
     Seen,
     Excepted,
+    /// It is still there, and its change made the rule want other objects.
+    Changed,
+    /// An edit to the rule left it out.
+    LeftOut,
 }
 
 /// What only a few slots need at any time.

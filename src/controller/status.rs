@@ -186,6 +186,8 @@ impl State {
             return Findings { obstacles: vec![problem.to_string()], notices: Vec::new() };
         }
         let mut findings = Findings::default();
+        findings.notices.extend(live.suspended.then(|| "suspended: nothing is written or deleted".into()));
+        findings.notices.extend(self.brake_message(policy));
         if let Ok(compiled) = &live.compiled {
             for rule in compiled.rules.iter().filter(|_| !self.sees_admission()) {
                 let field = rule.admission.as_ref().map(|need| &need.field);

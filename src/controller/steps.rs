@@ -135,6 +135,9 @@ impl State {
             self.settle(key, winner, print);
             return Step::Right;
         }
+        if self.waits_for_resume(key, &id.rule.policy) {
+            return Step::Rest;
+        }
         if !self.policies.get(&id.rule.policy).is_some_and(|policy| policy.ledger.is_stored()) {
             self.queue.park(key, attempt.lane);
             return Step::Rest;

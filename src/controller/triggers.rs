@@ -11,6 +11,7 @@ use super::{
     marks::History,
     queue::Lane,
     rules::RuleState,
+    slots::Farewell,
     state::{Feed, State},
 };
 use crate::{
@@ -279,7 +280,7 @@ impl State {
         for rule in self.listeners(selection) {
             match (&old, &new) {
                 (Some(old), new) if gone => self.trigger_deleted(&rule, new.as_ref().unwrap_or(old).clone()),
-                (Some(old), None) => self.trigger_left(&rule, &old.uid),
+                (Some(old), None) => self.trigger_left(&rule, &old.uid, Farewell::Seen),
                 (old, Some(new)) if !gone => {
                     let happened = old.as_ref().map_or(Operations::CREATE, |old| new.changes_since(old));
                     self.trigger_seen(&rule, new, old.as_ref(), Some(happened), lane);

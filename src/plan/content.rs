@@ -1,10 +1,10 @@
 //! What counts as an object's content, and the digests by which objects are compared.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use serde_json::{Map, Value};
 
-use super::{APPLY_MANAGER, stamp::Stamp};
+use super::{APPLY_MANAGER, ignored, stamp::Stamp};
 use crate::api::{
     labels,
     object::{Digest, Object, items},
@@ -26,6 +26,8 @@ impl Print {
         };
         let own_labels = pick("labels", &|key| stamp.owned.labels.iter().any(|own| own == key));
         let own_annotations = pick("annotations", &|key| stamp.owned.annotations.iter().any(|own| own == key));
+        let mut body = Cow::Borrowed(body);
+        stamp.owned.except.iter().for_each(|pointer| ignored::remove(body.to_mut(), pointer));
         let intent = Stamp { taken: false, pinned: false, ..stamp.clone() };
         Self {
             content: Digest::of(&(body, own_labels, own_annotations)),

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     content::{Print, drop_nulls, split_envelope},
+    ignored,
     observed::Observed,
     platform,
     stamp::{Owned, Roll, Seal, Stamp},
@@ -14,7 +15,7 @@ use crate::{
         object::{Digest, items, put, take},
         resource::{ObjectKey, Resource},
     },
-    policy::{Rule, Wanted},
+    policy::{MapShaping, Rule, Wanted},
 };
 
 /// Where a downstream comes from.
@@ -63,18 +64,28 @@ impl Desired {
         }
         platform::normalise(resource, &mut body)?;
 
-        let keep = |key: &str| {
-            let ours = key == labels::STAMP || labels::is_ownership(key);
-            let sources =
-                key == labels::LAST_APPLIED || key == labels::ALLOW_CLONE_TO || platform::describes_source(key);
-            !(ours || (cloned && sources))
+        let shaping = &lineage.rule.shaping;
+        let shaped = |map: &str, own: &MapShaping| {
+            let keep = |key: &str| {
+                let ours = key == labels::STAMP || labels::is_ownership(key);
+                let sources =
+                    key == labels::LAST_APPLIED || key == labels::ALLOW_CLONE_TO || platform::describes_source(key);
+                !(ours || (cloned && (sources || !own.copies(key))))
+            };
+            let mut entries = text_map(&envelope["metadata"], map, keep)?;
+            entries.extend(own.added.iter().map(|(key, value)| (key.clone(), value.as_str().into())));
+            let is_owned = |key: &&String| {
+                shaping.ignored_paths.iter().all(|path| ignored::key_in(path, map).as_ref() != Some(key))
+            };
+            Ok::<_, String>((entries.keys().filter(is_owned).cloned().collect(), entries))
         };
-        let mut own_labels = text_map(&envelope["metadata"], "labels", keep)?;
-        let annotations = text_map(&envelope["metadata"], "annotations", keep)?;
+        let (label_keys, mut own_labels) = shaped("labels", &shaping.labels)?;
+        let (annotation_keys, annotations) = shaped("annotations", &shaping.annotations)?;
         let owned = Owned {
-            labels: own_labels.keys().cloned().collect(),
-            annotations: annotations.keys().cloned().collect(),
+            labels: label_keys,
+            annotations: annotation_keys,
             fields: platform::fields_set(resource, &body),
+            except: shaping.ignored_paths.clone(),
         };
 
         let rule = &lineage.rule.id;
@@ -155,10 +166,18 @@ impl Desired {
         !self.varying.is_empty()
     }
 
-    /// The body for a create or an apply. With `live`, its random values stay.
+    /// Whether an update has to carry over something that only the object itself shows.
+    pub fn needs_live(&self, takeover: Takeover) -> bool {
+        takeover.pinned || !self.stamp.owned.except.is_empty()
+    }
+
+    /// The body for a create or an apply. From `live` come pinned random values, and what another writer may own.
     pub fn body(&self, takeover: Takeover, live: Option<&Value>, seal: &Seal) -> Value {
         let mut object = self.object.clone();
-        for pointer in &self.varying {
+        for (pointer, live) in self.stamp.owned.except.iter().zip(live.into_iter().cycle()) {
+            ignored::carry_over(&mut object, live, pointer);
+        }
+        for pointer in self.varying.iter().filter(|_| takeover.pinned) {
             if let (Some(ours), Some(theirs)) =
                 (object.pointer_mut(pointer), live.and_then(|live| live.pointer(pointer)))
             {

@@ -6,6 +6,7 @@ mod adoption;
 mod content;
 mod decide;
 mod desired;
+mod ignored;
 mod observed;
 mod patched;
 mod platform;

@@ -91,6 +91,9 @@ pub struct Owned {
     pub annotations: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub fields: Vec<String>,
+    /// Except for what is at these JSON pointers.
+    #[serde(skip_serializing_if = "is_default")]
+    pub except: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -9,6 +9,7 @@ use super::{
     admission::AdmissionNeed,
     cel,
     context::Entry,
+    controls::Shaping,
     generation::Generation,
     id::{Family, PolicyId, RuleId},
     known::{Known, conditions},
@@ -68,6 +69,7 @@ fn compile_classic(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
     if count_rules(object).generate > 0 || documents.iter().any(has_targets) {
         check_policy(&id, &spec)?;
     }
+    let shaping = Arc::new(Shaping::read(object, &mut policy.notices)?);
     if spec.generate_existing_on_policy_update.is_some() {
         let notice = "this old spelling works as generateExisting; rename it";
         policy.notices.push(Problem::at("spec.generateExistingOnPolicyUpdate", notice));
@@ -88,7 +90,7 @@ fn compile_classic(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
         let only_one = spec.apply_rules == Some(ApplyRules::One);
         let earlier = policy.rules.iter().filter(|earlier| only_one && earlier.patches() == has_targets(document));
         let id = Arc::new(RuleId { policy: id.clone(), name: rule.name.as_str().into() });
-        let source = RuleSource { id, position, spec: &spec, rule, document };
+        let source = RuleSource { id, position, spec: &spec, rule, document, shaping: shaping.clone() };
         let compiled = source.compile(earlier.cloned().collect()).map_err(here)?;
         policy.rules.push(compiled.fit_to_admission(&mut policy.notices));
     }
@@ -125,6 +127,7 @@ fn check_policy(id: &PolicyId, spec: &PolicySpec) -> Result<(), Problem> {
 struct RuleSource<'a> {
     id: Arc<RuleId>,
     position: usize,
+    shaping: Arc<Shaping>,
     spec: &'a PolicySpec,
     rule: &'a api::Rule,
     /// The rule as JSON, which `$( )` refers into.
@@ -176,6 +179,7 @@ impl RuleSource<'_> {
             skip_generated_triggers: rule.skip_background_requests.unwrap_or(true),
             id: self.id,
             position: self.position,
+            shaping: self.shaping,
             serves_existing,
             reach,
             matcher,

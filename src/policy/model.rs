@@ -3,8 +3,8 @@
 use std::{fmt, sync::Arc};
 
 use super::{
-    admission::AdmissionNeed, cause::Operations, cel::CelRule, context::Entry, id::RuleId, matcher::Matcher,
-    mutation::Mutation, projection::Projection,
+    admission::AdmissionNeed, cause::Operations, cel::CelRule, context::Entry, controls::Shaping, id::RuleId,
+    matcher::Matcher, mutation::Mutation, projection::Projection,
 };
 use crate::{
     api::resource::Resource,
@@ -94,6 +94,7 @@ pub struct Rule {
     pub serves_existing: bool,
     pub orphan: Option<bool>,
     pub server_side_apply: bool,
+    pub shaping: Arc<Shaping>,
     pub skip_generated_triggers: bool,
     pub reads_operation: bool,
     pub reads_old_object: bool,

@@ -67,7 +67,7 @@ impl Selector {
     /// The part that the API server can test, as in a URL. It selects at least what `matches` does.
     pub fn query(&self) -> String {
         let terms = self.0.iter().filter_map(|requirement| match requirement {
-            Requirement::Glob { key, .. } => is_key(key).then(|| key.clone()),
+            Requirement::Glob { key, .. } => is_label_key(key).then(|| key.clone()),
             Requirement::In { key, values } if values.len() == 1 => Some(format!("{key}={}", values.concat())),
             Requirement::In { key, values } => Some(format!("{key} in ({})", values.join(","))),
             Requirement::NotIn { key, values } => Some(format!("{key} notin ({})", values.join(","))),
@@ -81,7 +81,7 @@ impl Selector {
 /// Valid keys and values hold no character that means something in a selector's text.
 fn check(key: &str, values: &[String]) -> Result<(), String> {
     const RULE: &str = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
-    if !is_key(key) {
+    if !is_label_key(key) {
         Err(format!("a label key is not valid: after an optional prefix and '/', use {RULE}"))
     } else if !values.iter().all(|value| is_label_value(value)) {
         Err(format!("a value for {key} is not a valid label value: use {RULE}"))
@@ -90,7 +90,7 @@ fn check(key: &str, values: &[String]) -> Result<(), String> {
     }
 }
 
-fn is_key(key: &str) -> bool {
+pub fn is_label_key(key: &str) -> bool {
     let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
     let part = |text: &str| !text.is_empty() && is_label_value(text);
     prefix.len() <= 253 && prefix.split('.').all(part) && part(name)

@@ -33,7 +33,7 @@ impl Validator {
     pub async fn judge(&self, request: &Value) -> Verdict {
         let (mut object, old) = (request["object"].clone(), &request["oldObject"]);
         // A policy that has become invalid must still be annotated, and lose its finalizers.
-        if object["spec"] == old["spec"] {
+        if object["spec"] == old["spec"] && policy::compiled_annotations(&object) == policy::compiled_annotations(old) {
             return Verdict::default();
         }
         put(&mut object, &["metadata", "namespace"], request["namespace"].clone());

@@ -6,6 +6,7 @@ mod fixtures;
 mod support;
 
 mod accidents;
+mod brake;
 mod cel_generating;
 mod cel_limits;
 mod cel_mutating;
@@ -13,6 +14,7 @@ mod chart;
 mod clean_up;
 mod clones;
 mod conflicts;
+mod controls;
 mod deleted_namespaces;
 mod downtime;
 mod drift;
