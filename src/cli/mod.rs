@@ -2,6 +2,7 @@
 
 mod completions;
 mod input;
+mod live;
 mod manifests;
 mod offline;
 mod output;
@@ -30,6 +31,20 @@ enum Command {
     Check(offline::Check),
     /// Print the smallest aggregated ClusterRole that policies need
     Rbac(offline::Rbac),
+    /// Show what applying or deleting policies would do in the cluster, without writing
+    Plan(Box<live::Plan>),
+    /// Show for each policy how much is in sync, pending and failing
+    Status(live::Status),
+    /// Stop writing and deleting for a policy
+    Suspend(live::Steer),
+    /// Catch up with a suspended policy
+    Resume(live::Steer),
+    /// Try a policy's failing work now
+    Retry(live::Steer),
+    /// Let a policy's waiting mass deletion go ahead
+    Approve(live::Steer),
+    /// Stop the clock of a policy's waiting mass deletion
+    Hold(live::Steer),
     /// Print a shell's completion script
     Completions(completions::Completions),
     /// Print the objects that install Offshoot, for `kubectl apply --server-side -f -`
@@ -49,6 +64,13 @@ pub fn main() -> ExitCode {
         Command::Render(render) => output::finish(render.execute()),
         Command::Check(check) => output::finish(check.execute()),
         Command::Rbac(rbac) => output::finish(rbac.execute()),
+        Command::Plan(plan) => plan.execute(),
+        Command::Status(status) => output::finish(status.execute()),
+        Command::Suspend(steer) => output::finish(steer.execute(live::Order::Suspend)),
+        Command::Resume(steer) => output::finish(steer.execute(live::Order::Resume)),
+        Command::Retry(steer) => output::finish(steer.execute(live::Order::Retry)),
+        Command::Approve(steer) => output::finish(steer.execute(live::Order::Approve)),
+        Command::Hold(steer) => output::finish(steer.execute(live::Order::Hold)),
         Command::Completions(completions) => output::finish(completions.execute(Cli::command())),
         Command::Manifests(manifests) => manifests.execute(),
     }

@@ -64,6 +64,7 @@ pub fn print(text: &str) -> Result<()> {
 #[derive(Debug, Clone, Copy)]
 pub enum Colour {
     Red = 31,
+    Green = 32,
     Yellow = 33,
     Cyan = 36,
 }

@@ -122,11 +122,11 @@ fn name(text: &str) -> Result<String, &'static str> {
     }
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+pub fn namespace(text: &str) -> Result<String, &'static str> {
     if is_namespace_name(text) { Ok(text.into()) } else { Err("use at most 63 lower-case letters, digits and '-'") }
 }
 
-fn namespace_or_all(text: &str) -> Result<String, &'static str> {
+pub fn namespace_or_all(text: &str) -> Result<String, &'static str> {
     if text == "*" { Ok(text.into()) } else { namespace(text) }
 }
 

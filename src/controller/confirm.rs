@@ -109,6 +109,7 @@ impl State {
     fn agrees(&self, check: &Check, live: &[Raw]) -> bool {
         let present = live.first().filter(|raw| !raw.is_terminating());
         match check {
+            Check::Policy(id) if self.is_proposed(id) => true,
             Check::Policy(id) => {
                 let cached = self.policies.get(id).and_then(|policy| policy.live.as_ref());
                 cached.map(|live| (&*live.uid, live.generation))

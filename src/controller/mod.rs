@@ -24,6 +24,7 @@ mod failures;
 mod foundation;
 mod handover;
 mod health;
+mod inspection;
 mod intake;
 mod key;
 mod kinds;
@@ -67,7 +68,9 @@ mod uptake;
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 pub use brake::BrakeOptions;
+pub use inspection::{Inspection, Outlook};
 pub use life::run;
+pub use rehearsal::Action;
 
 use crate::{
     cluster::{RateLimit, outbound::AddressRange},

@@ -91,6 +91,9 @@ impl PolicyState {
 impl State {
     pub fn on_policy(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
         let id = PolicyId::of(key);
+        if self.is_proposed(&id) {
+            return;
+        }
         let known = self.policies.get_mut(&id).and_then(|policy| policy.live.as_mut());
         let Some(raw) = raw else {
             tracing::info!(policy = %id, "policy deleted");

@@ -1,11 +1,19 @@
 //! A dry run: the controller as it is, with each write noted in a journal instead of sent.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use serde_json::Value;
 
 use super::state::{Role, Shared, State};
-use crate::{api::resource::ObjectKey, policy::RuleId};
+use crate::{
+    api::resource::ObjectKey,
+    policy::{PolicyId, RuleId},
+};
 
 /// Work that is done once stays in the journal, so a long trial needs a bound.
 const MAX_ENTRIES: usize = 200_000;
@@ -20,6 +28,11 @@ pub enum Action {
     Release,
 }
 
+impl Action {
+    /// Those that count as creating, changing and deleting.
+    pub const SORTS: [&[Self]; 3] = [&[Self::Create], &[Self::Update, Self::Patch, Self::Release], &[Self::Delete]];
+}
+
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -32,6 +45,7 @@ impl fmt::Display for Action {
     }
 }
 
+#[derive(Clone)]
 pub struct Entry {
     pub action: Action,
     pub rule: Arc<RuleId>,
@@ -45,6 +59,8 @@ pub struct Entry {
 pub struct Journal {
     pub entries: BTreeMap<ObjectKey, Entry>,
     pub keeps_bodies: bool,
+    /// Policies that are taken to be other than the cluster has them.
+    pub proposed: BTreeSet<PolicyId>,
 }
 
 impl Journal {
@@ -82,6 +98,10 @@ impl State {
         self.journal.as_mut().map(|journal| journal.entries.remove(key));
     }
 
+    pub fn is_proposed(&self, id: &PolicyId) -> bool {
+        self.journal.as_ref().is_some_and(|journal| journal.proposed.contains(id))
+    }
+
     /// Everything that can be decided has been.
     pub fn is_at_rest(&mut self) -> bool {
         self.catch_up();
@@ -98,8 +118,7 @@ impl State {
         self.announce_findings();
         let journal = self.is_at_rest().then_some(self.journal.as_ref())??;
         let failing: usize = self.policies.values().map(|policy| policy.failures.items().count()).sum();
-        let changes = [&[Action::Create][..], &[Action::Update, Action::Patch, Action::Release], &[Action::Delete]];
-        let [created, changed, deleted] = changes.map(|actions| journal.count(actions));
+        let [created, changed, deleted] = Action::SORTS.map(|actions| journal.count(actions));
         Some(format!("dry run: would create {created}, change {changed} and delete {deleted}; {failing} would fail"))
     }
 }

@@ -119,6 +119,10 @@ impl State {
         self.findings(policy, live).obstacles.first().map(|obstacle| shorten(obstacle, MAX_MESSAGE_BYTES))
     }
 
+    pub fn obstacles(&self, policy: &PolicyState) -> Vec<String> {
+        policy.live.as_ref().map(|live| self.findings(policy, live).obstacles).unwrap_or_default()
+    }
+
     pub fn announce_failures(&mut self) {
         let failures: Vec<_> =
             self.policies.values_mut().flat_map(|policy| policy.failures.take_unannounced()).collect();

@@ -4,7 +4,7 @@ mod certificate;
 mod material;
 mod relay;
 mod review;
-mod rights;
+pub mod rights;
 mod rotation;
 mod secret;
 mod server;

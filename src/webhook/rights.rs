@@ -14,7 +14,7 @@ fn attributes(need: &Need, verb: &str) -> Value {
 }
 
 /// What is lacking, such as `update, delete on secrets`.
-async fn lacked<'a>(
+pub async fn lacked<'a>(
     client: &Client,
     who: Reviewed<'_>,
     needs: impl Iterator<Item = &'a Need>,

@@ -25,6 +25,7 @@ mod installer;
 mod invalid_policies;
 mod kinds;
 mod kyverno_requests;
+mod live_commands;
 mod manifests;
 mod monitoring;
 mod operation;

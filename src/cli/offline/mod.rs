@@ -11,6 +11,7 @@ mod selectors;
 mod simulation;
 mod store;
 
+pub use bundle::{is_of_kyverno, place};
 pub use check::Check;
 pub use rbac::Rbac;
 pub use render::Render;

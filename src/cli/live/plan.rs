@@ -1,0 +1,165 @@
+//! `offshoot plan`.
+
+use std::{collections::BTreeMap, fmt::Write, process::ExitCode};
+
+use anyhow::{Result, bail, ensure};
+use clap::Args;
+use serde_json::{Value, json};
+
+use super::{
+    connection::{Connection, Rehearsal, block_on},
+    diff,
+};
+use crate::{
+    api::{object::Object, resource::well_known},
+    cli::{
+        input::Files,
+        offline::{is_of_kyverno, place},
+        output::{self, Colour, Format},
+    },
+    cluster::{Client, Reviewed},
+    controller::{Action, Outlook},
+    policy::{self, Family, PolicyId},
+    webhook::rights,
+};
+
+const NAMES_SHOWN: usize = 3;
+/// As for `kubectl diff`, where 1 means that there are differences.
+const TROUBLE: u8 = 2;
+
+#[derive(Args)]
+pub struct Plan {
+    #[command(flatten)]
+    files: Files,
+    /// Plan for deleting the policies instead of applying them
+    #[arg(long)]
+    delete: bool,
+    /// The controller's, whose rights are checked; beside Kyverno, kyverno-background-controller
+    #[arg(long, value_name = "NAME", default_value = "offshoot")]
+    service_account: String,
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    connection: Connection,
+    #[command(flatten)]
+    rehearsal: Rehearsal,
+}
+
+/// The names of the objects of one kind that get the same change.
+type Groups = BTreeMap<(Action, String, Vec<String>), Vec<String>>;
+
+impl Plan {
+    pub fn execute(self) -> ExitCode {
+        block_on(self.run()).unwrap_or_else(|cause| {
+            output::error(format_args!("{cause:#}"));
+            TROUBLE.into()
+        })
+    }
+
+    async fn run(self) -> Result<ExitCode> {
+        let config = self.connection.config().await?;
+        let proposed = self.policies(&config.default_namespace)?;
+        let inspection = self.rehearsal.start(config, &self.connection, true).await?;
+        let present = inspection.policies();
+        for (id, object) in &proposed {
+            ensure!(!self.delete || present.contains(id), "policy {id} is not in the cluster, so it cannot be deleted");
+            inspection.propose(id, (!self.delete).then(|| object.clone()))?;
+        }
+        self.rehearsal.settle(&inspection).await?;
+
+        let (mut groups, mut problems, mut is_ready) = (Groups::new(), Vec::new(), true);
+        for id in proposed.keys() {
+            let outlook = inspection.outlook(id);
+            is_ready &= outlook.obstacles.is_empty();
+            let own = self.problems(&outlook, inspection.client()).await;
+            problems.extend(own.into_iter().map(|problem| format!("policy {id}: {problem}")));
+            for (key, entry) in outlook.writes {
+                let is_secret = key.resource == *well_known::SECRET;
+                let lines = match entry.action {
+                    Action::Delete => Vec::new(),
+                    _ => diff::lines(&entry.before, &entry.after, is_secret),
+                };
+                let name = format!("{}/{}", key.namespace, key.name).trim_start_matches('/').to_owned();
+                groups.entry((entry.action, key.resource.kind.clone(), lines)).or_default().push(name);
+            }
+        }
+        match self.output {
+            Some(format) => format.print(&as_data(&groups, &problems))?,
+            None => {
+                output::print(&as_text(&groups)?)?;
+                problems.iter().for_each(output::warning);
+            }
+        }
+        Ok(if is_ready { u8::from(!groups.is_empty()) } else { TROUBLE }.into())
+    }
+
+    fn policies(&self, namespace: &str) -> Result<BTreeMap<PolicyId, Value>> {
+        let mut policies = BTreeMap::new();
+        for mut document in self.files.read()? {
+            let object = &mut document.object;
+            let Some(family) = object["kind"].as_str().and_then(Family::of_kind).filter(|_| is_of_kyverno(object))
+            else {
+                output::note(format_args!("{}: {} is no policy, so it is left out", document.file, object["kind"]));
+                continue;
+            };
+            place(object, object["kind"] == family.resource(true).kind, namespace);
+            let id = PolicyId::new(family, object.meta("namespace"), object.meta("name"));
+            ensure!(!id.name.is_empty(), "{}: metadata.name: give the policy a name", document.file);
+            if let (false, Err(problem)) = (self.delete, policy::compile(object)) {
+                bail!("{}: policy {id}: {problem}", document.locate(&problem));
+            }
+            policies.insert(id, document.object);
+        }
+        ensure!(!policies.is_empty(), "the files hold no policy: pass one with -f");
+        Ok(policies)
+    }
+
+    async fn problems(&self, outlook: &Outlook, client: &Client) -> Vec<String> {
+        let mut problems = outlook.obstacles.clone();
+        problems.extend(outlook.suspended.then(|| "it is suspended, so nothing is written".into()));
+        if let Some((trigger, cause)) = outlook.failures.first() {
+            problems.push(format!("{} would fail, such as {trigger}: {cause}", outlook.failures.len()));
+        }
+        let home = &self.connection.controller_namespace;
+        let controller = json!({
+            "username": format!("system:serviceaccount:{home}:{}", self.service_account),
+            "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{home}")],
+        });
+        for own in &outlook.rights {
+            let problem = match rights::lacked(client, Reviewed::User(&controller), own.needs.iter(), |_| true).await {
+                Ok(lacked) => lacked.map(|lacked| format!("the controller lacks {lacked}: see `offshoot rbac`")),
+                Err(error) => Some(format!("cannot check the controller's rights: {error}")),
+            };
+            problems.extend(problem.filter(|problem| !problems.contains(problem)));
+        }
+        problems
+    }
+}
+
+/// How many objects are created, changed and deleted.
+fn totals(groups: &Groups) -> [usize; 3] {
+    Action::SORTS.map(|sort| groups.iter().filter(|((own, ..), _)| sort.contains(own)).map(|(_, all)| all.len()).sum())
+}
+
+fn as_data(groups: &Groups, problems: &[String]) -> Value {
+    let [create, change, delete] = totals(groups);
+    let groups = groups.iter().map(
+        |((action, kind, diff), names)| json!({"action": action.to_string(), "kind": kind, "objects": names, "diff": diff}),
+    );
+    json!({"create": create, "change": change, "delete": delete, "groups": Value::from_iter(groups), "problems": problems})
+}
+
+fn as_text(groups: &Groups) -> Result<String> {
+    let mut text = String::new();
+    for ((action, kind, lines), names) in groups {
+        let shown = names.iter().take(NAMES_SHOWN).cloned().collect::<Vec<_>>().join(", ");
+        let rest = if names.len() > NAMES_SHOWN { ", ..." } else { "" };
+        writeln!(text, "{action} {} {kind}: {shown}{rest}", names.len())?;
+        for line in lines {
+            writeln!(text, "  {}", if line.starts_with('-') { Colour::Red } else { Colour::Green }.paint(line))?;
+        }
+    }
+    let [create, change, delete] = totals(groups);
+    writeln!(text, "{create} to create, {change} to change, {delete} to delete")?;
+    Ok(text)
+}

@@ -1,0 +1,104 @@
+//! `offshoot suspend`, `resume`, `retry`, `approve` and `hold`: each sets one annotation.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use jiff::Timestamp;
+
+use super::connection::{Connection, block_on, client};
+use crate::{
+    api::{
+        labels,
+        object::{put, take},
+        resource::{ObjectKey, well_known},
+    },
+    cli::output,
+    cluster::Client,
+    policy::{Family, PolicyId, is_namespace_name},
+};
+
+#[derive(Clone, Copy)]
+pub enum Order {
+    Suspend,
+    Resume,
+    Retry,
+    Approve,
+    Hold,
+}
+
+#[derive(Args)]
+pub struct Steer {
+    /// NAME, or KIND/NAME such as generatingpolicy/quota; a namespaced policy needs -n or its KIND
+    policy: String,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+impl Steer {
+    pub fn execute(self, order: Order) -> Result<ExitCode> {
+        block_on(async {
+            let config = self.connection.config().await?;
+            let (candidates, client) = (self.candidates(&config.default_namespace)?, client(config)?);
+            let (annotation, value, done) = match order {
+                Order::Suspend => (labels::SUSPEND, Some("true".into()), "suspended"),
+                Order::Resume => (labels::SUSPEND, None, "resumed"),
+                Order::Retry => (labels::RETRY, Some(Timestamp::now().to_string()), "is being retried"),
+                Order::Approve => (labels::APPROVE, Some("true".into()), "has its deletions approved"),
+                Order::Hold => (labels::HOLD, Some("true".into()), "has its deletions held"),
+            };
+            let key = match order {
+                Order::Approve | Order::Hold => self.brake_record(&client, &candidates).await?,
+                _ => self.live_policy(&client, &candidates).await?,
+            };
+            let mut object = client.get(&key).await?.with_context(|| format!("{key} is gone"))?.parse(&key.resource)?;
+            let path = ["metadata", "annotations", annotation];
+            match value {
+                Some(value) => put(&mut object, &path, String::into(value)),
+                None => drop(take(&mut object, &path)),
+            }
+            client.update_part(&key, "", &object).await.with_context(|| format!("cannot annotate {key}"))?;
+            output::print(&format!("{} {done}\n", self.policy))?;
+            Ok(ExitCode::SUCCESS)
+        })
+    }
+
+    fn candidates(&self, namespace: &str) -> Result<Vec<PolicyId>> {
+        let (kind, name) = self.policy.split_once('/').unwrap_or(("", &self.policy));
+        ensure!(name.split('.').all(is_namespace_name), "{name:?} is not a policy's name: use NAME or KIND/NAME");
+        let is_meant = |(family, namespaced): &(Family, bool)| match kind {
+            "" => *namespaced == self.connection.namespace.is_some(),
+            _ => family.resource(*namespaced).kind.eq_ignore_ascii_case(kind),
+        };
+        let kinds = Family::ALL.into_iter().flat_map(|family| [(family, false), (family, true)]).filter(is_meant);
+        let ids: Vec<_> =
+            kinds.map(|(own, inside)| PolicyId::new(own, if inside { namespace } else { "" }, name)).collect();
+        ensure!(!ids.is_empty(), "{kind:?} is no kind of policy: use one such as clusterpolicy");
+        Ok(ids)
+    }
+
+    async fn live_policy(&self, client: &Client, candidates: &[PolicyId]) -> Result<ObjectKey> {
+        let mut found = Vec::new();
+        for key in candidates.iter().map(PolicyId::key) {
+            found.extend(client.get(&key).await.with_context(|| format!("cannot read {key}"))?.map(|_| key));
+        }
+        self.only(found, "is not in the cluster: check its name and -n")
+    }
+
+    /// The policy itself may be gone: that is one way to delete its downstreams.
+    async fn brake_record(&self, client: &Client, candidates: &[PolicyId]) -> Result<ObjectKey> {
+        let mut records = self.connection.records(client).await?;
+        records.retain(|(id, raw)| candidates.contains(id) && raw.label(labels::RECORD) == Some(labels::BRAKE_RECORD));
+        let keys =
+            records.iter().map(|(_, raw)| ObjectKey::new(&well_known::UPDATE_REQUEST, raw.namespace(), raw.name()));
+        self.only(keys.collect(), "has no deletions waiting: check its name and --controller-namespace")
+    }
+
+    fn only(&self, mut found: Vec<ObjectKey>, otherwise: &str) -> Result<ObjectKey> {
+        match (found.pop(), found.is_empty()) {
+            (Some(key), true) => Ok(key),
+            (Some(_), false) => bail!("several kinds of policy have the name {}: use KIND/NAME", self.policy),
+            (None, _) => bail!("policy {} {otherwise}", self.policy),
+        }
+    }
+}

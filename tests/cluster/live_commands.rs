@@ -1,0 +1,128 @@
+//! The commands that talk to a cluster.
+
+use std::collections::BTreeSet;
+
+use crate::fixtures::*;
+
+/// The exit code, and stdout followed by stderr.
+fn offshoot(cluster: &Cluster, arguments: &[&str]) -> (i32, String) {
+    let mut command = std::process::Command::new(&cluster.launch.program);
+    let output = command.args(arguments).arg("--kubeconfig").arg(&cluster.plane.kubeconfig).output().unwrap();
+    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+fn plan(cluster: &Cluster, rules: &[Rule], flags: &[&str]) -> (i32, String) {
+    let rules: Vec<_> = rules.iter().map(|rule| &rule.json).collect();
+    let policy = json!({
+        "apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "starter"}, "spec": {"rules": rules},
+    });
+    let file = cluster.plane.directory().join("policy.json");
+    std::fs::write(&file, policy.to_string()).unwrap();
+    offshoot(cluster, &[&["plan", "--timeout=60", "-f", file.to_str().unwrap()], flags].concat())
+}
+
+/// Plans, makes the change, and compares the plan with the controller's writes.
+#[track_caller]
+fn assert_predicted(cluster: &Cluster, rules: Vec<Rule>, deletes: bool, totals: [u64; 3]) {
+    let before = cluster.settle();
+    let (code, text) = plan(cluster, &rules, if deletes { &["-ojson", "--delete"] } else { &["-ojson"] });
+    assert_eq!(code, 1, "{text}");
+    cluster.assert_silent_since(before);
+    let plan: Value = serde_json::from_str(&text).unwrap();
+    assert_eq!(plan["problems"], json!([]));
+    assert_eq!(["create", "change", "delete"].map(|sort| plan[sort].as_u64().unwrap()), totals, "{text}");
+    let mut predicted = BTreeSet::new();
+    for group in plan["groups"].as_array().unwrap() {
+        let verb = group["action"].as_str().filter(|own| ["create", "delete"].contains(own)).unwrap_or("update");
+        predicted
+            .extend(group["objects"].as_array().unwrap().iter().map(|own| format!("{verb} {}", own.as_str().unwrap())));
+    }
+    if deletes {
+        cluster.api.delete(&CLUSTER_POLICY.named("starter"));
+    } else {
+        cluster.policy("starter", rules);
+    }
+    let writes = || cluster.audit().since(before).downstream_writes();
+    eventually("the predicted writes are made", || writes().count() >= predicted.len());
+    cluster.settle();
+    let mut made: Vec<_> =
+        writes().0.iter().map(|own| format!("{} {}/{}", own.verb, own.namespace, own.name)).collect();
+    made.sort();
+    assert_eq!(made, Vec::from_iter(predicted));
+}
+
+#[test]
+fn a_plan_is_what_the_controller_then_does_for_a_new_an_edited_and_a_deleted_policy() {
+    let cluster = running();
+    let (source, log) = (cluster.config_map("default", "bundle", "shared"), cluster.config_map("default", "log", ""));
+    for (name, opt_ins) in [("a", &["team"][..]), ("b", &["team", "core"]), ("c", &["core"])] {
+        cluster.namespace(name, opt_ins);
+    }
+    let data = |opt_in, value| Rule::for_namespaces("data", opt_in).config_map("settings", value).generate_existing();
+    let copy = || Rule::for_namespaces("copy", "team").clone_of(&source).generate_existing();
+    let only_new = || Rule::for_namespaces("only-new", "team").config_map("later", "x");
+    let chosen = json!({"kinds": ["Namespace"], "names": ["a"]});
+    let patch = Rule::patching("log", chosen, log.as_target()).append("x").on_policy_update();
+
+    assert_predicted(&cluster, vec![data("team", "first"), copy(), only_new(), patch], false, [4, 1, 0]);
+    let edited = || vec![data("core", "second"), copy(), only_new()];
+    assert_predicted(&cluster, edited(), false, [1, 1, 1]);
+    assert_eq!(plan(&cluster, &edited(), &[]), (0, "0 to create, 0 to change, 0 to delete\n".into()));
+    assert_predicted(&cluster, edited(), true, [0, 0, 2]);
+}
+
+#[test]
+fn a_plan_groups_like_changes_masks_secrets_and_names_missing_rights() {
+    let cluster = installed();
+    for name in ["a", "b"] {
+        cluster.namespace(name, &["team"]);
+    }
+    let body = json!({"stringData": {"token": "hunter2"}});
+    let rules = [Rule::for_namespaces("token", "team").data(SECRET, "token", body).generate_existing()];
+    let (code, text) = plan(&cluster, &rules, &[]);
+    assert_eq!(code, 1, "{text}");
+    for words in ["create 2 Secret: a/token, b/token", "/token: ***", "lacks get, create, update, delete on secrets:"] {
+        assert!(text.contains(words), "{text}");
+    }
+    assert!(!text.contains("hunter2") && !text.contains("aHVudGVyMg"), "{text}");
+    assert!(cluster.api.list(SECRET, "").is_empty());
+    let (code, text) = plan(&cluster, &rules, &["--delete"]);
+    assert!(code == 2 && text.contains("not in the cluster"), "{text}");
+}
+
+#[test]
+fn status_shows_what_the_steering_commands_do() {
+    let mut cluster = installed();
+    cluster.launch.flags = vec!["--mass-deletion-limit=1".into()];
+    cluster.start();
+    let policy = cluster.policy("starter", [Rule::for_namespaces("data", "team").config_map("settings", "ours")]);
+    for name in ["a", "b"] {
+        cluster.namespace(name, &["team"]);
+        cluster.await_value(&CONFIG_MAP.at(name, "settings"), "ours");
+    }
+    let closed = cluster.namespace("closed", &[]);
+    cluster.refuse_config_maps("closed");
+    cluster.set_label(&closed, "team", "true");
+    cluster.await_retries(&policy, 1);
+    let status = || serde_json::from_str::<Value>(&offshoot(&cluster, &["status", "-ojson"]).1).unwrap()[0].take();
+    let row = status();
+    assert_eq!(["wanted", "inSync", "pending", "failing"].map(|own| row[own].as_u64().unwrap()), [3, 2, 1, 1], "{row}");
+
+    let steer = |order| assert_eq!(offshoot(&cluster, &[order, "starter"]).0, 0, "{order}");
+    steer("suspend");
+    assert_eq!(status()["state"], "Suspended");
+    steer("resume");
+    steer("retry");
+    assert_eq!(status()["state"], "Ready");
+    assert!(offshoot(&cluster, &["approve", "starter"]).1.contains("has no deletions waiting"));
+
+    cluster.api.delete(&policy);
+    let waits =
+        |words| cluster.records(&policy, "deletion").iter().any(|own| own["status"].to_string().contains(words));
+    eventually("the deletions wait", || waits("will be deleted at"));
+    steer("hold");
+    eventually("the clock stops", || waits("wait to be deleted"));
+    assert_eq!(status()["state"], "Braked");
+    steer("approve");
+    cluster.api.await_gone(&CONFIG_MAP.at("a", "settings"));
+}
