@@ -17,9 +17,7 @@ use crate::{
         policy::Operation,
         raw::Raw,
         resource::{Text, well_known},
-        update_request::{
-            CEL_GENERATE, CEL_MUTATE, COMPLETED, GENERATE, MUTATE, PENDING, UpdateRequestSpec, UpdateRequestStatus,
-        },
+        update_request::{COMPLETED, PENDING, UpdateRequestSpec, UpdateRequestStatus},
     },
     cluster::watch::Update,
     policy::{Admission, Family, PolicyId},
@@ -92,12 +90,7 @@ impl Stored {
     }
 
     pub fn family(&self) -> Option<Family> {
-        match self.spec.request_type.as_str() {
-            GENERATE | MUTATE | "" => Some(Family::Classic),
-            CEL_GENERATE => Some(Family::Generating),
-            CEL_MUTATE => Some(Family::Mutating),
-            _ => None,
-        }
+        Family::of_request(&self.spec.request_type)
     }
 
     pub fn policy(&self) -> PolicyId {

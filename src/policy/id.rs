@@ -4,7 +4,10 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::api::resource::{ObjectKey, Resource, Text, well_known};
+use crate::api::{
+    resource::{ObjectKey, Resource, Text, well_known},
+    update_request::{CEL_GENERATE, CEL_MUTATE, GENERATE, MUTATE},
+};
 
 /// A pair of policy kinds, one cluster-wide and one namespaced.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -18,6 +21,16 @@ pub enum Family {
 
 impl Family {
     pub const ALL: [Self; 3] = [Self::Classic, Self::Generating, Self::Mutating];
+
+    /// From an UpdateRequest's `requestType`.
+    pub fn of_request(request_type: &str) -> Option<Self> {
+        match request_type {
+            GENERATE | MUTATE | "" => Some(Self::Classic),
+            CEL_GENERATE => Some(Self::Generating),
+            CEL_MUTATE => Some(Self::Mutating),
+            _ => None,
+        }
+    }
 
     pub fn resource(self, namespaced: bool) -> &'static Arc<Resource> {
         match (self, namespaced) {

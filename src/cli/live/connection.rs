@@ -80,11 +80,7 @@ impl Connection {
         let records = client.read(&all.labelled(labels::RECORD)).await.context("cannot list UpdateRequests")?;
         let with_policy = |raw: Raw| {
             let spec = raw.parse(&well_known::UPDATE_REQUEST).ok()?["spec"].take();
-            let family = match spec["requestType"].as_str() {
-                Some("cel-generate") => Family::Generating,
-                Some("cel-mutate") => Family::Mutating,
-                _ => Family::Classic,
-            };
+            let family = spec["requestType"].as_str().and_then(Family::of_request).unwrap_or_default();
             Some((PolicyId::from_reference(family, spec["policy"].as_str()?), raw))
         };
         Ok(records.into_iter().filter_map(with_policy).collect())

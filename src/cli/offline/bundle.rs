@@ -11,7 +11,7 @@ use crate::{
         object::{Object, put, take},
         resource::split_api_version,
     },
-    cli::{input::Document, output},
+    cli::{input::Document, output, run::namespace},
     policy::{self, Catalog, Family, Policy, PolicyId, Problem, Rule, Scope},
 };
 
@@ -24,11 +24,6 @@ pub struct Placement {
     /// Kinds that a namespaced policy may not write, as given to the controller
     #[arg(long, value_name = "KINDS", default_value = "ResourceQuota", value_delimiter = ',')]
     namespaced_deny_kinds: Vec<String>,
-}
-
-fn namespace(text: &str) -> Result<String, &'static str> {
-    let is_valid = policy::is_namespace_name(text);
-    if is_valid { Ok(text.into()) } else { Err("use at most 63 lower-case letters, digits and '-'") }
 }
 
 pub struct GivenPolicy {
