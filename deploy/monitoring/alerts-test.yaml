@@ -69,7 +69,7 @@ tests:
           - exp_labels: {job: offshoot, severity: critical}
             exp_annotations:
               summary: A mass deletion is waiting.
-              description: 250 downstreams are about to be deleted. If that is not meant, annotate their UpdateRequest with offshoot.dev/hold=true.
+              description: 250 downstreams are about to be deleted. If that is not meant, stop the clock with offshoot hold POLICY.
       - {alertname: OffshootDeletionsWaiting, eval_time: 10m, exp_alerts: []}
   - name: A failure that passes is not reported
     interval: 1m

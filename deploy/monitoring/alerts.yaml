@@ -28,7 +28,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A mass deletion is waiting.
-          description: "{{ $value }} downstreams are about to be deleted. If that is not meant, annotate their UpdateRequest with offshoot.dev/hold=true."
+          description: "{{ $value }} downstreams are about to be deleted. If that is not meant, stop the clock with offshoot hold POLICY."
       - alert: OffshootItemsFailing
         expr: max by (job) (offshoot_failing_items) > 0
         for: 15m

@@ -34,7 +34,9 @@ pub const ADMISSION: &str = "offshoot.dev/admission";
 pub const ADMISSION_FORMAT: &str = "v1";
 pub const EFFECT: &str = "offshoot.dev/effect";
 pub const RECORD: &str = "offshoot.dev/record";
-/// Its value on the UpdateRequest of a mass deletion.
+/// Its values: for one failing trigger, for those past the cap, and for a mass deletion.
+pub const FAILURE_RECORD: &str = "failure";
+pub const SUMMARY_RECORD: &str = "summary";
 pub const BRAKE_RECORD: &str = "deletion";
 
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";

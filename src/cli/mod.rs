@@ -33,6 +33,8 @@ enum Command {
     Rbac(offline::Rbac),
     /// Show what applying or deleting policies would do in the cluster, without writing
     Plan(Box<live::Plan>),
+    /// Show which rule made an object, and what each rule does for it and why
+    Explain(live::Explain),
     /// Show for each policy how much is in sync, pending and failing
     Status(live::Status),
     /// Stop writing and deleting for a policy
@@ -65,6 +67,7 @@ pub fn main() -> ExitCode {
         Command::Check(check) => output::finish(check.execute()),
         Command::Rbac(rbac) => output::finish(rbac.execute()),
         Command::Plan(plan) => plan.execute(),
+        Command::Explain(explain) => output::finish(explain.execute()),
         Command::Status(status) => output::finish(status.execute()),
         Command::Suspend(steer) => output::finish(steer.execute(live::Order::Suspend)),
         Command::Resume(steer) => output::finish(steer.execute(live::Order::Resume)),

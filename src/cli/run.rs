@@ -1,6 +1,6 @@
 //! `offshoot run`.
 
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode, time::Duration};
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::{Args, value_parser};
 use tracing::level_filters::LevelFilter;
@@ -12,6 +12,8 @@ use crate::{
     telemetry::logs,
     webhook::{self, Endpoint},
 };
+
+pub const DENIED_KINDS: &str = "ResourceQuota";
 
 #[derive(Args)]
 pub struct Run {
@@ -25,7 +27,7 @@ pub struct Run {
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace_or_all)]
     exception_namespace: Option<String>,
     /// Kinds that a namespaced Policy may not write, separated by commas
-    #[arg(long, value_name = "KINDS", default_value = "ResourceQuota", value_delimiter = ',')]
+    #[arg(long, value_name = "KINDS", default_value = DENIED_KINDS)]
     namespaced_deny_kinds: Vec<String>,
     /// Loopback, link-local or metadata addresses that policies may call all the same: IPs or CIDRs, separated by commas
     #[arg(long, value_name = "RANGES", value_delimiter = ',')]
@@ -33,10 +35,10 @@ pub struct Run {
     /// One change to a policy or a source may delete this many downstreams at once; more wait
     #[arg(long, value_name = "COUNT", default_value_t = 100)]
     mass_deletion_limit: usize,
-    /// How long they wait, unless their UpdateRequest is annotated offshoot.dev/approve or offshoot.dev/hold
+    /// How long they wait, unless `offshoot approve` or `offshoot hold` says otherwise
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     mass_deletion_wait: u32,
-    /// Make them wait for offshoot.dev/approve, however long that takes
+    /// Make them wait for `offshoot approve`, however long that takes
     #[arg(long)]
     require_approval: bool,
     /// API calls per second, over time
@@ -130,6 +132,12 @@ pub fn namespace_or_all(text: &str) -> Result<String, &'static str> {
     if text == "*" { Ok(text.into()) } else { namespace(text) }
 }
 
+/// From lists that are separated by commas.
+pub fn kinds(lists: impl IntoIterator<Item = impl AsRef<str>>) -> Arc<[String]> {
+    let split = |list: &str| list.split(',').map(|kind| kind.trim().to_owned()).collect::<Vec<_>>();
+    lists.into_iter().flat_map(|list| split(list.as_ref())).collect()
+}
+
 impl Run {
     pub fn execute(self) -> ExitCode {
         logs::init(self.log_format, self.log_level);
@@ -137,7 +145,7 @@ impl Run {
             namespace: self.namespace,
             listen: self.listen,
             exception_namespace: self.exception_namespace,
-            namespaced_deny_kinds: self.namespaced_deny_kinds.iter().map(|kind| kind.trim().to_owned()).collect(),
+            namespaced_deny_kinds: kinds(&self.namespaced_deny_kinds),
             allowed_service_addresses: self.allow_service_addresses,
             rate_limit: RateLimit { per_second: self.qps, burst: self.burst },
             workers: self.workers.into(),

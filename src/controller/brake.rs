@@ -100,11 +100,11 @@ impl State {
     pub fn brake_message(&self, policy: &PolicyState) -> Option<String> {
         let brake = policy.engaged_brake()?;
         let count = Some(policy.deletions.waiting.len()).filter(|count| *count > 0).unwrap_or(brake.count);
-        let approve = "annotate their UpdateRequest with offshoot.dev/approve=true to delete them now";
+        let approve = "`offshoot approve`, or offshoot.dev/approve=true on their UpdateRequest, deletes them now";
         Some(match self.release_time(brake).and_then(|time| Timestamp::from_second(time).ok()) {
             Some(time) => {
                 format!(
-                    "{count} downstreams will be deleted at {time}; {approve}, or with offshoot.dev/hold=true to stop the clock"
+                    "{count} downstreams will be deleted at {time}; {approve}; `offshoot hold`, or offshoot.dev/hold=true, stops the clock"
                 )
             }
             None => format!("{count} downstreams wait to be deleted; {approve}"),

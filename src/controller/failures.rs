@@ -101,6 +101,11 @@ pub fn reference(key: &ObjectKey, uid: &str) -> Reference {
 }
 
 impl State {
+    pub fn failure_of(&self, id: &ItemId, object: Option<&ObjectKey>) -> Option<String> {
+        let failures = &self.policies.get(&id.rule.policy)?.failures;
+        failures.0.get(&(id.clone(), object.cloned())).map(|failure| failure.message.to_string())
+    }
+
     pub fn set_failure(&mut self, id: &ItemId, object: Option<&ObjectKey>, message: Option<String>) {
         let Some(message) = message else {
             if let Some(policy) = self.policies.get_mut(&id.rule.policy).filter(|policy| !policy.failures.is_empty()) {

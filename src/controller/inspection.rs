@@ -1,6 +1,6 @@
 //! A dry run that a command can question, and into which it can put a policy that is not in the cluster.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use jiff::Timestamp;
@@ -9,9 +9,10 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     Options,
+    condition::Condition,
     key::Key,
     life,
-    rehearsal::{Entry, Journal},
+    rehearsal::{Action, Entry, Journal},
     slots::Mode,
     state::Shared,
 };
@@ -33,7 +34,7 @@ const LOOKS_AT_REST: usize = 4;
 const FUTURE_VERSION: u64 = 1 << 62;
 
 pub struct Inspection {
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     _tasks: Vec<Task>,
 }
 
@@ -44,6 +45,9 @@ pub struct Outlook {
     pub obstacles: Vec<String>,
     pub suspended: bool,
     pub wanted: usize,
+    pub in_sync: usize,
+    /// Downstreams that have yet to be written or deleted, and targets yet to be patched.
+    pub pending: usize,
     /// The trigger and the cause, for each item that cannot be worked out.
     pub failures: Vec<(String, String)>,
     pub writes: Vec<(ObjectKey, Entry)>,
@@ -117,19 +121,25 @@ impl Inspection {
         let state = self.shared.state.lock();
         let Some(policy) = state.policies.get(id) else { return Outlook::default() };
         let entries = state.journal.iter().flat_map(|journal| &journal.entries);
-        let slots = state.slots.iter().map(|(_, slot)| &slot.claims);
+        let writes: Vec<_> =
+            entries.filter(|(_, own)| own.rule.policy == *id).map(|(key, own)| (key.clone(), own.clone())).collect();
+        // Work that is done once leaves no claim, only its entry in the journal.
+        let made = writes.iter().filter(|(_, own)| matches!(own.action, Action::Create | Action::Update));
+        let mut wanted: BTreeMap<_, _> = made.map(|(key, _)| (key, Condition::Missing)).collect();
+        for (key, slot) in state.slots.iter() {
+            let claim = slot.claims.iter().find(|own| own.mode != Mode::Passive && own.item.rule.policy == *id);
+            wanted.extend(claim.map(|own| (key, state.condition_of(key, &own.item))));
+        }
+        let count = |condition| wanted.values().filter(|own| **own == condition).count();
         let (scope, failures) = (state.scope_of(id), policy.failures.items());
         Outlook {
             obstacles: state.obstacles(policy),
             suspended: policy.live.as_ref().is_some_and(|live| live.suspended),
-            wanted: slots
-                .filter(|claims| claims.iter().any(|own| own.mode != Mode::Passive && own.item.rule.policy == *id))
-                .count(),
+            wanted: wanted.len(),
+            in_sync: count(Condition::InSync),
+            pending: writes.len() + count(Condition::Suspended),
             failures: failures.map(|(_, own)| (own.trigger.to_string(), own.message.to_string())).collect(),
-            writes: entries
-                .filter(|(_, own)| own.rule.policy == *id)
-                .map(|(key, own)| (key.clone(), own.clone()))
-                .collect(),
+            writes,
             rights: policy.rules.values().map(|own| policy::rights(&own.rule, &state.kinds.catalog, &scope)).collect(),
         }
     }

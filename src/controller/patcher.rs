@@ -1,10 +1,10 @@
 //! Runs a rule that patches for one trigger. Nothing would correct a wrong patch, so all that it reads is live.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 
 use super::{
     confirm::Check,
@@ -21,15 +21,11 @@ use crate::{
         selection::Selection,
     },
     cluster::{ApiError, Client},
-    policy::{
-        self, Aim, Aiming, Answer, Answers, Candidate, Cause, Entropy, Environment, Question, Read, Request,
-        Unavailable,
-    },
+    policy::{self, Aim, Aiming, Answers, Candidate, Cause, Entropy, Environment, Request},
 };
 
 /// Rules whose patches trigger each other would otherwise never end.
 const MAX_CHAIN: u8 = 8;
-const CACHE_POLL: Duration = Duration::from_millis(20);
 
 pub async fn run(shared: Arc<Shared>) {
     let (gates, mut turns) = (Gates::default(), FuturesUnordered::new());
@@ -272,29 +268,8 @@ impl<'a> Patcher<'a> {
                 let Some(question) = self.answers.take_question() else { return result };
                 question
             };
-            let answer = self.fetch(&question).await;
+            let answer = self.shared.answer(&question, &job.id.rule.policy, &self.client, self.since).await;
             self.answers.add(question, answer);
-        }
-    }
-
-    async fn fetch(&self, question: &Question) -> Result<Answer, Unavailable> {
-        match question {
-            Question::Live(Read::Call(call)) => self.client.answer(call).await.map(Answer::Found),
-            Question::Live(Read::Objects(selection)) => {
-                let found = self.shared.live.read(&self.client, selection, self.since).await?;
-                let parsed = found.iter().map(|raw| raw.parse(&selection.resource)).collect::<Result<_, _>>();
-                parsed
-                    .map(Answer::Found)
-                    .map_err(|error| Unavailable::Failed(format!("cannot read one of the {selection}: {error}")))
-            }
-            Question::Cached(read) => loop {
-                let answer = self.shared.state.lock().cached_answer(read, &self.job.id.rule.policy);
-                if answer != Err(Unavailable::Pending) {
-                    return answer.map(Answer::Found);
-                }
-                sleep(CACHE_POLL).await;
-            },
-            Question::Schemas(resource) => Ok(Answer::Schemas(self.shared.schemas.of(&self.client, resource).await?)),
         }
     }
 }

@@ -18,7 +18,7 @@ use crate::{
     api::{
         object::{Digest, take},
         raw::{Raw, TooDeep},
-        resource::Text,
+        resource::{ObjectKey, Text},
         selection::Selection,
     },
     cluster::watch::Update,
@@ -86,6 +86,22 @@ impl Reads {
     pub fn feed(&self, read: &Read) -> Option<&Feed> {
         let Read::Objects(selection) = read else { return None };
         self.covering(selection).map(|(_, watch)| &watch.feed)
+    }
+
+    /// The items that read an object, or would if it were there.
+    pub fn readers_of(&self, key: &ObjectKey) -> HashSet<&ItemId> {
+        let place = (key.namespace.clone(), key.name.clone());
+        let holds_it = |(_, watch): &(&Selection, &ReadWatch)| watch.objects.contains_key(&place);
+        let of_its_kind =
+            self.watches.iter().filter(|(own, _)| own.resource.is(&key.resource.group, &key.resource.kind));
+        let selections = of_its_kind
+            .filter(holds_it)
+            .flat_map(|(own, _)| widenings(&own.clone().within(place.0.clone()).named(place.1.clone())));
+        selections
+            .chain([Selection::one(key)])
+            .filter_map(|own| self.readers.get(&Read::Objects(own)))
+            .flatten()
+            .collect()
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {

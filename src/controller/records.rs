@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     api::{
-        labels,
+        labels::{self, FAILURE_RECORD, SUMMARY_RECORD},
         object::{Digest, put, take},
         policy::Any,
         resource::{ObjectKey, Resource, Text, well_known},
@@ -246,12 +246,13 @@ impl State {
             }
         }
         if let Some((item, failure)) = unlisted.first() {
+            // `offshoot status` reads the number.
             let message =
                 format!("{} more triggers fail, such as {}: {}", unlisted.len(), failure.trigger, failure.message);
             let spec = UpdateRequestSpec { rule: item.rule.name.to_string(), ..spec_of(id, self.is_of_patch(item)) };
             wanted.insert(
-                name_of("summary", id, ""),
-                Wanted { role: "summary", spec, status: status(FAILED, message, failure.retries) },
+                name_of(SUMMARY_RECORD, id, ""),
+                Wanted { role: SUMMARY_RECORD, spec, status: status(FAILED, message, failure.retries) },
             );
         }
 
@@ -280,7 +281,7 @@ impl State {
         let items: Vec<&ItemId> = failures.iter().map(|(id, _)| *id).collect();
         let spec = self.trigger_spec(policy, &items, failure.trigger.clone());
         let status = status(FAILED, format!("{}{more}", failure.message), retries);
-        Some((name_of("failure", policy, &first.trigger), Wanted { role: "failure", spec, status }))
+        Some((name_of(FAILURE_RECORD, policy, &first.trigger), Wanted { role: FAILURE_RECORD, spec, status }))
     }
 
     fn trigger_spec(&self, policy: &PolicyId, items: &[&ItemId], trigger: Reference) -> UpdateRequestSpec {
@@ -303,7 +304,7 @@ impl State {
     }
 
     pub fn has_record_of(&self, id: &ItemId) -> bool {
-        let record = self.requests.ours.get(&name_of("failure", &id.rule.policy, &id.trigger));
+        let record = self.requests.ours.get(&name_of(FAILURE_RECORD, &id.rule.policy, &id.trigger));
         record.is_some_and(|own| own.spec.rule_context.iter().any(|entry| *entry.rule == *id.rule.name))
     }
 
@@ -328,7 +329,8 @@ impl State {
                 let items: Vec<&ItemId> = of_trigger.iter().map(|(id, _)| id).collect();
                 let spec = self.trigger_spec(id, &items, reference(key, &first.trigger));
                 let status = status(PENDING, "the controller stopped before this was done".into(), 0);
-                wanted.insert(name_of("failure", id, &first.trigger), Wanted { role: "failure", spec, status });
+                wanted
+                    .insert(name_of(FAILURE_RECORD, id, &first.trigger), Wanted { role: FAILURE_RECORD, spec, status });
             }
             wanted.retain(|name, _| stored.get(id).is_none_or(|own| !own.contains_key(name)));
             self.batch(id, wanted, BTreeMap::new(), None)

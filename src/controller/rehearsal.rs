@@ -110,7 +110,7 @@ impl State {
             && self.slots.feeds.values().all(|feed| feed.is_settled())
             && self.queue.is_idle()
             && self.patches.queue.is_idle()
-            && !self.policies.values().any(|policy| policy.ledger.is_being_stored())
+            && !self.policies.values().any(|policy| policy.ledger.is_being_stored() || policy.failures.has_young())
     }
 
     fn summary(&mut self) -> Option<String> {

@@ -1,6 +1,6 @@
 //! Which existing objects a rule patches for one trigger.
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
 use serde_json::Value;
 
@@ -69,6 +69,25 @@ impl Aim {
             && fits(&self.name_glob, "name")
             && self.selector.matches(object.entries("labels"))
             && (!self.selection.resource.is_namespace() || self.namespace_selector.matches(object.entries("labels")))
+    }
+}
+
+impl fmt::Display for Aim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.subresource.is_empty() {
+            write!(f, "the {} of ", self.subresource)?;
+        }
+        match self.selection.key().filter(|_| self.selection.labels.is_empty()) {
+            Some(key) => key.fmt(f)?,
+            None => self.selection.fmt(f)?,
+        }
+        let narrowing = [
+            ("named", &self.name_glob, &*self.selection.name),
+            ("in", &self.namespace_glob, &*self.selection.namespace),
+            ("in namespaces labelled", &self.namespace_selector.query(), ""),
+        ];
+        let mut unsaid = narrowing.iter().filter(|(_, part, said)| part != said && !part.is_empty());
+        unsaid.try_for_each(|(words, part, _)| write!(f, " {words} {part}"))
     }
 }
 

@@ -81,6 +81,11 @@ impl PolicyId {
         !self.namespace.is_empty()
     }
 
+    /// As the commands print it.
+    pub fn with_kind(&self) -> String {
+        format!("{}/{self}", self.family.resource(self.is_namespaced()).kind.to_lowercase())
+    }
+
     pub fn key(&self) -> ObjectKey {
         ObjectKey::new(self.family.resource(self.is_namespaced()), self.namespace.clone(), self.name.clone())
     }

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -33,7 +34,11 @@ fn pod_template(objects: &Objects) -> &Value {
 
 fn flags(objects: &Objects) -> Vec<&str> {
     let arguments = pod_template(objects)["spec"]["containers"][0]["args"].as_array().unwrap();
-    arguments.iter().skip(3).map(|argument| argument.as_str().unwrap()).collect()
+    let arguments: Vec<_> = arguments.iter().map(|argument| argument.as_str().unwrap()).collect();
+    // The flags before `--help` are parsed, so one that the binary does not know fails here.
+    let expanded = arguments.iter().map(|argument| argument.replace("$(POD_NAMESPACE)", "offshoot"));
+    output_of(Command::new(env!("CARGO_BIN_EXE_offshoot")).args(expanded).arg("--help")).unwrap();
+    arguments[3..].to_vec()
 }
 
 fn remove_helms_marks(object: &mut Value) {

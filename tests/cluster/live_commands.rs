@@ -4,28 +4,20 @@ use std::collections::BTreeSet;
 
 use crate::fixtures::*;
 
-/// The exit code, and stdout followed by stderr.
-fn offshoot(cluster: &Cluster, arguments: &[&str]) -> (i32, String) {
-    let mut command = std::process::Command::new(&cluster.launch.program);
-    let output = command.args(arguments).arg("--kubeconfig").arg(&cluster.plane.kubeconfig).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+fn classic(rules: &[Rule]) -> (Address, Value) {
+    (CLUSTER_POLICY.named("starter"), json!({"rules": Value::from_iter(rules.iter().map(|rule| rule.json.clone()))}))
 }
 
-fn plan(cluster: &Cluster, rules: &[Rule], flags: &[&str]) -> (i32, String) {
-    let rules: Vec<_> = rules.iter().map(|rule| &rule.json).collect();
-    let policy = json!({
-        "apiVersion": "kyverno.io/v1", "kind": "ClusterPolicy", "metadata": {"name": "starter"}, "spec": {"rules": rules},
-    });
-    let file = cluster.plane.directory().join("policy.json");
-    std::fs::write(&file, policy.to_string()).unwrap();
-    offshoot(cluster, &[&["plan", "--timeout=60", "-f", file.to_str().unwrap()], flags].concat())
+fn plan(cluster: &Cluster, (policy, spec): &(Address, Value), flags: &[&str]) -> (i32, String) {
+    let (file, kubeconfig) = (cluster.save_policy(policy, spec), cluster.plane.kubeconfig.to_str().unwrap());
+    cluster.offshoot(&[&["plan", "--timeout=60", "--kubeconfig", kubeconfig, "-f", &file], flags].concat())
 }
 
 /// Plans, makes the change, and compares the plan with the controller's writes.
 #[track_caller]
-fn assert_predicted(cluster: &Cluster, rules: Vec<Rule>, deletes: bool, totals: [u64; 3]) {
+fn assert_predicted(cluster: &Cluster, policy: (Address, Value), deletes: bool, totals: [u64; 3]) {
     let before = cluster.settle();
-    let (code, text) = plan(cluster, &rules, if deletes { &["-ojson", "--delete"] } else { &["-ojson"] });
+    let (code, text) = plan(cluster, &policy, if deletes { &["-ojson", "--delete"] } else { &["-ojson"] });
     assert_eq!(code, 1, "{text}");
     cluster.assert_silent_since(before);
     let plan: Value = serde_json::from_str(&text).unwrap();
@@ -38,9 +30,9 @@ fn assert_predicted(cluster: &Cluster, rules: Vec<Rule>, deletes: bool, totals: 
             .extend(group["objects"].as_array().unwrap().iter().map(|own| format!("{verb} {}", own.as_str().unwrap())));
     }
     if deletes {
-        cluster.api.delete(&CLUSTER_POLICY.named("starter"));
+        cluster.api.delete(&policy.0);
     } else {
-        cluster.policy("starter", rules);
+        cluster.await_ready(&cluster.submit(policy.0, policy.1));
     }
     let writes = || cluster.audit().since(before).downstream_writes();
     eventually("the predicted writes are made", || writes().count() >= predicted.len());
@@ -64,11 +56,54 @@ fn a_plan_is_what_the_controller_then_does_for_a_new_an_edited_and_a_deleted_pol
     let chosen = json!({"kinds": ["Namespace"], "names": ["a"]});
     let patch = Rule::patching("log", chosen, log.as_target()).append("x").on_policy_update();
 
-    assert_predicted(&cluster, vec![data("team", "first"), copy(), only_new(), patch], false, [4, 1, 0]);
-    let edited = || vec![data("core", "second"), copy(), only_new()];
+    assert_predicted(&cluster, classic(&[data("team", "first"), copy(), only_new(), patch]), false, [4, 1, 0]);
+    let edited = || classic(&[data("core", "second"), copy(), only_new()]);
     assert_predicted(&cluster, edited(), false, [1, 1, 1]);
     assert_eq!(plan(&cluster, &edited(), &[]), (0, "0 to create, 0 to change, 0 to delete\n".into()));
     assert_predicted(&cluster, edited(), true, [0, 0, 2]);
+}
+
+#[test]
+fn a_plan_is_what_the_controller_then_does_for_a_cel_policy() {
+    let cluster = running();
+    for (name, opt_ins) in [("a", &["team"][..]), ("b", &["team", "core"]), ("c", &["core"])] {
+        cluster.namespace(name, opt_ins);
+    }
+    let policy = |opt_in, value| {
+        let mut spec = generating(opt_in, &[&cel_config_map("settings", value)]);
+        spec["evaluation"]["generateExisting"] = json!({"enabled": true});
+        (GENERATING_POLICY.named("starter"), spec)
+    };
+    assert_predicted(&cluster, policy("team", "'first'"), false, [2, 0, 0]);
+    assert_predicted(&cluster, policy("core", "'second'"), false, [1, 1, 1]);
+    assert_predicted(&cluster, policy("core", "'second'"), true, [0, 0, 2]);
+}
+
+#[test]
+fn the_role_that_rbac_prints_is_enough_to_run_the_policy() {
+    let cluster = running();
+    let source = SECRET.at("default", "login");
+    cluster.api.create(&source, json!({"data": {"value": "b2xk"}}));
+    let evict = json!({"apiGroups": [""], "resources": ["pods"], "verbs": ["delete"]});
+    cluster.api.create(&CLUSTER_ROLE.named("evictor"), json!({"rules": [evict]}));
+    let binding = json!({"roleRef": {"apiGroup": ROLE.group(), "kind": "ClusterRole", "name": "evictor"}});
+    let team = |name| Rule::for_namespaces(name, "team");
+    let (policy, spec) = classic(&[team("copy").clone_of(&source), team("grant").data(ROLE_BINDING, "evict", binding)]);
+
+    let (code, text) = cluster.offshoot(&["rbac", "-ojson", "-f", &cluster.save_policy(&policy, &spec)]);
+    assert_eq!(code, 0, "{text}");
+    let role = serde_json::Deserializer::from_str(&text).into_iter::<Value>().next().unwrap().unwrap();
+    cluster.api.create(&CLUSTER_ROLE.named(role["metadata"]["name"].as_str().unwrap()), role);
+    cluster.await_right("watch", "", "secrets");
+
+    cluster.await_ready(&cluster.submit(policy.clone(), spec));
+    let (shop, copy) = (cluster.namespace("shop", &["team"]), SECRET.at("shop", "login"));
+    cluster.api.await_object(&ROLE_BINDING.at("shop", "evict"));
+    cluster.set_value(&source, "bmV3");
+    cluster.await_value(&copy, "bmV3");
+    cluster.remove_label(&shop, "team");
+    cluster.api.await_gone(&copy);
+    cluster.await_healthy(&policy);
 }
 
 #[test]
@@ -78,10 +113,19 @@ fn a_plan_groups_like_changes_masks_secrets_and_names_missing_rights() {
         cluster.namespace(name, &["team"]);
     }
     let body = json!({"stringData": {"token": "hunter2"}});
-    let rules = [Rule::for_namespaces("token", "team").data(SECRET, "token", body).generate_existing()];
+    let broken = Rule::for_namespaces("broken", "team").config_map("broken", "{{ request.object.absent }}");
+    let rules = classic(&[
+        Rule::for_namespaces("token", "team").data(SECRET, "token", body).generate_existing(),
+        broken.generate_existing(),
+    ]);
     let (code, text) = plan(&cluster, &rules, &[]);
     assert_eq!(code, 1, "{text}");
-    for words in ["create 2 Secret: a/token, b/token", "/token: ***", "lacks get, create, update, delete on secrets:"] {
+    for words in [
+        "create 2 Secret: a/token, b/token",
+        "/token: ***",
+        "2 would fail",
+        "lacks get, create, update, delete on secrets:",
+    ] {
         assert!(text.contains(words), "{text}");
     }
     assert!(!text.contains("hunter2") && !text.contains("aHVudGVyMg"), "{text}");
@@ -104,17 +148,20 @@ fn status_shows_what_the_steering_commands_do() {
     cluster.refuse_config_maps("closed");
     cluster.set_label(&closed, "team", "true");
     cluster.await_retries(&policy, 1);
-    let status = || serde_json::from_str::<Value>(&offshoot(&cluster, &["status", "-ojson"]).1).unwrap()[0].take();
+    let status = || serde_json::from_str::<Value>(&cluster.offshoot(&["status", "-ojson"]).1).unwrap()[0].take();
     let row = status();
     assert_eq!(["wanted", "inSync", "pending", "failing"].map(|own| row[own].as_u64().unwrap()), [3, 2, 1, 1], "{row}");
 
-    let steer = |order| assert_eq!(offshoot(&cluster, &[order, "starter"]).0, 0, "{order}");
+    let steer = |order| assert_eq!(cluster.offshoot(&[order, "starter"]).0, 0, "{order}");
     steer("suspend");
-    assert_eq!(status()["state"], "Suspended");
+    cluster.await_message(&policy, &["suspended"]);
+    cluster.set_value(&CONFIG_MAP.at("a", "settings"), "theirs");
+    let row = status();
+    assert_eq!((&row["state"], &row["inSync"], &row["pending"]), (&json!("Suspended"), &json!(1), &json!(2)), "{row}");
     steer("resume");
     steer("retry");
     assert_eq!(status()["state"], "Ready");
-    assert!(offshoot(&cluster, &["approve", "starter"]).1.contains("has no deletions waiting"));
+    assert!(cluster.offshoot(&["approve", "starter"]).1.contains("has no deletions waiting"));
 
     cluster.api.delete(&policy);
     let waits =

@@ -19,6 +19,7 @@ mod deleted_namespaces;
 mod downtime;
 mod drift;
 mod exemptions;
+mod explain;
 mod handover;
 mod harness;
 mod installer;

@@ -67,6 +67,9 @@ fn many_failures_end_in_one_summary_and_all_go_with_their_policy() {
             && cluster.records(&policy, "failure").len() == MOST_FAILURE_RECORDS
     });
 
+    let status: Value = serde_json::from_str(&cluster.offshoot(&["status", "-ojson"]).1).unwrap();
+    assert_eq!(status[0]["failing"], 30, "{status}");
+
     cluster.api.delete(&policy);
     eventually("no UpdateRequest is left", || cluster.api.list(UPDATE_REQUEST, "").is_empty());
     cluster.assert_silent_since(cluster.settle());

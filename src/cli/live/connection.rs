@@ -12,12 +12,11 @@ use anyhow::{Context, Result};
 use clap::Args;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
+use super::{installation::Installation, records::Record};
 use crate::{
-    api::{labels, raw::Raw, resource::well_known, selection::Selection},
-    cli::run::{namespace, namespace_or_all},
+    cli::run::{DENIED_KINDS, kinds, namespace, namespace_or_all},
     cluster::{Client, RateLimit, kyverno_lease::KYVERNO_LEASE},
     controller::{BrakeOptions, Inspection, Options},
-    policy::{Family, PolicyId},
     telemetry::Metrics,
 };
 
@@ -33,23 +32,29 @@ pub struct Connection {
     /// The kubeconfig's context [default: its current one]
     #[arg(long)]
     context: Option<String>,
-    /// The namespace of namespaced policies [default: the context's]
+    /// The namespace of what is named [default: the context's]
     #[arg(short, long, value_parser = namespace)]
     pub namespace: Option<String>,
-    /// The controller's --namespace; beside Kyverno, Kyverno's
-    #[arg(long, value_name = "NAMESPACE", default_value = "offshoot", value_parser = namespace)]
-    pub controller_namespace: String,
+    /// Where the controller runs [default: offshoot, or else kyverno]
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace)]
+    controller_namespace: Option<String>,
+}
+
+pub struct Session {
+    config: kube::Config,
+    pub client: Client,
+    pub controller: Installation,
 }
 
 /// The controller's flags that change what it decides.
 #[derive(Args)]
 pub struct Rehearsal {
-    /// As given to the controller
+    /// As given to the controller [default: as in its Deployment]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace_or_all)]
     exception_namespace: Option<String>,
-    /// As given to the controller
-    #[arg(long, value_name = "KINDS", default_value = "ResourceQuota", value_delimiter = ',')]
-    namespaced_deny_kinds: Vec<String>,
+    /// As given to the controller [default: as in its Deployment]
+    #[arg(long, value_name = "KINDS")]
+    namespaced_deny_kinds: Option<String>,
     /// How long to wait for the cluster to be read and evaluated
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     timeout: u32,
@@ -60,7 +65,7 @@ pub fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode
 }
 
 impl Connection {
-    pub async fn config(&self) -> Result<kube::Config> {
+    async fn config(&self) -> Result<kube::Config> {
         let chosen = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         let mut config = match (&self.kubeconfig, &self.context) {
             (Some(path), _) => {
@@ -74,30 +79,34 @@ impl Connection {
         Ok(config)
     }
 
-    /// The controller's UpdateRequests, each with the policy that it is about.
-    pub async fn records(&self, client: &Client) -> Result<Vec<(PolicyId, Raw)>> {
-        let all = Selection::all(&well_known::UPDATE_REQUEST).within(self.controller_namespace.as_str());
-        let records = client.read(&all.labelled(labels::RECORD)).await.context("cannot list UpdateRequests")?;
-        let with_policy = |raw: Raw| {
-            let spec = raw.parse(&well_known::UPDATE_REQUEST).ok()?["spec"].take();
-            let family = spec["requestType"].as_str().and_then(Family::of_request).unwrap_or_default();
-            Some((PolicyId::from_reference(family, spec["policy"].as_str()?), raw))
-        };
-        Ok(records.into_iter().filter_map(with_policy).collect())
+    pub async fn open(&self) -> Result<Session> {
+        let config = self.config().await?;
+        let client = Client::connect(config.clone(), RATE, WATCH_SECONDS, Arc::new(Metrics::new()?))?;
+        let controller = Installation::find(&client, self.controller_namespace.as_deref()).await?;
+        Ok(Session { config, client, controller })
     }
 }
 
-pub fn client(config: kube::Config) -> Result<Client> {
-    Ok(Client::connect(config, RATE, WATCH_SECONDS, Arc::new(Metrics::new()?))?)
+impl Session {
+    /// For objects that name none.
+    pub fn namespace(&self) -> &str {
+        &self.config.default_namespace
+    }
+
+    pub async fn records(&self) -> Result<Vec<Record>> {
+        Record::list(&self.client, &self.controller.namespace).await
+    }
 }
 
 impl Rehearsal {
     /// Returns once the cluster has been read and evaluated as it is.
-    pub async fn start(&self, config: kube::Config, connection: &Connection, keeps_bodies: bool) -> Result<Inspection> {
+    pub async fn start(&self, session: &Session, keeps_bodies: bool) -> Result<Inspection> {
+        let given = |own: &Option<String>, flag| own.clone().or_else(|| session.controller.flag(flag));
+        let denied = given(&self.namespaced_deny_kinds, "--namespaced-deny-kinds");
         let options = Options {
-            namespace: connection.controller_namespace.clone(),
-            exception_namespace: self.exception_namespace.clone(),
-            namespaced_deny_kinds: self.namespaced_deny_kinds.iter().map(|kind| kind.trim().to_owned()).collect(),
+            namespace: session.controller.namespace.clone(),
+            exception_namespace: given(&self.exception_namespace, "--exception-namespace"),
+            namespaced_deny_kinds: kinds([denied.as_deref().unwrap_or(DENIED_KINDS)]),
             allowed_service_addresses: Vec::new(),
             rate_limit: RATE,
             workers: 16,
@@ -112,7 +121,7 @@ impl Rehearsal {
             webhook: None,
             lease_duration: Duration::ZERO,
         };
-        let inspection = Inspection::start(config, options, keeps_bodies).await?;
+        let inspection = Inspection::start(session.config.clone(), options, keeps_bodies).await?;
         self.settle(&inspection).await?;
         Ok(inspection)
     }

@@ -2,10 +2,14 @@
 
 mod connection;
 mod diff;
+mod explain;
+mod installation;
 mod plan;
+mod records;
 mod status;
 mod steer;
 
+pub use explain::Explain;
 pub use plan::Plan;
 pub use status::Status;
 pub use steer::{Order, Steer};

@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::{
-    connection::{Connection, Rehearsal, block_on},
+    connection::{Connection, Rehearsal, Session, block_on},
     diff,
 };
 use crate::{
@@ -17,7 +17,7 @@ use crate::{
         offline::{is_of_kyverno, place},
         output::{self, Colour, Format},
     },
-    cluster::{Client, Reviewed},
+    cluster::Reviewed,
     controller::{Action, Outlook},
     policy::{self, Family, PolicyId},
     webhook::rights,
@@ -34,9 +34,9 @@ pub struct Plan {
     /// Plan for deleting the policies instead of applying them
     #[arg(long)]
     delete: bool,
-    /// The controller's, whose rights are checked; beside Kyverno, kyverno-background-controller
-    #[arg(long, value_name = "NAME", default_value = "offshoot")]
-    service_account: String,
+    /// The controller's, whose rights are checked [default: as in its Deployment]
+    #[arg(long, value_name = "NAME")]
+    service_account: Option<String>,
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
     #[command(flatten)]
@@ -57,9 +57,9 @@ impl Plan {
     }
 
     async fn run(self) -> Result<ExitCode> {
-        let config = self.connection.config().await?;
-        let proposed = self.policies(&config.default_namespace)?;
-        let inspection = self.rehearsal.start(config, &self.connection, true).await?;
+        let session = self.connection.open().await?;
+        let proposed = self.policies(session.namespace())?;
+        let inspection = self.rehearsal.start(&session, true).await?;
         let present = inspection.policies();
         for (id, object) in &proposed {
             ensure!(!self.delete || present.contains(id), "policy {id} is not in the cluster, so it cannot be deleted");
@@ -71,7 +71,7 @@ impl Plan {
         for id in proposed.keys() {
             let outlook = inspection.outlook(id);
             is_ready &= outlook.obstacles.is_empty();
-            let own = self.problems(&outlook, inspection.client()).await;
+            let own = self.problems(&outlook, &session).await;
             problems.extend(own.into_iter().map(|problem| format!("policy {id}: {problem}")));
             for (key, entry) in outlook.writes {
                 let is_secret = key.resource == *well_known::SECRET;
@@ -114,15 +114,16 @@ impl Plan {
         Ok(policies)
     }
 
-    async fn problems(&self, outlook: &Outlook, client: &Client) -> Vec<String> {
+    async fn problems(&self, outlook: &Outlook, Session { client, controller, .. }: &Session) -> Vec<String> {
         let mut problems = outlook.obstacles.clone();
         problems.extend(outlook.suspended.then(|| "it is suspended, so nothing is written".into()));
         if let Some((trigger, cause)) = outlook.failures.first() {
             problems.push(format!("{} would fail, such as {trigger}: {cause}", outlook.failures.len()));
         }
-        let home = &self.connection.controller_namespace;
+        let (home, account) =
+            (&controller.namespace, self.service_account.as_deref().unwrap_or(controller.service_account()));
         let controller = json!({
-            "username": format!("system:serviceaccount:{home}:{}", self.service_account),
+            "username": format!("system:serviceaccount:{home}:{account}"),
             "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{home}")],
         });
         for own in &outlook.rights {

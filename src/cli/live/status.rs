@@ -6,11 +6,13 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::connection::{Connection, Rehearsal, block_on};
+use super::{
+    connection::{Connection, Rehearsal, block_on},
+    records::Record,
+};
 use crate::{
-    api::{labels, raw::Raw, resource::well_known, update_request::Reference},
     cli::output::{self, Format},
-    controller::{Action, Outlook},
+    controller::Outlook,
     policy::PolicyId,
 };
 
@@ -41,16 +43,15 @@ struct Row {
 impl Status {
     pub fn execute(self) -> Result<ExitCode> {
         block_on(async {
-            let inspection = self.rehearsal.start(self.connection.config().await?, &self.connection, false).await?;
-            let records = self.connection.records(inspection.client()).await?;
-            let mut ids = inspection.policies();
-            ids.retain(|id| self.connection.namespace.as_deref().is_none_or(|own| *own == *id.namespace));
+            let session = self.connection.open().await?;
+            let inspection = self.rehearsal.start(&session, false).await?;
+            let (records, mut ids) = (session.records().await?, inspection.policies());
             // A deleted policy is shown for as long as its deletions wait.
-            let is_braked = |raw: &Raw| raw.label(labels::RECORD) == Some(labels::BRAKE_RECORD);
-            let gone = records.iter().filter(|(id, raw)| is_braked(raw) && !ids.contains(id));
-            let gone: Vec<_> = gone.map(|(id, _)| id.clone()).filter(|_| self.connection.namespace.is_none()).collect();
-            let own = |id: &PolicyId| records.iter().filter(|(of, _)| of == id).map(|(_, raw)| raw).collect::<Vec<_>>();
-            let rows: Vec<_> = ids.iter().chain(&gone).map(|id| row(id, inspection.outlook(id), &own(id))).collect();
+            let gone = records.iter().filter(|own| own.is_brake() && !ids.contains(&own.policy));
+            ids.extend(gone.map(|own| own.policy.clone()).collect::<Vec<_>>());
+            ids.retain(|id| self.connection.namespace.as_deref().is_none_or(|own| *own == *id.namespace));
+            let own = |id: &PolicyId| records.iter().filter(|own| own.policy == *id).collect::<Vec<_>>();
+            let rows: Vec<_> = ids.iter().map(|id| row(id, inspection.outlook(id), &own(id))).collect();
             match self.output {
                 Some(format) => format.print(&serde_json::to_value(&rows)?)?,
                 None => output::print(&table(&rows)?)?,
@@ -60,31 +61,21 @@ impl Status {
     }
 }
 
-/// A write that the server refuses fails only for the real controller, so its records fill that in.
-fn row(id: &PolicyId, outlook: Outlook, records: &[&Raw]) -> Row {
-    let is_ready = outlook.obstacles.is_empty();
-    let (mut causes, mut is_braked) = (outlook.obstacles, false);
+fn row(id: &PolicyId, outlook: Outlook, records: &[&Record]) -> Row {
+    let (is_ready, is_braked) = (outlook.obstacles.is_empty(), records.iter().any(|own| own.is_brake()));
+    let mut causes = outlook.obstacles;
+    causes.extend(records.iter().filter(|own| own.is_brake() || own.is_summary()).map(|own| own.message.clone()));
     let mut failures: BTreeMap<String, String> = outlook.failures.into_iter().collect();
-    for raw in records {
-        let Ok(record) = raw.parse(&well_known::UPDATE_REQUEST) else { continue };
-        let message = record["status"]["message"].as_str().unwrap_or_default().to_owned();
-        let trigger = ["/spec/ruleContext/0/trigger", "/spec/resource"].into_iter().find_map(|at| record.pointer(at));
-        let trigger = trigger.and_then(|own| serde_json::from_value::<Reference>(own.clone()).ok()).unwrap_or_default();
-        is_braked |= raw.label(labels::RECORD) == Some(labels::BRAKE_RECORD);
-        match raw.label(labels::RECORD) {
-            Some("failure") => drop(failures.entry(trigger.to_string()).or_insert(message)),
-            Some("summary" | labels::BRAKE_RECORD) => causes.push(message),
-            _ => {}
-        }
+    for record in records.iter().filter(|own| own.is_failure()) {
+        failures.entry(record.trigger.to_string()).or_insert_with(|| record.message.clone());
     }
     let mut counts = BTreeMap::<&String, usize>::new();
     failures.values().for_each(|cause| *counts.entry(cause).or_default() += 1);
     let mut counts = Vec::from_iter(counts);
     counts.sort_by_key(|(_, count)| Reverse(*count));
     causes.extend(counts.iter().take(CAUSES_SHOWN).map(|(cause, count)| format!("{count} x {cause}")));
-    let wrong = outlook.writes.iter().filter(|(_, own)| matches!(own.action, Action::Create | Action::Update)).count();
     Row {
-        policy: format!("{}/{id}", id.key().resource.kind.to_lowercase()),
+        policy: id.with_kind(),
         state: match (is_ready, outlook.suspended, is_braked) {
             (false, ..) => "NotReady",
             (_, true, _) => "Suspended",
@@ -92,9 +83,9 @@ fn row(id: &PolicyId, outlook: Outlook, records: &[&Raw]) -> Row {
             _ => "Ready",
         },
         wanted: outlook.wanted,
-        in_sync: outlook.wanted.saturating_sub(wrong),
-        pending: outlook.writes.len(),
-        failing: failures.len(),
+        in_sync: outlook.in_sync,
+        pending: outlook.pending,
+        failing: failures.len().max(records.iter().map(|own| own.failing_triggers()).sum()),
         causes,
     }
 }

@@ -6,12 +6,15 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use jiff::Timestamp;
 
-use super::connection::{Connection, block_on, client};
+use super::{
+    connection::{Connection, block_on},
+    records::Record,
+};
 use crate::{
     api::{
         labels,
         object::{put, take},
-        resource::{ObjectKey, well_known},
+        resource::ObjectKey,
     },
     cli::output,
     cluster::Client,
@@ -29,7 +32,7 @@ pub enum Order {
 
 #[derive(Args)]
 pub struct Steer {
-    /// NAME, or KIND/NAME such as generatingpolicy/quota; a namespaced policy needs -n or its KIND
+    /// NAME, or as `status` prints it: generatingpolicy/quota, policy/shop/settings
     policy: String,
     #[command(flatten)]
     connection: Connection,
@@ -38,8 +41,8 @@ pub struct Steer {
 impl Steer {
     pub fn execute(self, order: Order) -> Result<ExitCode> {
         block_on(async {
-            let config = self.connection.config().await?;
-            let (candidates, client) = (self.candidates(&config.default_namespace)?, client(config)?);
+            let session = self.connection.open().await?;
+            let (candidates, client) = (self.candidates(session.namespace())?, &session.client);
             let (annotation, value, done) = match order {
                 Order::Suspend => (labels::SUSPEND, Some("true".into()), "suspended"),
                 Order::Resume => (labels::SUSPEND, None, "resumed"),
@@ -48,8 +51,8 @@ impl Steer {
                 Order::Hold => (labels::HOLD, Some("true".into()), "has its deletions held"),
             };
             let key = match order {
-                Order::Approve | Order::Hold => self.brake_record(&client, &candidates).await?,
-                _ => self.live_policy(&client, &candidates).await?,
+                Order::Approve | Order::Hold => self.brake_record(session.records().await?, &candidates)?,
+                _ => self.live_policy(client, &candidates).await?,
             };
             let mut object = client.get(&key).await?.with_context(|| format!("{key} is gone"))?.parse(&key.resource)?;
             let path = ["metadata", "annotations", annotation];
@@ -65,6 +68,9 @@ impl Steer {
 
     fn candidates(&self, namespace: &str) -> Result<Vec<PolicyId>> {
         let (kind, name) = self.policy.split_once('/').unwrap_or(("", &self.policy));
+        // As `status` prints a namespaced policy.
+        let (namespace, name) =
+            name.split_once('/').filter(|(own, _)| is_namespace_name(own)).unwrap_or((namespace, name));
         ensure!(name.split('.').all(is_namespace_name), "{name:?} is not a policy's name: use NAME or KIND/NAME");
         let is_meant = |(family, namespaced): &(Family, bool)| match kind {
             "" => *namespaced == self.connection.namespace.is_some(),
@@ -86,11 +92,9 @@ impl Steer {
     }
 
     /// The policy itself may be gone: that is one way to delete its downstreams.
-    async fn brake_record(&self, client: &Client, candidates: &[PolicyId]) -> Result<ObjectKey> {
-        let mut records = self.connection.records(client).await?;
-        records.retain(|(id, raw)| candidates.contains(id) && raw.label(labels::RECORD) == Some(labels::BRAKE_RECORD));
+    fn brake_record(&self, records: Vec<Record>, candidates: &[PolicyId]) -> Result<ObjectKey> {
         let keys =
-            records.iter().map(|(_, raw)| ObjectKey::new(&well_known::UPDATE_REQUEST, raw.namespace(), raw.name()));
+            records.into_iter().filter(|own| own.is_brake() && candidates.contains(&own.policy)).map(|own| own.key);
         self.only(keys.collect(), "has no deletions waiting: check its name and --controller-namespace")
     }
 

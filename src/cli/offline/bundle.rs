@@ -11,7 +11,11 @@ use crate::{
         object::{Object, put, take},
         resource::split_api_version,
     },
-    cli::{input::Document, output, run::namespace},
+    cli::{
+        input::Document,
+        output,
+        run::{self, namespace},
+    },
     policy::{self, Catalog, Family, Policy, PolicyId, Problem, Rule, Scope},
 };
 
@@ -22,7 +26,7 @@ pub struct Placement {
     #[arg(short, long, default_value = "default", value_parser = namespace)]
     pub namespace: String,
     /// Kinds that a namespaced policy may not write, as given to the controller
-    #[arg(long, value_name = "KINDS", default_value = "ResourceQuota", value_delimiter = ',')]
+    #[arg(long, value_name = "KINDS", default_value = run::DENIED_KINDS)]
     namespaced_deny_kinds: Vec<String>,
 }
 
@@ -72,7 +76,7 @@ pub fn offline_wording(problem: &Problem) -> String {
 impl Bundle {
     /// A policy among `resources` is only an object.
     pub fn new(documents: Vec<Document>, resources: Vec<Document>, placement: &Placement) -> Self {
-        let denied: Arc<[String]> = placement.namespaced_deny_kinds.iter().map(|kind| kind.trim().into()).collect();
+        let denied = run::kinds(&placement.namespaced_deny_kinds);
         let (mut policies, mut objects, mut mentions) = (Vec::new(), Vec::new(), Vec::new());
         for mut document in documents {
             let object = &mut document.object;

@@ -1,0 +1,65 @@
+//! The controller's UpdateRequests. A write that the server refuses fails only for the real controller, so these
+//! tell what a dry run cannot.
+
+use anyhow::{Context, Result};
+
+use crate::{
+    api::{
+        labels,
+        raw::Raw,
+        resource::{ObjectKey, well_known},
+        selection::Selection,
+        update_request::{Reference, UpdateRequestSpec, UpdateRequestStatus},
+    },
+    cluster::Client,
+    policy::{Family, PolicyId},
+};
+
+pub struct Record {
+    pub key: ObjectKey,
+    pub policy: PolicyId,
+    role: String,
+    pub rules: Vec<String>,
+    pub trigger: Reference,
+    pub message: String,
+}
+
+impl Record {
+    pub async fn list(client: &Client, namespace: &str) -> Result<Vec<Self>> {
+        let all = Selection::all(&well_known::UPDATE_REQUEST).within(namespace).labelled(labels::RECORD);
+        Ok(client.read(&all).await.context("cannot list UpdateRequests")?.iter().filter_map(Self::read).collect())
+    }
+
+    fn read(raw: &Raw) -> Option<Self> {
+        let mut object = raw.parse(&well_known::UPDATE_REQUEST).ok()?;
+        let spec: UpdateRequestSpec = serde_json::from_value(object.get_mut("spec")?.take()).ok()?;
+        let status: UpdateRequestStatus =
+            raw.status().and_then(|own| serde_json::from_value(own).ok()).unwrap_or_default();
+        Some(Self {
+            key: ObjectKey::new(&well_known::UPDATE_REQUEST, raw.namespace(), raw.name()),
+            policy: PolicyId::from_reference(Family::of_request(&spec.request_type).unwrap_or_default(), &spec.policy),
+            role: raw.label(labels::RECORD)?.into(),
+            rules: spec.rule_context.iter().map(|entry| entry.rule.clone()).collect(),
+            trigger: spec.rule_context.into_iter().next().map_or(spec.resource, |entry| entry.trigger),
+            message: status.message,
+        })
+    }
+
+    pub fn is_failure(&self) -> bool {
+        self.role == labels::FAILURE_RECORD
+    }
+
+    pub fn is_summary(&self) -> bool {
+        self.role == labels::SUMMARY_RECORD
+    }
+
+    pub fn is_brake(&self) -> bool {
+        self.role == labels::BRAKE_RECORD
+    }
+
+    /// How many failing triggers it stands for. A summary's message starts with their number.
+    pub fn failing_triggers(&self) -> usize {
+        let summed = self.message.split(' ').next().and_then(|count| count.parse().ok());
+        summed.filter(|_| self.is_summary()).unwrap_or(self.is_failure().into())
+    }
+}
