@@ -31,6 +31,8 @@ use crate::{
 const NAME: &str = "offshoot";
 /// The API server learns of a configuration through a watch of its own.
 const IN_FORCE_AFTER: Duration = Duration::from_millis(300);
+/// An uninstall may delete the configuration before our rights, and one made then would be left behind.
+const RECREATE_AFTER: Duration = Duration::from_secs(10);
 const POLICY_TIMEOUT_SECONDS: u32 = 10;
 const REQUEST_TIMEOUT_SECONDS: u32 = 2;
 
@@ -40,6 +42,7 @@ pub struct Registration {
     pub authority: Option<String>,
     /// The configuration, and since when its webhooks have been as they are.
     stored: Option<(Value, Instant)>,
+    deleted: Option<Instant>,
     pub error: Option<String>,
     pace: Pace,
 }
@@ -96,6 +99,9 @@ impl State {
     fn on_configuration(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
         let (new, old) = (raw.and_then(|raw| raw.parse(&key.resource).ok()), self.registration.stored.take());
         self.registration.error = None;
+        if new.is_none() && old.is_some() {
+            self.registration.deleted = Some(Instant::now());
+        }
         self.registration.stored = new.map(|new| {
             let unchanged = old.filter(|(old, _)| old["webhooks"] == new["webhooks"]);
             (new, unchanged.map_or_else(Instant::now, |(_, since)| since))
@@ -117,6 +123,7 @@ impl State {
             self.options.webhook.as_ref().filter(|_| ready && self.registration.pace.allows(Duration::ZERO))?;
         let (how, mut body) = match &self.registration.stored {
             Some((stored, _)) => (Write::Update, stored.clone()),
+            None if self.registration.deleted.is_some_and(|at| at.elapsed() < RECREATE_AFTER) => return None,
             None => (Write::Create, json!({"metadata": {"name": NAME}})),
         };
         let wanted = self.wanted_webhooks(&webhook.endpoint);

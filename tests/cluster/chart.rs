@@ -237,7 +237,7 @@ fn a_release_installs_upgrades_and_uninstalls_without_deleting_a_downstream() {
     assert!(cluster.api.exists(&crd), "an upgrade applies the CRDs");
     cluster.await_right("watch", "", "secrets");
 
-    cluster.start();
+    start_with_webhook(&mut cluster);
     cluster.policy("settings", [Rule::for_namespaces("defaults", "team").config_map("settings", "ours")]);
     cluster.namespace("shop", &["team"]);
     let downstream = CONFIG_MAP.at("shop", "settings");
@@ -247,6 +247,7 @@ fn a_release_installs_upgrades_and_uninstalls_without_deleting_a_downstream() {
     release(&["uninstall", "offshoot"]);
 
     assert!(!cluster.api.exists(&DEPLOYMENT.at(OWN_NAMESPACE, "offshoot")));
+    assert!(!cluster.api.exists(&WEBHOOKS.named("offshoot")), "the controller made its configuration again");
     assert!(cluster.api.field(&CRD.named("clusterpolicies.kyverno.io"), "/metadata/deletionTimestamp").is_null());
     assert!(cluster.api.exists(&CLUSTER_POLICY.named("settings")));
     assert!(cluster.api.exists(&SECRET.at(OWN_NAMESPACE, "offshoot-key")));

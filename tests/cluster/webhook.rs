@@ -151,3 +151,14 @@ fn each_request_that_takes_effect_runs_once_even_across_a_crash() {
     cluster.await_no_failure(&policy);
     assert_eq!(audits(), ["DELETE", "UPDATE", "UPDATE"]);
 }
+
+#[test]
+fn a_deleted_configuration_is_made_again() {
+    let (cluster, configuration) = (running_with_webhook(&[]), WEBHOOKS.named("offshoot"));
+    cluster.settle();
+    let before = cluster.api.field(&configuration, "/webhooks");
+
+    cluster.api.delete(&configuration);
+
+    cluster.api.await_field(&configuration, "/webhooks", before);
+}
