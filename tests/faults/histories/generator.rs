@@ -26,6 +26,8 @@ pub fn history(seed: u64) -> Vec<Step> {
     generator.opening(seed as usize);
     let baseline = generator.steps.len();
     generator.turmoil(seed as usize);
+    generator.steps.push(Step::Judgement);
+    generator.aftermath();
     generator.steps.insert(baseline, Step::Baseline { settled: generator.needs_settled_baseline });
     generator.steps
 }
@@ -82,6 +84,30 @@ impl Generator {
                 self.steps.push(Step::Pause(pause));
             }
         }
+    }
+
+    /// A controller that has stopped listening is silent too. Each kind of input gets a turn of its own, because the
+    /// work that one causes would hide that another was missed.
+    fn aftermath(&mut self) {
+        let tenants: Vec<_> = (0..TENANTS).filter(|tenant| self.deleted_tenant != Some(*tenant)).collect();
+        for trigger in self.triggers.clone().into_iter().filter(|trigger| tenants.contains(&trigger.tenant)) {
+            self.put_trigger(trigger, 100);
+        }
+        self.steps.push(Step::AwaitModel);
+
+        let synchronized = self.live_policies.iter().copied().filter(|policy| self.specs[*policy].synchronize);
+        let synchronized: Vec<_> = synchronized.collect();
+        for source in self.sources.clone().into_iter().filter(|source| synchronized.contains(&source.policy)) {
+            self.put_source(source);
+        }
+        self.steps.push(Step::AwaitModel);
+
+        for policy in synchronized {
+            for &tenant in &tenants {
+                self.change(Change::EditDownstream(Slot { policy, tenant, item: ITEMS[0] }));
+            }
+        }
+        self.steps.push(Step::AwaitModel);
     }
 
     fn injection(&mut self) -> Step {

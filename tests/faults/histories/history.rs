@@ -23,6 +23,9 @@ pub enum Step {
         /// Also waits for silence, after which no crash may repeat work that is done once.
         settled: bool,
     },
+    /// Ends the turmoil: stops the faults, waits for silence, and makes every check.
+    Judgement,
+    AwaitModel,
 }
 
 /// What a user does.

@@ -67,6 +67,12 @@ impl Run<'_> {
             self.journal.push(format!("{now:3} {:.3} {step:?}", jiff::Timestamp::now()));
             self.take(now, *step)?;
         }
+        self.kill();
+        self.stage.clear();
+        Ok(())
+    }
+
+    fn judge(&self) -> Result<()> {
         self.proxy.heal();
         self.settle_for_good()?;
         let calls = self.cluster.audit().since(self.start);
@@ -74,8 +80,6 @@ impl Run<'_> {
         ensure!(lost.is_empty(), "{}", lost.join("\n"));
         ensure!(!self.proxy.fired().is_empty(), "no fault fired");
         ensure!(self.cluster.controller().get("/healthz").is_ok(), "the controller has died");
-        self.kill();
-        self.stage.clear();
         Ok(())
     }
 
@@ -106,6 +110,8 @@ impl Run<'_> {
                 let slots = self.model.slots().into_iter();
                 self.uids = slots.filter_map(|slot| Some((slot, checks::uid_of(&self.stage, slot)?))).collect();
             }
+            Step::Judgement => self.judge()?,
+            Step::AwaitModel => self.await_model()?,
         }
         Ok(())
     }
