@@ -26,7 +26,7 @@ pub(super) fn new_identity() -> String {
     format!("{}_{:08x}", super::instance_name(), rand::random::<u32>())
 }
 
-pub(super) fn is_kyverno(holder: &str) -> bool {
+pub fn is_kyverno(holder: &str) -> bool {
     let is_ours = holder.rsplit_once('_').is_some_and(|(_, end)| end.len() == 8);
     !holder.is_empty() && !is_ours
 }

@@ -6,7 +6,8 @@ use crate::fixtures::*;
 fn explain(cluster: &Cluster, object: &str, namespace: &str) -> Value {
     let (code, text) = cluster.offshoot(&["explain", object, "-n", namespace, "-ojson"]);
     assert_eq!(code, 0, "{text}");
-    serde_json::from_str(&text).unwrap()
+    // Warnings may follow.
+    serde_json::Deserializer::from_str(&text).into_iter().next().unwrap().unwrap()
 }
 
 #[track_caller]
@@ -51,6 +52,10 @@ fn a_downstream_has_its_policy_rule_trigger_source_and_state() {
     assert_says(&refused["cause"], Cluster::REFUSAL);
 
     cluster.stop();
+    for command in [&["status"][..], &["explain", "ns/shop"]] {
+        let (code, text) = cluster.offshoot(command);
+        assert!(code == 0 && text.contains("warning: no Offshoot controller holds a Lease"), "{text}");
+    }
     cluster.set_value(&copy, "edited");
     assert_eq!(state_of(&cluster, "bundle", "shop")["state"], "Differs");
     cluster.annotate(&policy, "offshoot.dev/suspend", "true");

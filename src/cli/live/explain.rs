@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     connection::{Connection, Rehearsal, block_on},
+    leader,
     records::Record,
 };
 use crate::{
@@ -110,6 +111,7 @@ impl Explain {
             for (policy, problem) in &explanation.invalid {
                 output::warning(format_args!("policy {policy} is invalid, so none of its rules runs: {problem}"));
             }
+            leader::warn_if_absent(&session).await;
             let report = Report::new(&key, explanation, &session.records().await?);
             match self.output {
                 Some(format) => format.print(&serde_json::to_value(&report)?)?,

@@ -4,6 +4,7 @@ mod connection;
 mod diff;
 mod explain;
 mod installation;
+mod leader;
 mod plan;
 mod records;
 mod status;

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     connection::{Connection, Rehearsal, block_on},
+    leader,
     records::Record,
 };
 use crate::{
@@ -52,6 +53,7 @@ impl Status {
             ids.retain(|id| self.connection.namespace.as_deref().is_none_or(|own| *own == *id.namespace));
             let own = |id: &PolicyId| records.iter().filter(|own| own.policy == *id).collect::<Vec<_>>();
             let rows: Vec<_> = ids.iter().map(|id| row(id, inspection.outlook(id), &own(id))).collect();
+            leader::warn_if_absent(&session).await;
             match self.output {
                 Some(format) => format.print(&serde_json::to_value(&rows)?)?,
                 None => output::print(&table(&rows)?)?,
