@@ -18,15 +18,12 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.conditionStatus.ready
       name: Ready
-      priority: 0
       type: boolean
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     - jsonPath: .status.conditionStatus.message
       name: Message
-      priority: 0
       type: string
     name: v1
     schema:
@@ -301,15 +298,12 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.conditionStatus.ready
       name: Ready
-      priority: 0
       type: boolean
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     - jsonPath: .status.conditionStatus.message
       name: Message
-      priority: 0
       type: string
     name: v1beta1
     schema:

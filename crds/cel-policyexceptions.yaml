@@ -10,7 +10,6 @@ spec:
     - kyverno
     kind: PolicyException
     plural: policyexceptions
-    shortNames: []
     singular: policyexception
   scope: Namespaced
   versions:

@@ -18,19 +18,15 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.conditions[?(@.type == "Ready")].status
       name: Ready
-      priority: 0
       type: string
     - jsonPath: .status.rulecount.generate
       name: Generate
-      priority: 0
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     - jsonPath: .status.conditions[?(@.type == "Ready")].message
       name: Message
-      priority: 0
       type: string
     name: v1
     schema:
@@ -1001,19 +997,15 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .status.conditions[?(@.type == "Ready")].status
       name: Ready
-      priority: 0
       type: string
     - jsonPath: .status.rulecount.generate
       name: Generate
-      priority: 0
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     - jsonPath: .status.conditions[?(@.type == "Ready")].message
       name: Message
-      priority: 0
       type: string
     name: v2beta1
     schema:

@@ -18,39 +18,30 @@ spec:
   - additionalPrinterColumns:
     - jsonPath: .spec.policy
       name: Policy
-      priority: 0
       type: string
     - jsonPath: .spec.rule
       name: Rule
-      priority: 0
       type: string
     - jsonPath: .spec.resource.kind
       name: Trigger-Kind
-      priority: 0
       type: string
     - jsonPath: .spec.resource.namespace
       name: Trigger-Namespace
-      priority: 0
       type: string
     - jsonPath: .spec.resource.name
       name: Trigger
-      priority: 0
       type: string
     - jsonPath: .status.state
       name: State
-      priority: 0
       type: string
     - jsonPath: .status.retryCount
       name: Retries
-      priority: 0
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
-      priority: 0
       type: date
     - jsonPath: .status.message
       name: Message
-      priority: 0
       type: string
     - jsonPath: .spec.requestType
       name: Type

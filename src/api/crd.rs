@@ -62,10 +62,17 @@ fn tidy(schema: &mut Value, upstream: bool) {
     }
 }
 
-fn column(name: &str, kind: &str, path: &str, priority: u8) -> Value {
-    json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})
+fn column(name: &str, kind: &str, path: &str) -> Value {
+    json!({"name": name, "type": kind, "jsonPath": path})
 }
 
+/// Shown only with `-o wide`.
+fn wide(mut column: Value) -> Value {
+    column["priority"] = json!(1);
+    column
+}
+
+/// Has no zero or empty value that the server would drop, which GitOps tools then report as a difference.
 fn crd(resource: &Resource, short_name: &str, versions: &[&str], properties: Value, columns: &[Value]) -> Value {
     let version = |name: &&str| {
         let mut version = json!({
@@ -78,6 +85,13 @@ fn crd(resource: &Resource, short_name: &str, versions: &[&str], properties: Val
         }
         version
     };
+    let mut names = json!({
+        "kind": resource.kind, "plural": resource.plural, "singular": resource.kind.to_lowercase(),
+        "categories": ["kyverno"],
+    });
+    if !short_name.is_empty() {
+        names["shortNames"] = json!([short_name]);
+    }
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -85,10 +99,7 @@ fn crd(resource: &Resource, short_name: &str, versions: &[&str], properties: Val
         "spec": {
             "group": resource.group,
             "scope": if resource.namespaced { "Namespaced" } else { "Cluster" },
-            "names": {
-                "kind": resource.kind, "plural": resource.plural, "singular": resource.kind.to_lowercase(),
-                "shortNames": short_name.split_terminator(' ').collect::<Vec<_>>(), "categories": ["kyverno"],
-            },
+            "names": names,
             "versions": versions.iter().map(version).collect::<Vec<_>>(),
         },
     })
@@ -115,10 +126,10 @@ fn policy(resource: &Resource, short_name: &str) -> Value {
     }
     let ready = |field| format!(".status.conditions[?(@.type == \"Ready\")].{field}");
     let columns = [
-        column("Ready", "string", &ready("status"), 0),
-        column("Generate", "integer", ".status.rulecount.generate", 0),
-        column("Age", "date", ".metadata.creationTimestamp", 0),
-        column("Message", "string", &ready("message"), 0),
+        column("Ready", "string", &ready("status")),
+        column("Generate", "integer", ".status.rulecount.generate"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        column("Message", "string", &ready("message")),
     ];
     crd(resource, short_name, &["v1", "v2beta1"], json!({"spec": spec, "status": schema::<PolicyStatus>()}), &columns)
 }
@@ -126,9 +137,9 @@ fn policy(resource: &Resource, short_name: &str) -> Value {
 fn cel_policy<Spec: JsonSchema>(resource: &Resource, short_name: &str) -> Value {
     let versions = if resource.namespaced { &["v1", "v1beta1"][..] } else { &["v1", "v1beta1", "v1alpha1"] };
     let columns = [
-        column("Ready", "boolean", ".status.conditionStatus.ready", 0),
-        column("Age", "date", ".metadata.creationTimestamp", 0),
-        column("Message", "string", ".status.conditionStatus.message", 0),
+        column("Ready", "boolean", ".status.conditionStatus.ready"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        column("Message", "string", ".status.conditionStatus.message"),
     ];
     crd(resource, short_name, versions, json!({"spec": schema::<Spec>(), "status": schema::<CelStatus>()}), &columns)
 }
@@ -137,16 +148,16 @@ fn all() -> Vec<Value> {
     let global = json!({"spec": schema::<GlobalContextSpec>()});
     let request = json!({"spec": schema::<UpdateRequestSpec>(), "status": schema::<UpdateRequestStatus>()});
     let request_columns = [
-        column("Policy", "string", ".spec.policy", 0),
-        column("Rule", "string", ".spec.rule", 0),
-        column("Trigger-Kind", "string", ".spec.resource.kind", 0),
-        column("Trigger-Namespace", "string", ".spec.resource.namespace", 0),
-        column("Trigger", "string", ".spec.resource.name", 0),
-        column("State", "string", ".status.state", 0),
-        column("Retries", "integer", ".status.retryCount", 0),
-        column("Age", "date", ".metadata.creationTimestamp", 0),
-        column("Message", "string", ".status.message", 0),
-        column("Type", "string", ".spec.requestType", 1),
+        column("Policy", "string", ".spec.policy"),
+        column("Rule", "string", ".spec.rule"),
+        column("Trigger-Kind", "string", ".spec.resource.kind"),
+        column("Trigger-Namespace", "string", ".spec.resource.namespace"),
+        column("Trigger", "string", ".spec.resource.name"),
+        column("State", "string", ".status.state"),
+        column("Retries", "integer", ".status.retryCount"),
+        column("Age", "date", ".metadata.creationTimestamp"),
+        column("Message", "string", ".status.message"),
+        wide(column("Type", "string", ".spec.requestType")),
     ];
     let cel_exception = json!({"spec": schema::<CelExceptionSpec>()});
     vec![

@@ -1,6 +1,7 @@
 //! What ships: `deploy/base` and `examples/`.
 
 use crate::fixtures::*;
+use crate::support::plane::Plane;
 
 #[test]
 fn the_install_is_hardened_and_grants_no_more_than_it_must() {
@@ -56,5 +57,16 @@ fn the_examples_do_what_they_say() {
     cluster.api.await_field(&ROLE_BINDING.at("shop", "viewers-audit"), "/subjects/0/name", "audit");
     for policy in cluster.api.list(CLUSTER_POLICY, "") {
         cluster.await_healthy(&CLUSTER_POLICY.named(policy["metadata"]["name"].as_str().unwrap()));
+    }
+}
+
+/// A value that the server drops or rewrites would also keep a GitOps tool out of sync for ever.
+#[test]
+fn the_server_stores_the_manifests_as_they_are_written() {
+    let plane = Plane::start().unwrap();
+    let install = project_path("deploy/webhook");
+
+    for manager in ["first", "second"] {
+        plane.kubectl(&["apply", "--server-side", "--field-manager", manager, "--kustomize", &install]).unwrap();
     }
 }
