@@ -251,6 +251,10 @@ fn a_release_installs_upgrades_and_uninstalls_without_deleting_a_downstream() {
     assert!(cluster.api.field(&CRD.named("clusterpolicies.kyverno.io"), "/metadata/deletionTimestamp").is_null());
     assert!(cluster.api.exists(&CLUSTER_POLICY.named("settings")));
     assert!(cluster.api.exists(&SECRET.at(OWN_NAMESPACE, "offshoot-key")));
+    let role = cluster.api.field(&CLUSTER_ROLE.named("offshoot"), "/metadata/labels");
+    assert_eq!(role["app.kubernetes.io/managed-by"], "Helm", "deleted, it could come back as nobody's");
+    let reads_namespaces = json!({"verb": "list", "resource": "namespaces"});
+    eventually("the controller has no rights left", || !cluster.controller_may(reads_namespaces.clone()));
     assert_eq!(cluster.api.uid(&downstream), uid);
 
     release(&["install", "offshoot", "./chart"]);

@@ -15,7 +15,8 @@ helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
 
 {{/*
 The objects in the file `path`, which is shared with the kustomizations, moved into the release.
-With `keep`, uninstalling leaves them.
+With `keep`, uninstalling leaves them. It always leaves a role that aggregates others: deleted along with those, it may
+be made again by Kubernetes, without the marks that Helm needs to install over it.
 */}}
 {{- define "offshoot.shared" -}}
 {{- $root := .root }}
@@ -23,7 +24,7 @@ With `keep`, uninstalling leaves them.
   {{- $object := fromYaml . }}
   {{- $metadata := $object.metadata }}
   {{- $_ := set $metadata "labels" (merge (include "offshoot.labels" $root | fromYaml) ($metadata.labels | default dict)) }}
-  {{- if $.keep }}
+  {{- if or $.keep $object.aggregationRule }}
     {{- $_ = merge $metadata (dict "annotations" (dict "helm.sh/resource-policy" "keep")) }}
   {{- end }}
   {{- if $metadata.namespace }}
