@@ -162,9 +162,11 @@ impl State {
         else {
             return;
         };
-        // It must stay deleted after a restart, so the checkpoint has to cover the trigger as it is now.
-        self.save_progress(&owner.rule.policy);
         let id = ItemId { trigger: owner.trigger_uid, rule: owner.rule };
+        // It must stay deleted after a restart, so the checkpoint has to cover the trigger as it is now.
+        if self.may_be_replayed(&id) {
+            self.save_progress(&id.rule.policy);
+        }
         // The trigger changed after this deletion, and its watch was only quicker than this one.
         if let Some(item) = self.item_mut(&id).filter(|item| item.changed_at > version && !item.one_off) {
             item.operations = item.operations | Operations::UPDATE;

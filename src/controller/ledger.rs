@@ -40,6 +40,8 @@ pub struct Ledger {
     save_at: Option<Instant>,
     /// The checkpoints have moved since they were stored.
     pub behind: bool,
+    /// `record` has taken such a move, so it no longer says what a start would find.
+    pub has_unstored_progress: bool,
     pace: Pace,
 }
 
@@ -244,7 +246,7 @@ impl State {
             self.note_progress(&id);
             self.prune_receipts(&id);
             let ledger = &mut self.policies.get_mut(&id)?.ledger;
-            (ledger.save_at, ledger.behind) = (None, false);
+            (ledger.save_at, ledger.behind, ledger.has_unstored_progress) = (None, false, false);
             Some(Save {
                 key: key_of(&self.options.namespace, &id),
                 record: ledger.record.clone(),

@@ -8,6 +8,7 @@ use std::{
 use super::{
     ledger_format::{Progress, Receipts, RuleRecord},
     marks::Mark,
+    namespaces::Presence,
     patch_progress::trigger_mark,
     rules::{Item, ItemId, RuleState},
     state::State,
@@ -58,6 +59,15 @@ impl State {
         (operations, eligible)
     }
 
+    /// Whether a start from the stored ledger may run the rule for this trigger again.
+    pub fn may_be_replayed(&self, id: &ItemId) -> bool {
+        let is_unknown = self.policies.get(&id.rule.policy).is_some_and(|own| own.ledger.has_unstored_progress);
+        self.item(id).is_some_and(|item| {
+            self.namespaces.presence(&item.trigger.key.namespace) != Presence::Terminating
+                && (is_unknown || self.recall(&id.rule, &item.trigger, false).0 != Operations::NONE)
+        })
+    }
+
     /// Moves a policy's checkpoints up to what its running rules have done.
     pub fn note_progress(&mut self, id: &PolicyId) {
         let Some(policy) = self.policies.get(id) else { return };
@@ -65,7 +75,9 @@ impl State {
         let moved: Vec<_> =
             running.filter_map(|state| Some((state.rule.id.name.clone(), self.advanced(state)?))).collect();
         if let Some(policy) = self.policies.get_mut(id) {
-            policy.ledger.record.rules.extend(moved);
+            let ledger = &mut policy.ledger;
+            ledger.has_unstored_progress |= moved.iter().any(|(name, new)| ledger.record.rules.get(name) != Some(new));
+            ledger.record.rules.extend(moved);
         }
     }
 

@@ -121,3 +121,49 @@ fn what_other_controllers_add_to_a_downstream_is_not_drift() {
     assert_eq!(cluster.api.field(&account, "/secrets"), secrets);
     assert_eq!(cluster.api.field(&account, "/imagePullSecrets"), secrets);
 }
+
+#[test]
+fn a_deleted_unsynchronized_downstream_costs_a_call_only_if_a_crash_would_bring_it_back() {
+    let mut cluster = running();
+    let accounts = json!({"kinds": ["ServiceAccount"], "names": ["builder"]});
+    let per_account = Rule::for_objects("accounts", accounts).config_map("build", "ours").unsynchronized();
+    let per_team = Rule::for_namespaces("teams", "team").config_map("settings", "ours").unsynchronized();
+    cluster.policy("starter", [per_team, per_account]);
+    let [_, touched, doomed] = ["plain", "touched", "doomed"].map(|name| cluster.namespace(name, &["team"]));
+    let account = SERVICE_ACCOUNT.at("doomed", "builder");
+    cluster.api.create(&account, json!({}));
+    for (namespace, name) in [("plain", "settings"), ("touched", "settings"), ("doomed", "build")] {
+        cluster.await_value(&CONFIG_MAP.at(namespace, name), "ours");
+    }
+    let settled = cluster.settle();
+
+    cluster.annotate(&account, "note", "newer than the checkpoint");
+    cluster.annotate(&touched, "note", "newer than the checkpoint");
+    cluster.assert_silent_since(settled);
+    cluster.api.delete(&CONFIG_MAP.at("plain", "settings"));
+    cluster.api.delete(&doomed);
+    cluster.api.await_gone(&doomed);
+    cluster.assert_silent_since(settled);
+
+    let stays_deleted = |cluster: &mut Cluster, namespace: &str| {
+        let downstream = CONFIG_MAP.at(namespace, "settings");
+        cluster.api.delete(&downstream);
+        cluster.settle();
+        cluster.kill();
+        cluster.start();
+        let late = cluster.namespace(&format!("after-{namespace}"), &["team"]);
+        cluster.await_value(&CONFIG_MAP.at(&late.name, "settings"), "ours");
+        cluster.settle();
+        assert!(!cluster.api.exists(&downstream), "{downstream} was made again");
+        late
+    };
+    let late = stays_deleted(&mut cluster, "touched");
+
+    // A change to the kinds loads each policy again, which moves its checkpoints in memory and stores nothing.
+    cluster.annotate(&late, "note", "newer than the checkpoint");
+    cluster.settle();
+    cluster.api.delete(&CRD.named("globalcontextentries.kyverno.io"));
+    cluster.settle();
+    stays_deleted(&mut cluster, &late.name);
+    assert!(!cluster.api.exists(&CONFIG_MAP.at("plain", "settings")));
+}
