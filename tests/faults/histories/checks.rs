@@ -31,11 +31,11 @@ pub fn end_state(stage: &Stage, model: &Model) -> Vec<String> {
     wrong
 }
 
-/// Every policy is Ready, and no UpdateRequest has outlived its policy.
+/// Every policy's status is current and tells of no fault that is over, and no UpdateRequest has outlived its policy.
 pub fn reports(stage: &Stage) -> Vec<String> {
     let (policies, mut wrong) = (stage.api.list(CLUSTER_POLICY, ""), Vec::new());
-    for policy in policies.iter().filter(|policy| policy["status"]["conditions"][0]["status"] != "True") {
-        wrong.push(format!("policy {} is not Ready: {}", policy["metadata"]["name"], policy["status"]));
+    for policy in policies.iter().filter(|policy| !has_final_status(stage, policy)) {
+        wrong.push(format!("policy {} has a stale status: {}", policy["metadata"]["name"], policy["status"]));
     }
     for request in stage.api.list(UPDATE_REQUEST, OWN_NAMESPACE) {
         let owner = &request["spec"]["policy"];
@@ -44,6 +44,16 @@ pub fn reports(stage: &Stage) -> Vec<String> {
         }
     }
     wrong
+}
+
+fn has_final_status(stage: &Stage, policy: &Value) -> bool {
+    let condition = &policy["status"]["conditions"][0];
+    let message = condition["message"].as_str().unwrap_or_default();
+    let source = policy["spec"]["rules"][0]["generate"]["clone"]["name"].as_str();
+    let lacks_source = || source.is_some_and(|name| stage.api.get(&CONFIG_MAP.at(&stage.library(), name)).is_none());
+    condition["status"] == "True"
+        && condition["observedGeneration"] == policy["metadata"]["generation"]
+        && (message == "Ready" || message.ends_with("not found: create it") && lacks_source())
 }
 
 /// `uids` are those at the baseline, less what users deleted.

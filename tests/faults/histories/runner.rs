@@ -139,23 +139,24 @@ impl Run<'_> {
         }
     }
 
-    /// Waits until the model holds, no watch is held back, and the audit log has been quiet. Returns the position in
-    /// the log and the count of retries at that moment.
+    /// Waits until the model holds, no watch is held back, and there has been neither a call nor a retry. Returns the
+    /// position in the audit log and the count of retries at that moment.
     fn settle(&self) -> Result<(Mark, usize)> {
         let deadline = Instant::now() + SETTLING_TIME;
-        let (mut mark, mut quiet_since) = (self.cluster.audit().mark(), Instant::now());
+        // A watch that comes back is not in the audit log, but can bring news.
+        let activity = || (self.cluster.audit().mark(), self.proxy.retries());
+        let (mut last, mut quiet_since) = (activity(), Instant::now());
         loop {
             let is_quiet = poll(deadline.saturating_duration_since(Instant::now()), || {
-                let latest = self.cluster.audit().mark();
-                if latest != mark || self.proxy.held_watches() > 0 {
-                    (mark, quiet_since) = (latest, Instant::now());
+                let latest = activity();
+                if latest != last || self.proxy.held_watches() > 0 {
+                    (last, quiet_since) = (latest, Instant::now());
                 }
                 (quiet_since.elapsed() >= QUIET_PERIOD).then_some(())
             });
             ensure!(is_quiet.is_some(), "calls go on, or a watch is still stalled, after {SETTLING_TIME:?}");
-            let retries = self.proxy.retries();
-            if self.differences().is_empty() && self.cluster.audit().mark() == mark {
-                return Ok((mark, retries));
+            if self.differences().is_empty() && activity() == last {
+                return Ok(last);
             }
             self.await_model()?;
             quiet_since = Instant::now();
