@@ -1,11 +1,11 @@
 //! Reading objects that are held as JSON, and digests of them.
 
-use std::io::Write;
+use std::io::{BufWriter, Write};
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use ring::digest::{Context, SHA256};
 use serde::Serialize;
 use serde_json::{Map, Value};
-use sha2::{Digest as _, Sha256};
 
 /// Access to `metadata`, where anything absent reads as empty.
 pub trait Object {
@@ -60,10 +60,10 @@ pub struct Digest(pub [u8; 16]);
 
 impl Digest {
     pub fn of(value: &impl Serialize) -> Self {
-        let mut hasher = Hasher(Sha256::new());
+        let mut context = Context::new(&SHA256);
         // The writer cannot fail, and every map that we hash has string keys.
-        let _ = serde_json::to_writer(&mut hasher, value);
-        Self::truncated(hasher.0.finalize().into())
+        let _ = serde_json::to_writer(BufWriter::with_capacity(HASHED_AT_ONCE, Hasher(&mut context)), value);
+        Self(context.finish().as_ref().first_chunk().copied().unwrap_or_default())
     }
 
     pub fn truncated(full: [u8; 32]) -> Self {
@@ -85,9 +85,13 @@ impl Digest {
     }
 }
 
-struct Hasher(Sha256);
+/// In bytes. JSON arrives a token at a time, and the hash is quickest over several blocks.
+const HASHED_AT_ONCE: usize = 1024;
 
-impl Write for Hasher {
+/// ring's SHA-256, because `sha2` has no vector code for processors that lack SHA instructions.
+struct Hasher<'a>(&'a mut Context);
+
+impl Write for Hasher<'_> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
         self.0.update(bytes);
         Ok(bytes.len())
@@ -107,5 +111,14 @@ mod tests {
     fn a_digest_is_stable_and_ignores_key_order() {
         let parse = |text| serde_json::from_str::<Value>(text).unwrap();
         assert_eq!(Digest::of(&parse(r#"{"b":2, "a":1}"#)).hex(), "43258cff783fe7036d8a43033f830adf");
+    }
+
+    #[test]
+    fn a_digest_covers_all_of_the_json_wherever_the_buffer_ends() {
+        use sha2::{Digest as _, Sha256};
+        for length in (HASHED_AT_ONCE - 8..HASHED_AT_ONCE + 8).chain([0, 5 * HASHED_AT_ONCE]) {
+            let value = serde_json::json!(["x".repeat(length), length]);
+            assert_eq!(Digest::of(&value), Digest::truncated(Sha256::digest(value.to_string()).into()), "{length}");
+        }
     }
 }

@@ -74,11 +74,11 @@ impl Settings {
     }
 
     pub fn filters_out(&self, trigger: &ObjectKey, subresource: &str) -> bool {
+        let is_namespace = trigger.resource.is_namespace();
         self.filters.iter().any(|filter| {
             let named = glob_match(&filter.namespace, &trigger.namespace) && glob_match(&filter.name, &trigger.name);
             // `[Namespace,*,kube-system]` names one namespace; its `*` must not drop all the others.
-            let is_that_namespace =
-                trigger.resource.is_namespace() && filter.name == "*" && glob_match(&filter.namespace, &trigger.name);
+            let is_that_namespace = is_namespace && filter.name == "*" && glob_match(&filter.namespace, &trigger.name);
             (named || is_that_namespace) && filter.kind.matches_part(&trigger.resource, subresource)
         })
     }
