@@ -79,8 +79,8 @@ fn the_next_start_finishes_deleting_the_copies_of_a_deleted_source() {
     proxy.kill_after_write(DELETES_BEFORE_CRASH, Scope::DeletesOf("configmaps"), cluster.controller().process.id());
     cluster.api.delete(&source);
     eventually("the controller is killed", || proxy.has_killed());
-    proxy.spare();
     cluster.kill();
+    proxy.spare();
     eventually("just the first few copies are gone", || copies(&cluster) == COPIES - DELETES_BEFORE_CRASH);
     cluster.start();
 

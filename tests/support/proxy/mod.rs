@@ -73,7 +73,7 @@ impl Proxy {
     }
 
     /// Sends SIGKILL once the API server has answered the `nth` write in `scope` from now, before the process hears
-    /// that answer. No later write gets through. Call [`Self::spare`] before reaping the process.
+    /// that answer. No later write gets through. Reap the process only after the kill or [`Self::spare`].
     pub fn kill_after_write(&self, nth: usize, scope: Scope, process_id: u32) {
         self.shared.state.lock().tripwire = Some(Tripwire { writes_left: nth, scope, process_id });
     }

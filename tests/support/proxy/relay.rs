@@ -1,6 +1,6 @@
 //! Serves one connection: passes each request on, or spoils it.
 
-use std::io::BufReader;
+use std::io::{BufReader, ErrorKind};
 use std::net::TcpStream;
 use std::thread::sleep;
 
@@ -19,7 +19,14 @@ pub fn serve(shared: &Shared, client: &TcpStream) -> Result<()> {
     let mut reader = BufReader::new(client);
     loop {
         let request = Request::read(&mut reader)?;
-        let treatment = shared.state.lock().admit(&request);
+        let mut state = shared.state.lock();
+        // A killed process leaves requests in its sockets, and a busy machine reads them after the tripwire is gone.
+        if state.has_killed && has_hung_up(client)? {
+            state.note_failure(&request);
+            bail!("the client is dead");
+        }
+        let treatment = state.admit(&request);
+        drop(state);
         let outcome = match treatment {
             Treatment::Relay(fault) => relay(shared, client, &request, fault),
             Treatment::RelayAndKill => relay_and_kill(shared, &request),
@@ -30,6 +37,13 @@ pub fn serve(shared: &Shared, client: &TcpStream) -> Result<()> {
         };
         outcome.inspect_err(|_| shared.state.lock().note_failure(&request))?;
     }
+}
+
+fn has_hung_up(client: &TcpStream) -> Result<bool> {
+    client.set_nonblocking(true)?;
+    let next = client.peek(&mut [0]);
+    client.set_nonblocking(false)?;
+    Ok(next.map_or_else(|error| error.kind() != ErrorKind::WouldBlock, |bytes| bytes == 0))
 }
 
 fn relay(shared: &Shared, client: &TcpStream, request: &Request, fault: Option<Fault>) -> Result<()> {
