@@ -4,7 +4,7 @@ use std::io::{BufReader, ErrorKind};
 use std::net::TcpStream;
 use std::thread::sleep;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use ureq::Body;
 use ureq::http::{self, Response};
 
@@ -21,16 +21,14 @@ pub fn serve(shared: &Shared, client: &TcpStream) -> Result<()> {
         let request = Request::read(&mut reader)?;
         let mut state = shared.state.lock();
         // A killed process leaves requests in its sockets, and a busy machine reads them after the tripwire is gone.
-        if state.has_killed && has_hung_up(client)? {
-            state.note_failure(&request);
-            bail!("the client is dead");
-        }
-        let treatment = state.admit(&request);
+        let is_dead = state.has_killed && has_hung_up(client)?;
+        let treatment = (!is_dead).then(|| state.admit(&request));
         drop(state);
         let outcome = match treatment {
-            Treatment::Relay(fault) => relay(shared, client, &request, fault),
-            Treatment::RelayAndKill => relay_and_kill(shared, &request),
-            Treatment::Swallow => {
+            None => Err(anyhow!("the client is dead")),
+            Some(Treatment::Relay(fault)) => relay(shared, client, &request, fault),
+            Some(Treatment::RelayAndKill) => relay_and_kill(shared, &request),
+            Some(Treatment::Swallow) => {
                 wire::await_hang_up(client);
                 Ok(())
             }
