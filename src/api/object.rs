@@ -63,10 +63,10 @@ impl Digest {
         let mut context = Context::new(&SHA256);
         // The writer cannot fail, and every map that we hash has string keys.
         let _ = serde_json::to_writer(BufWriter::with_capacity(HASHED_AT_ONCE, Hasher(&mut context)), value);
-        Self(context.finish().as_ref().first_chunk().copied().unwrap_or_default())
+        Self::truncated(context.finish().as_ref())
     }
 
-    pub fn truncated(full: [u8; 32]) -> Self {
+    pub fn truncated(full: &[u8]) -> Self {
         Self(full.first_chunk().copied().unwrap_or_default())
     }
 
@@ -118,7 +118,7 @@ mod tests {
         use sha2::{Digest as _, Sha256};
         for length in (HASHED_AT_ONCE - 8..HASHED_AT_ONCE + 8).chain([0, 5 * HASHED_AT_ONCE]) {
             let value = serde_json::json!(["x".repeat(length), length]);
-            assert_eq!(Digest::of(&value), Digest::truncated(Sha256::digest(value.to_string()).into()), "{length}");
+            assert_eq!(Digest::of(&value), Digest::truncated(&Sha256::digest(value.to_string())), "{length}");
         }
     }
 }

@@ -10,7 +10,7 @@ use super::{
     rules::ItemId,
     slots::{Claim, Mode, Turn},
     state::State,
-    steps::{Order, intent},
+    steps::Order,
     triggers::Trigger,
 };
 use crate::{
@@ -78,7 +78,7 @@ impl State {
             None => Observed::read(raw, key, &self.seal).print,
         };
         let standing = slot.claims.iter().any(|claim| claim.item == *id && claim.mode == Mode::Standing);
-        if standing && slot.settled == intent(print) {
+        if standing && slot.settled == print.short() {
             let (trouble, now) = (slot.trouble_mut(), Instant::now());
             let quick =
                 trouble.last_repair.is_some_and(|last| now < last + fight_pause(trouble.repairs) + FIGHT_ENDS_AFTER);

@@ -12,7 +12,6 @@ use super::{
     rollout::Ticket,
     rules::ItemId,
     state::{Feed, State},
-    steps::intent,
 };
 use crate::{
     api::resource::{ObjectKey, Resource, well_known},
@@ -239,7 +238,7 @@ impl State {
         match slot.claims.iter_mut().find(|own| own.item == claim.item) {
             Some(own) if *own == claim => {
                 let is_right =
-                    claim.print.is_some_and(|print| intent(print) == slot.settled) && slot.turn == Turn::Idle;
+                    claim.print.is_some_and(|print| print.short() == slot.settled) && slot.turn == Turn::Idle;
                 return self.metrics.writes_skipped.inc_by(is_right.into());
             }
             Some(own) => *own = claim,

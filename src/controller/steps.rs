@@ -15,7 +15,7 @@ use super::{
     triggers::Maker,
 };
 use crate::{
-    api::{object::Digest, resource::ObjectKey},
+    api::resource::ObjectKey,
     plan::{Desired, Likeness, Observed, Print, Removal, Takeover},
     policy::{Read, Rule, RuleId, Scope},
 };
@@ -58,10 +58,6 @@ pub struct Attempt {
     pub confirmed: Vec<Check>,
     pub tried: bool,
     pub written: Option<Print>,
-}
-
-pub fn intent(print: Print) -> u64 {
-    Digest::of(&(print.content, print.marks)).short()
 }
 
 impl State {
@@ -241,7 +237,7 @@ impl State {
     /// The object is as the winner wants it. The other claimants learn that they lost.
     fn settle(&mut self, key: &ObjectKey, winner: &Claim, print: Print) {
         let Some(slot) = self.slots.get_mut(key) else { return };
-        slot.settled = intent(print);
+        slot.settled = print.short();
         let (mut blame, mut finished) = (Vec::new(), Vec::new());
         for claim in slot.claims.iter().filter(|claim| claim.mode != Mode::Passive) {
             let differs = claim.print.is_some_and(|own| own.content != print.content);
@@ -286,7 +282,7 @@ impl State {
     pub fn drop_for_namespace(&mut self, key: &ObjectKey, for_good: bool) {
         let Some(slot) = self.slots.get(key) else { return };
         let unmet = |claim: &Claim| {
-            claim.mode != Mode::Passive && claim.print.is_some_and(|print| intent(print) != slot.settled)
+            claim.mode != Mode::Passive && claim.print.is_some_and(|print| print.short() != slot.settled)
         };
         if for_good
             && (slot.claims.iter().any(unmet)

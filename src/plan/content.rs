@@ -1,6 +1,11 @@
 //! What counts as an object's content, and the digests by which objects are compared.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+};
 
 use serde_json::{Map, Value};
 
@@ -9,6 +14,9 @@ use crate::api::{
     labels,
     object::{Digest, Object, items},
 };
+
+/// Marks are never stored, so a quick hash will do, under a key that nobody who edits labels can know.
+static MARKS_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Print {
@@ -21,18 +29,24 @@ pub struct Print {
 impl Print {
     /// `body` holds content only; `metadata` is an object to read labels and annotations from.
     pub(super) fn of(body: &Value, metadata: &Value, stamp: &Stamp) -> Self {
-        let pick = |map, wanted: &dyn Fn(&str) -> bool| -> BTreeMap<&str, &str> {
-            metadata.entries(map).filter(|(key, _)| wanted(key)).collect()
+        let pick = |map, owned: &[String]| -> BTreeMap<&str, &str> {
+            metadata.entries(map).filter(|(key, _)| owned.iter().any(|own| own == key)).collect()
         };
-        let own_labels = pick("labels", &|key| stamp.owned.labels.iter().any(|own| own == key));
-        let own_annotations = pick("annotations", &|key| stamp.owned.annotations.iter().any(|own| own == key));
+        let own_labels = pick("labels", &stamp.owned.labels);
+        let own_annotations = pick("annotations", &stamp.owned.annotations);
+        let ownership: Vec<_> = metadata.entries("labels").filter(|(key, _)| labels::is_ownership(key)).collect();
         let mut body = Cow::Borrowed(body);
         stamp.owned.except.iter().for_each(|pointer| ignored::remove(body.to_mut(), pointer));
         let intent = Stamp { taken: false, pinned: false, ..stamp.clone() };
         Self {
             content: Digest::of(&(body, own_labels, own_annotations)),
-            marks: Digest::of(&(pick("labels", &labels::is_ownership), intent)).short(),
+            marks: MARKS_HASHER.hash_one((ownership, intent)),
         }
+    }
+
+    /// Both parts in a number, for remembering which print an object last had.
+    pub fn short(self) -> u64 {
+        self.content.short() ^ self.marks
     }
 }
 

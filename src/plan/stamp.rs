@@ -33,22 +33,22 @@ impl Seal {
 
     /// A fingerprint of content that tells a reader of metadata nothing about it.
     pub(super) fn fingerprint(&self, content: Digest) -> String {
-        Digest::truncated(self.keyed("content", &content)).text()
+        Digest::truncated(&self.keyed("content", &content)).text()
     }
 
     /// Records that the server, given `sent`, stored `returned`: its defaults and its webhooks' changes.
     pub fn receipt(&self, sent: Digest, returned: Digest) -> u64 {
-        Digest::truncated(self.keyed("receipt", &(sent, returned))).short()
+        Digest::truncated(&self.keyed("receipt", &(sent, returned))).short()
     }
 
     /// A fingerprint of what an admission request would make of its object, which may be a Secret.
     pub fn effect(&self, change_digest: u64) -> String {
-        Digest::truncated(self.keyed("effect", &change_digest)).text()
+        Digest::truncated(&self.keyed("effect", &change_digest)).text()
     }
 
     /// Covers the object's identity, so that a copy made by someone else does not pass as ours.
     fn of(&self, key: &ObjectKey, stamp: &str) -> String {
-        Digest::truncated(self.keyed("stamp", &(key.parts(), stamp))).text()
+        Digest::truncated(&self.keyed("stamp", &(key.parts(), stamp))).text()
     }
 }
 
@@ -61,7 +61,7 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 }
 
 /// What `random()` and `time_now()` were rendered from. The nonce is useless without the key.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Roll {
     pub nonce: String,
     pub time: i64,
@@ -82,7 +82,7 @@ impl Roll {
 }
 
 /// The metadata keys and platform fields that the rule sets. The others belong to someone else.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Owned {
     #[serde(skip_serializing_if = "is_default")]
@@ -96,7 +96,7 @@ pub struct Owned {
     pub except: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stamp {
     pub cluster: String,
