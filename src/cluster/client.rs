@@ -255,7 +255,9 @@ impl Client {
         path: String,
         body: Option<&Value>,
     ) -> Result<T, ApiError> {
-        parse(&self.send(verb, method, path, body.map(Value::to_string).unwrap_or_default()).await?)
+        // `Value::to_string` would pass every token through a formatter.
+        let body = body.map(serde_json::to_string).transpose().map_err(cannot_build)?;
+        parse(&self.send(verb, method, path, body.unwrap_or_default()).await?)
     }
 
     async fn send(&self, verb: &'static str, method: Method, path: String, body: String) -> Result<Bytes, ApiError> {
@@ -272,7 +274,7 @@ impl Client {
             .extension(Verb(if is_review { "create" } else { verb }))
             .extension(self.term.clone())
             .body(body.into_bytes().into())
-            .map_err(|error| ApiError::Refused(format!("cannot build the request: {error}")))?;
+            .map_err(cannot_build)?;
         let response = self.kube.send(request).await?;
         let code = response.status();
         let bytes = collect(response.into_body()).await?;
@@ -283,6 +285,10 @@ impl Client {
         let status = status.unwrap_or_else(|| Status::failure(&format!("the API server answered {code}"), ""));
         Err(ApiError::Server(status.with_code(code.as_u16()).boxed()))
     }
+}
+
+fn cannot_build(error: impl std::fmt::Display) -> ApiError {
+    ApiError::Refused(format!("cannot build the request: {error}"))
 }
 
 fn part_of(path: String, subresource: &str) -> String {

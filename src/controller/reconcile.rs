@@ -148,42 +148,43 @@ impl Run<'_> {
         error.is_conflict() || error.is_absence_of(&self.key.resource.plural, &self.key.name)
     }
 
-    /// The body for a create, and for an update if there is an object.
-    async fn bodies(&self, client: &Client, order: &Order) -> Result<(Value, Option<Value>), ApiError> {
+    /// The object itself, if the write has to carry over something that only it shows.
+    async fn live_for(&self, client: &Client, order: &Order) -> Result<Option<Value>, ApiError> {
         let needs_live = order.observed.is_some() && order.desired.needs_live(order.takeover);
-        let live = if needs_live { self.read(client).await? } else { None };
-        let body = order.desired.body(order.takeover, live.as_ref(), &self.shared.seal);
-        let update = order.observed.as_ref().map(|observed| {
-            let mut update = body.clone();
-            put(&mut update, &["metadata", "resourceVersion"], observed.version.to_string().into());
-            put(&mut update, &["metadata", "uid"], (*observed.uid).into());
+        if needs_live { self.read(client).await } else { Ok(None) }
+    }
+
+    /// The body for an update if there is an object, and otherwise for a create.
+    fn body(&self, order: &Order, live: Option<&Value>) -> Value {
+        let mut body = order.desired.body(order.takeover, live, &self.shared.seal);
+        if let Some(observed) = &order.observed {
+            put(&mut body, &["metadata", "resourceVersion"], observed.version.to_string().into());
+            put(&mut body, &["metadata", "uid"], (*observed.uid).into());
             if !order.desired.stamp.applied {
-                order.desired.carry_over(&mut update, observed);
+                order.desired.carry_over(&mut body, observed);
             }
-            update
-        });
-        Ok((body, update))
+        }
+        body
     }
 
     /// Asks the server what it would make of the update. If that fails, the update itself will say why.
     async fn try_out(&self, order: &Order) {
         let client = self.shared.client.scoped(order.scope.clone());
-        let Ok((_, Some(mut update))) = self.bodies(&client, order).await else { return };
+        let (Some(observed), Ok(live)) = (&order.observed, self.live_for(&client, order).await) else { return };
+        let mut update = self.body(order, live.as_ref());
         take(&mut update, &["metadata", "annotations", labels::STAMP]);
         let how = if order.desired.stamp.applied { Write::TryApply } else { Write::TryUpdate };
         let Ok(reply) = client.write(how, self.key, &update).await else { return };
         let content = Observed::read(&reply, self.key, &self.shared.seal).print.content;
-        if let Some(receipt) =
-            order.trial.filter(|_| order.observed.as_ref().is_some_and(|own| own.print.content == content))
-        {
+        if let Some(receipt) = order.trial.filter(|_| observed.print.content == content) {
             self.shared.state.lock().record_receipt(&order.item.rule.policy, receipt);
         }
     }
 
     async fn rehearse_write(&self, order: &Order) -> Result<(), ApiError> {
-        let (body, update) = self.bodies(&self.shared.client, order).await?;
-        let action = if update.is_some() { Action::Update } else { Action::Create };
-        self.note(action, &order.item, |_| update.unwrap_or(body)).await
+        let live = self.live_for(&self.shared.client, order).await?;
+        let action = if order.observed.is_some() { Action::Update } else { Action::Create };
+        self.note(action, &order.item, |_| self.body(order, live.as_ref())).await
     }
 
     async fn rehearse_removal(&self, item: &ItemId, removal: Removal) -> Result<(), ApiError> {
@@ -205,13 +206,15 @@ impl Run<'_> {
 
     async fn write(&self, order: &Order) -> Result<(Raw, Outcome), ApiError> {
         let (key, client) = (self.key, self.shared.client.scoped(order.scope.clone()));
-        let (body, update) = self.bodies(&client, order).await?;
-        let Some((observed, update)) = order.observed.as_ref().zip(update) else {
+        let live = self.live_for(&client, order).await?;
+        let body = self.body(order, live.as_ref());
+        let Some(observed) = &order.observed else {
             return Ok((self.create(&client, order, body).await?, Outcome::Created));
         };
         let how = if order.desired.stamp.applied { Write::Apply } else { Write::Update };
-        match client.write(how, key, &update).await {
+        match client.write(how, key, &body).await {
             Err(error) if error.is_immutable_field() && plan::is_replaceable(&key.resource) => {
+                let body = order.desired.body(order.takeover, live.as_ref(), &self.shared.seal);
                 match client.write(Write::TryCreate, key, &body).await {
                     Err(refusal) if !refusal.is_conflict() && !refusal.is_over_quota() => return Err(refusal),
                     _ => client.delete(key, &observed.uid, Some(observed.version)).await?,

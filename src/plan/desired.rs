@@ -106,7 +106,9 @@ impl Desired {
             }
         }
 
-        let mut metadata = json!({"metadata": {"name": key.name, "labels": own_labels, "annotations": annotations}});
+        let mut metadata = json!({"metadata": {"name": key.name}});
+        put(&mut metadata, &["metadata", "labels"], own_labels.into());
+        put(&mut metadata, &["metadata", "annotations"], annotations.into());
         // A source's owners would have the copy collected, and its finalizers would never be removed from it.
         let ties = ["ownerReferences", "finalizers"].map(|field| (field, items(&envelope["metadata"][field])));
         let ties: Vec<_> = ties.into_iter().filter(|(_, list)| !cloned && !list.is_empty()).collect();
@@ -243,6 +245,6 @@ fn name_object(labels: &mut Map<String, Value>, role: &str, resource: &Resource,
     let Resource { group, version, kind, .. } = resource;
     let parts = [("group", &**group), ("version", version), ("kind", kind), ("namespace", namespace), ("uid", uid)];
     for (part, value) in parts {
-        labels.insert(format!("{GENERATE_PREFIX}{role}-{part}"), labels::fit(value).into());
+        labels.insert([GENERATE_PREFIX, role, "-", part].concat(), labels::fit(value).into());
     }
 }
