@@ -32,7 +32,8 @@ impl Cluster {
     /// Leaves the controller stopped. `program` is what will run as `offshoot`.
     pub fn install(program: impl Into<PathBuf>) -> Result<Self> {
         let plane = Plane::start()?;
-        plane.kubectl(&["apply", "--server-side", "--kustomize", &project_path("deploy/base")])?;
+        // Validating makes kubectl read the whole OpenAPI document. The server refuses unknown fields without it.
+        plane.kubectl(&["apply", "--server-side", "--validate=false", "--kustomize", &project_path("deploy/base")])?;
         Self::on(plane, program)
     }
 
