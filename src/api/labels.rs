@@ -9,6 +9,7 @@ pub const POLICY_NAME: &str = "generate.kyverno.io/policy-name";
 pub const POLICY_NAMESPACE: &str = "generate.kyverno.io/policy-namespace";
 pub const RULE_NAME: &str = "generate.kyverno.io/rule-name";
 pub const SOURCE_UID: &str = "generate.kyverno.io/source-uid";
+pub const TRIGGER_GROUP: &str = "generate.kyverno.io/trigger-group";
 pub const TRIGGER_KIND: &str = "generate.kyverno.io/trigger-kind";
 pub const TRIGGER_NAME: &str = "generate.kyverno.io/trigger-name";
 pub const TRIGGER_NAMESPACE: &str = "generate.kyverno.io/trigger-namespace";
@@ -21,6 +22,7 @@ pub const AGGREGATE_ROLE: &str = "rbac.kyverno.io/aggregate-to-background-contro
 
 pub const STAMP: &str = "offshoot.dev/stamp";
 pub const ALLOW_CLONE_TO: &str = "offshoot.dev/allow-clone-to";
+pub const ALLOW_UNKNOWN_FIELDS: &str = "offshoot.dev/allow-unknown-fields";
 pub const DELETE_STATEFUL: &str = "offshoot.dev/delete-stateful";
 pub const SUSPEND: &str = "offshoot.dev/suspend";
 /// Any new value retries a policy's failures at once.

@@ -28,8 +28,6 @@ use crate::{
 };
 
 const MAX_REPLY_BYTES: usize = 32 << 20;
-/// The server drops unknown fields either way, and finding them for a warning costs it time.
-const PLAIN: &str = "fieldValidation=Ignore";
 const DRY_RUN: &str = "dryRun=All";
 const PAGE_SIZE: usize = 100;
 const JSON: &str = "application/json";
@@ -57,6 +55,7 @@ pub struct Client {
     term: Option<Term>,
     outbound: Outbound,
     read_only: bool,
+    refuses_unknown_fields: bool,
 }
 
 impl Client {
@@ -75,6 +74,7 @@ impl Client {
             term: None,
             outbound: Outbound::new(Vec::new()),
             read_only: false,
+            refuses_unknown_fields: false,
         })
     }
 
@@ -95,6 +95,11 @@ impl Client {
     /// The same client, which refuses to send anything that the server would store.
     pub fn read_only(&self) -> Self {
         Self { read_only: true, ..self.clone() }
+    }
+
+    /// The same client. With `refuses`, a write fails on a field that the server would otherwise drop in silence.
+    pub fn refusing_unknown_fields(self, refuses: bool) -> Self {
+        Self { refuses_unknown_fields: refuses, ..self }
     }
 
     pub fn count_dropped(&self, reason: &str) {
@@ -222,13 +227,16 @@ impl Client {
 
     pub async fn write(&self, how: Write, key: &ObjectKey, body: &Value) -> Result<Raw, ApiError> {
         let (own, collection) = (self.path_of(key, Access::Write)?, || key.resource.path(&key.namespace));
+        // The default is to warn, which costs the server time for a warning that nobody reads.
+        let validation = if self.refuses_unknown_fields { "Strict" } else { "Ignore" };
+        let query = format!("fieldValidation={validation}&fieldManager={MANAGER}");
         let (verb, method, path) = match how {
-            Write::Create => ("create", Method::POST, format!("{}?{PLAIN}&fieldManager={MANAGER}", collection())),
-            Write::TryCreate => ("create", Method::POST, format!("{}?{DRY_RUN}", collection())),
-            Write::Update => ("update", Method::PUT, format!("{own}?{PLAIN}&fieldManager={MANAGER}")),
-            Write::UpdateStatus => ("update", Method::PUT, format!("{own}/status?{PLAIN}&fieldManager={MANAGER}")),
+            Write::Create => ("create", Method::POST, format!("{}?{query}", collection())),
+            Write::TryCreate => ("create", Method::POST, format!("{}?{query}&{DRY_RUN}", collection())),
+            Write::Update => ("update", Method::PUT, format!("{own}?{query}")),
+            Write::UpdateStatus => ("update", Method::PUT, format!("{own}/status?{query}")),
             Write::Apply => ("patch", Method::PATCH, format!("{own}?fieldManager={APPLY_MANAGER}&force=true")),
-            Write::TryUpdate => ("update", Method::PUT, format!("{own}?{PLAIN}&fieldManager={MANAGER}&{DRY_RUN}")),
+            Write::TryUpdate => ("update", Method::PUT, format!("{own}?{query}&{DRY_RUN}")),
             Write::TryApply => {
                 ("patch", Method::PATCH, format!("{own}?fieldManager={APPLY_MANAGER}&force=true&{DRY_RUN}"))
             }

@@ -7,9 +7,11 @@ use regex::Regex;
 
 use crate::{api::labels::AGGREGATE_ROLE, policy::Unavailable};
 
+const UNKNOWN_FIELD: &str = "strict decoding error";
+
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
-    /// The policy's scope does not allow the call, so it was never sent.
+    /// We would not make the call: the policy's scope does not allow it, say.
     #[error("{0}")]
     Refused(String),
     #[error("{}{}", .0.message, remedy(.0))]
@@ -44,6 +46,11 @@ impl ApiError {
             Self::Server(status) => Some(status),
             _ => None,
         }
+    }
+
+    /// The server's words without our remedy, for a caller that knows a better one.
+    pub fn cause(&self) -> String {
+        self.status().map_or_else(|| self.to_string(), |status| status.message.clone())
     }
 
     fn code(&self) -> u16 {
@@ -87,8 +94,13 @@ impl ApiError {
         self.code() == 422 && (self.says("field is immutable") || self.says("cannot change roleRef"))
     }
 
-    pub fn is_over_quota(&self) -> bool {
-        self.code() == 403 && self.says("exceeded quota")
+    /// A create passed every check but the last, which is that its name is free.
+    pub fn is_name_taken(&self) -> bool {
+        self.status().is_some_and(|status| status.reason == "AlreadyExists")
+    }
+
+    pub fn is_unknown_field(&self) -> bool {
+        self.code() == 400 && self.says(UNKNOWN_FIELD)
     }
 
     fn says(&self, words: &str) -> bool {
@@ -107,6 +119,7 @@ fn remedy(status: &Status) -> String {
         (403, None) if status.message.contains("attempting to grant RBAC permissions") => {
             grant("bind (for a role: escalate) on roles or clusterroles")
         }
+        (400, _) if status.message.contains(UNKNOWN_FIELD) => "; correct the field's name, or remove it".into(),
         (400 | 422, _) => "; correct the rule".into(),
         _ => String::new(),
     }

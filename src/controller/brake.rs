@@ -31,6 +31,14 @@ pub struct Deletions {
     cleared: HashSet<ObjectKey>,
 }
 
+impl Deletions {
+    /// The object is wanted again, so leave to delete it must not carry over to a later change.
+    pub fn forget(&mut self, key: &ObjectKey) {
+        self.waiting.remove(key);
+        self.cleared.remove(key);
+    }
+}
+
 impl PolicyState {
     pub fn engaged_brake(&self) -> Option<&Brake> {
         self.ledger.record.brake.as_ref().filter(|brake| !brake.released)

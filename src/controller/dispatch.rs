@@ -71,7 +71,9 @@ impl State {
         self.patches.queue.lanes.shrink();
         self.events.sweep();
         self.admissions.sweep();
+        self.policies.values_mut().for_each(|policy| policy.cycles.sweep());
         self.rule_ids.sweep();
+        self.trigger_kinds.sweep();
         self.names.sweep();
     }
 }

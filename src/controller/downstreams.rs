@@ -127,6 +127,7 @@ impl State {
         self.recognise(key, &mut observed);
         if let Some(owner) = &mut observed.owner {
             owner.rule = self.rule_ids.share(owner.rule.clone());
+            owner.trigger_kind = self.trigger_kinds.share(owner.trigger_kind.clone());
             for text in [&mut owner.trigger_uid, &mut owner.trigger_namespace, &mut owner.trigger_name] {
                 *text = self.names.share(text.clone());
             }

@@ -9,15 +9,15 @@ use super::{
     failures::summarise,
     namespaces::Presence,
     queue::Lane,
-    rules::{Item, ItemId, RuleState, Standing},
-    slots::{Claim, Farewell, Mode},
+    rules::{Changed, Item, ItemId, RuleState, Standing},
+    slots::{Claim, ClaimEnd, Mode, Slot},
     state::State,
     triggers::Maker,
 };
 use crate::{
     api::{object::Digest, raw::TooDeep, resource::ObjectKey},
     plan::{self, Desired, Lineage, Owner, Rendering, Roll},
-    policy::{Candidate, Environment, Operations, Problem, Read, Request},
+    policy::{self, Candidate, Entropy, Environment, Extent, Operations, Problem, Read, Request, RuleId},
 };
 
 /// A rule whose downstreams trigger it again would otherwise never end.
@@ -30,6 +30,8 @@ struct Evaluated {
     dormant: bool,
     /// No verdict is possible, and that is nobody's fault.
     undecided: bool,
+    /// What the trigger might want, if the evaluation failed.
+    extents: Vec<Extent>,
 }
 
 impl State {
@@ -45,7 +47,7 @@ impl State {
         if once && item.operations == Operations::NONE && !follows_surroundings && !may_inherit {
             return;
         }
-        let Evaluated { rendering: Rendering { evaluation, desired }, mut asked, mut dormant, undecided } =
+        let Evaluated { rendering: Rendering { evaluation, desired }, mut asked, mut dormant, undecided, extents } =
             self.run(id, rule, item);
         if was_queued && !evaluation.pending {
             let (failed, applied) = (!evaluation.errors.is_empty(), evaluation.applies && !dormant);
@@ -73,6 +75,14 @@ impl State {
             (true, false, true) => Standing::Known,
         };
         let passed_over = !once && dormant && evaluation.applies && item.operations != Operations::NONE;
+        let (trigger, has_verdict) = (item.trigger.clone(), item.is_known());
+        if let Some(rule) = self.rule_mut(&id.rule) {
+            if has_verdict || (once && !may_inherit) {
+                rule.undecided.remove(&id.trigger);
+            } else {
+                rule.undecided.insert(&id.trigger, &trigger.key, extents, !dormant);
+            }
+        }
         if once && dormant && !evaluation.pending {
             asked = Asked::default();
         }
@@ -113,6 +123,7 @@ impl State {
             asked: Asked::default(),
             dormant: item.operations == Operations::NONE,
             undecided: false,
+            extents: Vec::new(),
         };
         if rule.admission.is_some() && item.admission.is_none() {
             result.undecided = item.applied != Some(false);
@@ -143,7 +154,8 @@ impl State {
             return result;
         }
 
-        let lookups = CacheLookups::new(&self.reads, &rule.id.policy);
+        let is_own = |named: &RuleId| self.counts_as_own(&rule.id, named);
+        let lookups = CacheLookups::new(&self.reads, &rule.id.policy, &is_own);
         let environment = Environment {
             catalog: &self.kinds.catalog,
             scope: &state.scope,
@@ -157,17 +169,30 @@ impl State {
         // A deletion can reach us twice, by watch and by UpdateRequest, and must render the same names both times.
         let nonce = if item.one_off { Digest::of(&(&id.trigger, &rule.id)).short() } else { rand::random() };
         let fresh = Roll::new(nonce, jiff::Timestamp::now().as_second());
+        let admission = item.admission.as_deref();
+        let candidate = Candidate { resource: &trigger.key.resource, object: &object, namespace_labels, admission };
+        let request = |operations| Request { trigger: candidate, old_object: old_object.as_ref(), operations };
         let render_with = |operations, roll: &Roll| {
-            let candidate = Candidate {
-                resource: &trigger.key.resource,
-                object: &object,
-                namespace_labels,
-                admission: item.admission.as_deref(),
-            };
-            let request = Request { trigger: candidate, old_object: old_object.as_ref(), operations };
-            plan::render(request, environment, lineage, roll, |desired| self.earlier_rolls(state, item, desired))
+            let earlier = |desired: &[Desired]| self.earlier_rolls(state, item, desired);
+            plan::render(request(operations), environment, lineage, roll, earlier)
         };
-        let render = |operations| render_with(operations, &fresh);
+        let render = |operations| {
+            let mut rendering = render_with(operations, &fresh);
+            let found = lookups.take_downstreams();
+            if !found.is_empty() && rule.synchronize && !item.one_off && !rendering.evaluation.pending {
+                let is_made =
+                    |key: &ObjectKey| self.slots.get(key).and_then(Slot::owner).is_some_and(|o| is_own(&o.rule));
+                let exists = |key: &ObjectKey| found.iter().any(|downstream| downstream.is(key)) || is_made(key);
+                let is_at_stake = found.iter().any(|downstream| {
+                    let is_its =
+                        *downstream.trigger_uid == *trigger.uid || item.claims.iter().any(|key| downstream.is(key));
+                    is_its && !rendering.desired.iter().any(|object| downstream.is(&object.key))
+                });
+                let unseeing = lookups.hiding_downstreams(|| render_with(operations, &fresh));
+                rendering.keep_existing(unseeing, exists, is_at_stake);
+            }
+            rendering
+        };
         let operations = if result.dormant { Operations::EITHER } else { item.operations };
         result.rendering = render(operations);
         let inapplicable =
@@ -184,6 +209,10 @@ impl State {
             let message =
                 format!("stopped a chain of {MAX_CHAIN} downstreams that each trigger the next: narrow match");
             result.rendering.evaluation.errors.push(Problem::at("skipBackgroundRequests", message));
+        }
+        if !result.rendering.evaluation.errors.is_empty() && !result.rendering.evaluation.pending {
+            let entropy = Entropy { seed: Default::default(), now: jiff::Timestamp::now() };
+            result.extents = policy::extents(rule, request(operations), environment, entropy);
         }
         result.asked = lookups.take_asked();
         let evaluation = &mut result.rendering.evaluation;
@@ -228,7 +257,9 @@ impl State {
     /// With `incomplete`, earlier claims stay, unable to write, so that their objects are not taken for unwanted.
     fn set_claims(&mut self, id: &ItemId, desired: Vec<Desired>, mode: Mode, incomplete: bool, lane: Lane) {
         let earlier = self.item_mut(id).map(|item| std::mem::take(&mut item.claims)).unwrap_or_default();
-        let by_its_change = !incomplete && self.item_mut(id).is_some_and(|item| std::mem::take(&mut item.just_changed));
+        let item = self.item_mut(id).filter(|_| !incomplete);
+        let changed = item.map(|item| std::mem::replace(&mut item.changed, Changed::Nothing));
+        let end = if changed == Some(Changed::Trigger) { ClaimEnd::TriggerChanged } else { ClaimEnd::InputChanged };
         let mut keys = Vec::with_capacity(desired.len());
         for object in &desired {
             let key =
@@ -246,10 +277,7 @@ impl State {
                 self.queue_slot(&key, lane);
                 keys.push(key);
             } else {
-                self.withdraw(&key, id, lane);
-                if by_its_change {
-                    self.slots.note_farewell(&key, id, Farewell::Changed);
-                }
+                self.withdraw(&key, id, end, lane);
             }
         }
         if let Some(item) = self.item_mut(id) {
@@ -267,7 +295,7 @@ impl State {
                 && matches!(item.standing, Standing::Known | Standing::Excepted)
         };
         match self.item_mut(id).filter(done) {
-            Some(item) if item.one_off => self.end_item(id, None),
+            Some(item) if item.one_off => self.end_item(id, ClaimEnd::TriggerLeft),
             Some(item) if !synchronized => {
                 item.operations = Operations::NONE;
                 self.set_reads(id, Vec::new());

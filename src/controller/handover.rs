@@ -1,12 +1,6 @@
 //! Passes downstreams from a deleted policy to one in the other language that wants them, in place.
 
-use super::{
-    confirm::Check,
-    foundation::Base,
-    queue::Lane,
-    rules::{ItemId, RuleState},
-    state::State,
-};
+use super::{confirm::Check, foundation::Base, queue::Lane, rules::RuleState, state::State};
 use crate::{
     plan::Owner,
     policy::{Family, PolicyId, RuleId},
@@ -18,7 +12,7 @@ fn other_language(policy: &PolicyId) -> Family {
 
 impl State {
     /// A synchronized rule that was deleted, and whose clean-up is not over.
-    fn is_retiring(&self, policy: &PolicyId, rule: &str) -> bool {
+    pub fn is_retiring(&self, policy: &PolicyId, rule: &str) -> bool {
         self.policies.get(policy).is_some_and(|own| {
             !own.may_have_rule(rule) && own.ledger.record.rules.get(rule).is_some_and(|record| record.synchronize)
         })
@@ -30,19 +24,30 @@ impl State {
         others.any(|(id, policy)| policy.ledger.record.rules.keys().any(|name| self.is_retiring(id, name)))
     }
 
-    pub fn inherits(&self, heir: &ItemId, owner: &Owner) -> bool {
-        let (from, to) = (&owner.rule.policy, &heir.rule.policy);
+    pub fn inherits(&self, heir: &RuleId, owner: &Owner) -> bool {
+        let (from, to) = (&owner.rule.policy, &heir.policy);
         // A tenant must not be able to keep a cluster policy's object from being cleaned up.
         let in_reach = from.is_namespaced() || !to.is_namespaced();
         in_reach && from.family == other_language(to) && self.is_retiring(from, &owner.rule.name)
     }
 
-    /// A synchronized rule has its claims in place already.
+    /// Whether an object with the labels of the rule `named` is the rule's own downstream, or may become that.
+    pub fn counts_as_own(&self, rule: &RuleId, named: &RuleId) -> bool {
+        // A GeneratingPolicy's labels do not say whether it is namespaced.
+        let in_its_namespace = PolicyId { namespace: rule.policy.namespace.clone(), ..named.policy.clone() };
+        let is_vague = !named.policy.family.is_classic();
+        [&named.policy].into_iter().chain(is_vague.then_some(&in_its_namespace)).any(|policy| {
+            let may_inherit = *policy == rule.policy || policy.family == other_language(&rule.policy);
+            (*policy == rule.policy && named.name == rule.name)
+                || (may_inherit && self.is_retiring(policy, &named.name))
+        })
+    }
+
+    /// A synchronized rule has its claims in place already, unless it looked for the objects and found them.
     pub fn wake_heirs(&mut self, of: &PolicyId) {
-        let is_heir = |state: &RuleState| {
-            state.rule.id.policy.family == other_language(of) && !state.rule.synchronize && !state.rule.patches()
-        };
-        self.requeue_items(Lane::Bulk, is_heir, |_| true);
+        let is_heir = |state: &RuleState| state.rule.id.policy.family == other_language(of) && !state.rule.patches();
+        self.requeue_items(Lane::Bulk, |state| is_heir(state) && !state.rule.synchronize, |_| true);
+        self.requeue_items(Lane::Bulk, is_heir, |item| item.claims.is_empty() && !item.reads.is_empty());
     }
 
     /// An heir may have been applied just before, with its watch not yet showing it.

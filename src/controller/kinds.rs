@@ -20,6 +20,7 @@ use crate::{
         resource::{ObjectKey, Resource, Text},
     },
     cluster::{backoff, discovery::discover},
+    plan::Observed,
     policy::Catalog,
 };
 
@@ -33,12 +34,18 @@ const DEBOUNCE: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Kinds {
     pub catalog: Arc<Catalog>,
-    /// The UID of each CRD that is not being deleted, by its name.
-    crds: HashMap<Text, Text>,
+    /// Each CRD that is not being deleted, by its name.
+    crds: HashMap<Text, Crd>,
     /// Discovery can go on listing the kinds of these for a while.
     departed: HashSet<Text>,
     /// The groups whose schemas may still be changing.
     changed_groups: HashSet<Text>,
+}
+
+struct Crd {
+    uid: Text,
+    created: i64,
+    version: u64,
 }
 
 impl Kinds {
@@ -47,7 +54,13 @@ impl Kinds {
     }
 
     pub fn crd_uid(&self, resource: &Resource) -> Option<&Text> {
-        self.crds.get(resource.qualified_plural().as_str())
+        self.crds.get(resource.qualified_plural().as_str()).map(|crd| &crd.uid)
+    }
+
+    /// Whether the kind's CRD was installed after we last wrote a downstream. Versions order what one second holds.
+    pub fn is_younger_than(&self, resource: &Resource, downstream: &Observed) -> bool {
+        let crd = self.crds.get(resource.qualified_plural().as_str());
+        crd.is_some_and(|crd| (crd.created, crd.version) > (downstream.written, downstream.version))
     }
 }
 
@@ -57,7 +70,8 @@ impl State {
         match raw.filter(|raw| !raw.is_terminating()) {
             Some(raw) => {
                 self.kinds.departed.remove(&key.name);
-                self.kinds.crds.insert(key.name.clone(), raw.uid().into());
+                let crd = Crd { uid: raw.uid().into(), created: raw.created(), version: raw.version() };
+                self.kinds.crds.insert(key.name.clone(), crd);
                 if self.is_synced(Base::Crds) {
                     self.signals.discovery.notify_one();
                 }

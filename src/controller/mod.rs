@@ -56,6 +56,7 @@ mod redact;
 mod registration;
 mod rehearsal;
 mod removal;
+mod repetition;
 mod requests;
 mod retirement;
 mod rollout;
@@ -67,6 +68,7 @@ mod steering;
 mod steps;
 mod trial;
 mod triggers;
+mod undecided;
 mod uptake;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};

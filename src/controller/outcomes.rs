@@ -1,12 +1,11 @@
 //! Records what a downstream's calls came to: success, backoff, or a fight with another writer.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::{
     events::Event,
     queue::Lane,
+    repetition::Repetition,
     rules::ItemId,
     slots::{Claim, Mode, Turn},
     state::State,
@@ -21,10 +20,6 @@ use crate::{
     telemetry::kyverno::Run,
 };
 
-/// Repairs of one object, each soon after the last, before we slow down.
-const QUICK_REPAIRS: u32 = 5;
-const FIGHT_ENDS_AFTER: Duration = Duration::from_secs(10);
-const LONGEST_FIGHT_PAUSE: Duration = Duration::from_secs(30);
 /// Early retries skip the bulk lane: a RoleBinding is often only a moment ahead of its Role.
 const FRESH_RETRIES: u32 = 3;
 
@@ -55,11 +50,6 @@ impl Outcome {
     }
 }
 
-fn fight_pause(repairs: u32) -> Duration {
-    let pause = repairs.checked_sub(QUICK_REPAIRS).map(|extra| Duration::from_secs(1 << extra.min(8)));
-    pause.unwrap_or_default().min(LONGEST_FIGHT_PAUSE)
-}
-
 impl State {
     pub fn fetched(&mut self, key: &ObjectKey, found: Option<&Raw>) {
         match found {
@@ -79,12 +69,10 @@ impl State {
         };
         let standing = slot.claims.iter().any(|claim| claim.item == *id && claim.mode == Mode::Standing);
         if standing && slot.settled == print.short() {
-            let (trouble, now) = (slot.trouble_mut(), Instant::now());
-            let quick =
-                trouble.last_repair.is_some_and(|last| now < last + fight_pause(trouble.repairs) + FIGHT_ENDS_AFTER);
-            trouble.repairs = if quick { trouble.repairs.saturating_add(1) } else { 1 };
-            trouble.last_repair = Some(now);
-            trouble.hold_until = Some(now + fight_pause(trouble.repairs));
+            let trouble = slot.trouble_mut();
+            let repairs = Repetition::after(trouble.repairs);
+            trouble.repairs = Some(repairs);
+            trouble.hold_until = Some(repairs.next_allowed());
             trouble.rival = order.observed.as_ref().and_then(|observed| observed.rival()).map(Box::from);
         }
         if !standing {
@@ -118,6 +106,9 @@ impl State {
             self.emit(Event::normal(key, uid, "Released", note));
         } else {
             tracing::info!(rule = %id.rule, "deleted {key}");
+            if let Some(policy) = self.policies.get_mut(&id.rule.policy) {
+                policy.cycles.note_deleted(key);
+            }
         }
         if self.slots.get(key).and_then(|slot| slot.observed.as_ref()).is_some_and(|observed| *observed.uid == *uid) {
             self.slots.set_observed(key, None);
@@ -128,15 +119,12 @@ impl State {
     /// Says who keeps undoing our repairs, and arranges to look again when the fight would be over.
     pub fn ongoing_fight(&mut self, key: &ObjectKey) -> Option<String> {
         let trouble = self.slots.get_mut(key)?.trouble.as_mut()?;
-        let ends = trouble.last_repair? + fight_pause(trouble.repairs) + FIGHT_ENDS_AFTER;
-        if ends <= Instant::now() {
-            (trouble.repairs, trouble.last_repair) = (0, None);
-            return None;
-        }
-        self.queue.wake_at(key, ends);
+        trouble.repairs.take_if(|repairs| repairs.is_over());
+        let repairs = trouble.repairs?;
+        self.queue.wake_at(key, repairs.end());
         let rival =
             trouble.rival.as_ref().map_or("another writer".into(), |manager| format!("field manager {manager:?}"));
-        (trouble.repairs >= QUICK_REPAIRS).then(|| {
+        repairs.is_slowed().then(|| {
             format!("{rival} keeps changing or deleting {key}, so repairs are slowed down: stop it, or change the rule")
         })
     }
@@ -179,11 +167,11 @@ impl State {
 
     pub fn clear_trouble(&mut self, key: &ObjectKey, blame: Vec<(ItemId, String)>) {
         if let Some(trouble) = self.slots.get_mut(key).and_then(|slot| slot.trouble.as_mut()) {
-            (trouble.failures, trouble.retry_at, trouble.farewell) = (0, None, None);
+            (trouble.failures, trouble.retry_at, trouble.claim_end) = (0, None, None);
         }
         self.blame(key, blame);
         if let Some(slot) = self.slots.get_mut(key) {
-            slot.trouble.take_if(|trouble| trouble.blamed.is_empty() && trouble.last_repair.is_none());
+            slot.trouble.take_if(|trouble| trouble.blamed.is_empty() && trouble.repairs.is_none());
         }
     }
 
@@ -250,7 +238,7 @@ impl State {
 
 #[cfg(test)]
 mod tests {
-    use std::{pin::pin, sync::Arc};
+    use std::{pin::pin, sync::Arc, time::Duration};
 
     use futures::StreamExt;
 

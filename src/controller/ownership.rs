@@ -40,7 +40,7 @@ impl State {
         let ObjectKey { resource, namespace, name } = &trigger.key;
         let is_its_trigger = owner.trigger_uid == trigger.uid
             || owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name);
-        is_its_trigger && (owner.is_of(&id.rule.policy) || self.inherits(id, owner))
+        is_its_trigger && (owner.is_of(&id.rule.policy) || self.inherits(&id.rule, owner))
     }
 
     fn rank<'a>(&self, rule: &'a RuleId) -> Option<Rank<'a>> {

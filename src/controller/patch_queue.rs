@@ -12,7 +12,7 @@ use super::{
     patches::Change,
     queue::{Lane, Lanes},
     rules::ItemId,
-    slots::Turn,
+    slots::{ClaimEnd, Turn},
     state::{Role, State},
     triggers::Trigger,
 };
@@ -198,8 +198,8 @@ impl State {
         let Some(work) = self.patches.works.get_mut(id) else { return };
         let failure = match ending {
             Ending::Interrupted => return,
-            _ if work.leaving => return self.end_item(id, None),
-            Ending::Done if ends_item => return self.end_item(id, None),
+            _ if work.leaving => return self.end_item(id, ClaimEnd::TriggerLeft),
+            Ending::Done if ends_item => return self.end_item(id, ClaimEnd::TriggerLeft),
             Ending::Done => {
                 let (waiting, ticket) = (work.waiting.take(), work.ticket.take());
                 self.drop_patch(id);

@@ -10,6 +10,7 @@ use super::{
     ledger::Ledger,
     marks::{History, Mark},
     pace::Pace,
+    repetition::Cycles,
     rollout::Rollout,
     rules::RuleState,
     state::{Role, State},
@@ -37,6 +38,7 @@ pub struct PolicyState {
     pub failures: Failures,
     pub rollout: Option<Rollout>,
     pub deletions: Deletions,
+    pub cycles: Cycles,
     /// What Events have said of it while its status is not ours to write.
     pub announced: Vec<String>,
     pub status_pace: Pace,
@@ -116,7 +118,9 @@ impl State {
         let (suspended, retry) =
             (raw.annotation(labels::SUSPEND) == Some("true"), raw.annotation(labels::RETRY).unwrap_or_default());
         let annotations = Digest::of(&policy::compiled_annotations(&raw.outline())).short();
-        let is_nudged = known.as_ref().is_some_and(|live| (live.suspended && !suspended) || live.retry != retry);
+        let is_nudged = known.as_ref().is_some_and(|live| {
+            (live.suspended && !suspended) || live.retry != retry || live.annotations != annotations
+        });
         let is_same = |live: &&mut LivePolicy| {
             (&*live.uid, live.generation, live.annotations) == (raw.uid(), raw.generation(), annotations)
         };

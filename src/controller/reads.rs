@@ -322,7 +322,12 @@ impl State {
             if let Some(cause) = cause {
                 self.begin_rollout(&id.rule.policy, cause, false);
             }
-            self.queue_item(id, lane);
+            // A lookup's first answer only completes the evaluation that asked for it.
+            if cause.is_none() && self.rule(&id.rule).is_some_and(|rule| rule.pending.contains(&id.trigger)) {
+                self.queue_item(id, lane);
+            } else {
+                self.input_changed(id, lane);
+            }
         }
     }
 }

@@ -97,6 +97,9 @@ impl Run<'_> {
                 // Only a failed create would show that the name is taken.
                 Step::Write(order) if is_dry && order.observed.is_none() && !attempt.fetched => true,
                 Step::Write(order) if is_dry => {
+                    if let Some(refusal) = self.unknown_field(&order).await {
+                        return Err(Failure::of(Some(&order.item), "write", key, &redact(refusal, &order)));
+                    }
                     let noted = self.rehearse_write(&order).await;
                     noted.map_err(|error| Failure::of(Some(&order.item), "read", key, &error))?;
                     attempt.written = Some(order.desired.print);
@@ -148,6 +151,10 @@ impl Run<'_> {
         error.is_conflict() || error.is_absence_of(&self.key.resource.plural, &self.key.name)
     }
 
+    fn client_for(&self, order: &Order) -> Client {
+        self.shared.client.scoped(order.scope.clone()).refusing_unknown_fields(order.desired.refuses_unknown_fields)
+    }
+
     /// The object itself, if the write has to carry over something that only it shows.
     async fn live_for(&self, client: &Client, order: &Order) -> Result<Option<Value>, ApiError> {
         let needs_live = order.observed.is_some() && order.desired.needs_live(order.takeover);
@@ -169,7 +176,7 @@ impl Run<'_> {
 
     /// Asks the server what it would make of the update. If that fails, the update itself will say why.
     async fn try_out(&self, order: &Order) {
-        let client = self.shared.client.scoped(order.scope.clone());
+        let client = self.client_for(order);
         let (Some(observed), Ok(live)) = (&order.observed, self.live_for(&client, order).await) else { return };
         let mut update = self.body(order, live.as_ref());
         take(&mut update, &["metadata", "annotations", labels::STAMP]);
@@ -179,6 +186,19 @@ impl Run<'_> {
         if let Some(receipt) = order.trial.filter(|_| observed.print.content == content) {
             self.shared.state.lock().record_receipt(&order.item.rule.policy, receipt);
         }
+    }
+
+    /// Asks the server, once for each shape of object, whether it would refuse a field. A caller who may not ask
+    /// learns nothing.
+    async fn unknown_field(&self, order: &Order) -> Option<String> {
+        let shape = order.desired.refuses_unknown_fields.then(|| order.desired.shape())?;
+        let answer = self.shared.state.lock().journal.as_mut()?.unknown_fields.entry(shape).or_default().clone();
+        let ask = async || {
+            let body = order.desired.body(order.takeover, None, &self.shared.seal);
+            let refusal = self.client_for(order).write(Write::TryCreate, self.key, &body).await.err()?;
+            refusal.is_unknown_field().then(|| refusal.to_string())
+        };
+        answer.get_or_init(ask).await.clone()
     }
 
     async fn rehearse_write(&self, order: &Order) -> Result<(), ApiError> {
@@ -205,7 +225,7 @@ impl Run<'_> {
     }
 
     async fn write(&self, order: &Order) -> Result<(Raw, Outcome), ApiError> {
-        let (key, client) = (self.key, self.shared.client.scoped(order.scope.clone()));
+        let (key, client) = (self.key, self.client_for(order));
         let live = self.live_for(&client, order).await?;
         let body = self.body(order, live.as_ref());
         let Some(observed) = &order.observed else {
@@ -214,9 +234,16 @@ impl Run<'_> {
         let how = if order.desired.stamp.applied { Write::Apply } else { Write::Update };
         match client.write(how, key, &body).await {
             Err(error) if error.is_immutable_field() && plan::is_replaceable(&key.resource) => {
+                if let Some(obstacle) = plan::obstacle_to_replacing(observed, order.takeover) {
+                    return Err(ApiError::Refused(format!("{}; {obstacle}", error.cause())));
+                }
                 let body = order.desired.body(order.takeover, live.as_ref(), &self.shared.seal);
+                // A quota that is full counts as a refusal too: deleting frees it only later, if at all.
                 match client.write(Write::TryCreate, key, &body).await {
-                    Err(refusal) if !refusal.is_conflict() && !refusal.is_over_quota() => return Err(refusal),
+                    Err(refusal) if !refusal.is_name_taken() => {
+                        let remedy = "an immutable field has changed, and the object that would replace it is refused";
+                        return Err(ApiError::Refused(format!("{remedy}: {refusal}")));
+                    }
                     _ => client.delete(key, &observed.uid, Some(observed.version)).await?,
                 }
                 Ok((self.create(&client, order, body).await?, Outcome::Replaced))

@@ -8,10 +8,11 @@ use std::{
 };
 
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use super::state::{Role, Shared, State};
 use crate::{
-    api::resource::ObjectKey,
+    api::{object::Digest, resource::ObjectKey},
     policy::{PolicyId, RuleId},
 };
 
@@ -61,6 +62,8 @@ pub struct Journal {
     pub keeps_bodies: bool,
     /// Policies that are taken to be other than the cluster has them.
     pub proposed: BTreeSet<PolicyId>,
+    /// For each shape of object, the server's complaint about a field that its kind lacks.
+    pub unknown_fields: BTreeMap<Digest, Arc<OnceCell<Option<String>>>>,
 }
 
 impl Journal {

@@ -1,45 +1,40 @@
 //! Judges a downstream that nothing claims. Every doubt means that it stays.
 
+use std::sync::Arc;
+
 use super::{
     confirm::Check,
     namespaces::Presence,
-    rules::{ItemId, RuleState},
-    slots::{Farewell, Mode},
+    rules::{Item, ItemId, RuleState},
+    slots::{ClaimEnd, Mode, Slot},
     state::{Feed, State},
     steps::{Attempt, Step},
 };
 use crate::{
-    api::resource::{ObjectKey, Resource},
+    api::resource::{ObjectKey, Resource, Text},
     plan::{self, Fate, Observed, Owner, Removal},
     policy::PolicyId,
 };
 
 enum Verdict {
-    /// Until its trigger is evaluated, or a policy or a watch changes.
-    Undecided,
+    /// Until the trigger with this UID is evaluated, or a policy or a watch changes.
+    Undecided(Text),
     Decided(Removal, Vec<Check>),
 }
 
 impl State {
     pub fn removal_step(&mut self, key: &ObjectKey, attempt: &Attempt) -> Step {
-        let slot = self.slots.get(key);
-        let farewell = slot.and_then(|slot| slot.trouble.as_ref()?.farewell);
-        let observed = slot.and_then(|slot| slot.observed.as_ref()).filter(|observed| !observed.terminating);
+        let Some(slot) = self.slots.get(key) else { return Step::Rest };
+        let observed = slot.observed.as_ref().filter(|observed| !observed.terminating);
         let Some((observed, owner)) = observed.and_then(|observed| Some((observed, observed.proven_owner()?))) else {
             self.clear_trouble(key, Vec::new());
             return Step::Rest;
         };
         let item = ItemId { trigger: owner.trigger_uid.clone(), rule: owner.rule.clone() };
         let (uid, version) = (observed.uid.clone(), observed.version);
-        match self.verdict(&key.resource, owner, farewell) {
-            Verdict::Undecided | Verdict::Decided(Removal::Keep, _) => {
-                // A rule without `synchronize` keeps everything, and its objects are most of those that pass here.
-                if self.rule(&item.rule).is_none_or(|rule| rule.rule.synchronize) {
-                    self.queue.hold(key, &item.trigger);
-                }
-                self.blame(key, Vec::new());
-                Step::Rest
-            }
+        match self.verdict(key, slot, owner) {
+            Verdict::Undecided(trigger) => self.keep_for_now(key, &item, &trigger),
+            Verdict::Decided(Removal::Keep, _) => self.keep_for_now(key, &item, &item.trigger),
             Verdict::Decided(..) if !self.every_claim_is_in(&key.resource) => {
                 self.queue.park(key, attempt.lane);
                 Step::Rest
@@ -61,19 +56,28 @@ impl State {
         }
     }
 
+    /// Leaves the object as it is until the trigger with the UID `awaited` is evaluated or goes.
+    fn keep_for_now(&mut self, key: &ObjectKey, maker: &ItemId, awaited: &Text) -> Step {
+        // A rule without `synchronize` keeps everything, and its objects are most of those that pass here.
+        if self.rule(&maker.rule).is_none_or(|rule| rule.rule.synchronize) {
+            self.queue.hold(key, awaited);
+        }
+        self.blame(key, Vec::new());
+        Step::Rest
+    }
+
     /// Whether it would be deleted for something other than what its own trigger did.
     pub fn is_doomed_by_change_to(&self, policy: &PolicyId, key: &ObjectKey) -> bool {
         let Some(slot) = self.slots.get(key).filter(|slot| slot.claims.iter().all(|claim| claim.mode == Mode::Passive))
         else {
             return false;
         };
-        let farewell = slot.trouble.as_ref().and_then(|trouble| trouble.farewell);
         let owner = slot.observed.as_ref().filter(|observed| !observed.terminating).and_then(Observed::proven_owner);
         owner.filter(|owner| owner.rule.policy == *policy).is_some_and(|owner| {
-            matches!(farewell, None | Some(Farewell::LeftOut))
+            slot.claim_end().is_none_or(|(_, end)| !end.is_trigger_event())
                 && self.namespaces.presence(&key.namespace) == Presence::Live
                 && !slot.claims.iter().any(|claim| claim.print.is_some() && self.is_made_for(owner, &claim.item))
-                && matches!(self.verdict(&key.resource, owner, farewell), Verdict::Decided(Removal::Delete, _))
+                && matches!(self.verdict(key, slot, owner), Verdict::Decided(Removal::Delete, _))
         })
     }
 
@@ -90,26 +94,25 @@ impl State {
     }
 
     /// Whether a downstream of a deleted rule still has to be deleted or released.
-    pub fn awaits_clean_up(&self, kind: &Resource, owner: &Owner) -> bool {
-        !matches!(self.verdict(kind, owner, None), Verdict::Decided(Removal::Keep, _))
+    pub fn awaits_clean_up(&self, key: &ObjectKey, slot: &Slot, owner: &Owner) -> bool {
+        !matches!(self.verdict(key, slot, owner), Verdict::Decided(Removal::Keep, _))
     }
 
-    fn verdict(&self, kind: &Resource, owner: &Owner, farewell: Option<Farewell>) -> Verdict {
+    fn verdict(&self, key: &ObjectKey, slot: &Slot, owner: &Owner) -> Verdict {
         let keep = Verdict::Decided(Removal::Keep, Vec::new());
-        let Some(policy) = self.policies.get(&owner.rule.policy) else { return keep };
+        let undecided = || Verdict::Undecided(owner.trigger_uid.clone());
+        let (Some(policy), Some(observed)) = (self.policies.get(&owner.rule.policy), &slot.observed) else {
+            return keep;
+        };
         let ledger = &policy.ledger.record;
         let Some(record) = ledger.rules.get(&owner.rule.name).filter(|record| record.synchronize) else { return keep };
+        // A restore may bring a downstream back long before its trigger.
+        if observed.is_copy && slot.claim_end().is_none() {
+            return keep;
+        }
         let mut checks = vec![Check::Policy(owner.rule.policy.clone())];
-        let unsure = |rule: &RuleState| {
-            // Kyverno's older labels give no UID.
-            let is_of_any = owner.trigger_uid.is_empty() && rule.items.values().any(|item| !item.is_known());
-            !rule.sees_every_trigger()
-                || is_of_any
-                || rule.items.get(&owner.trigger_uid).is_some_and(|item| !item.is_known())
-        };
-
         let fate = match policy.rules.get(&owner.rule.name) {
-            None if policy.may_have_rule(&owner.rule.name) => return Verdict::Undecided,
+            None if policy.may_have_rule(&owner.rule.name) => return undecided(),
             None => {
                 let policy_kind = owner.rule.policy.key().resource;
                 // A policy that went with its CRD was uninstalled, not deleted.
@@ -118,59 +121,98 @@ impl State {
                 }
                 checks.push(Check::Crd(policy_kind));
                 checks.extend(self.checks_for_heirs(&owner.rule.policy));
-                let fate = Fate::RuleDeleted { orphan: record.orphan };
-                // The rule may only have been renamed.
-                let renamed = policy.rules.values().any(|rule| rule.may_make(kind) && unsure(rule));
-                if renamed && plan::removal(kind, owner, fate, ledger.delete_stateful) != Removal::Keep {
-                    return Verdict::Undecided;
-                }
-                fate
+                Fate::RuleDeleted { orphan: record.orphan }
             }
-            Some(rule) if unsure(rule) => return Verdict::Undecided,
+            Some(rule) if !has_verdict_on(rule, owner) => return undecided(),
             Some(rule) => {
-                let trigger_exists = rule
-                    .seeded
-                    .iter()
-                    .any(|s| self.triggers.get(s).is_some_and(|w| w.get(&owner.trigger_uid).is_some()));
-                if rule.rule.matcher.runs_on_delete() && !trigger_exists {
+                let mut watches = rule.seeded.iter().filter_map(|selection| self.triggers.get(selection));
+                let trigger_exists = watches.any(|watch| watch.get(&owner.trigger_uid).is_some());
+                if !trigger_exists && (rule.rule.matcher.runs_on_delete() || self.went_with_its_kind(owner, observed)) {
                     return keep;
                 }
-                checks.extend(self.checks_of_trigger(
-                    rule,
-                    owner,
-                    farewell.is_some_and(|how| how != Farewell::Changed),
-                ));
-                match farewell {
-                    Some(Farewell::Excepted) => Fate::Excepted,
+                let is_owners = |(id, _): &&(ItemId, _)| id.trigger == owner.trigger_uid && id.rule == owner.rule;
+                let end = slot.claim_end().filter(is_owners).map(|(_, end)| *end);
+                checks.extend(self.checks_of_trigger(rule, owner, end));
+                match end {
+                    Some(ClaimEnd::Excepted) => Fate::Excepted,
                     _ if !rule.rule.has_origin(owner.origin) => Fate::Retargeted,
                     _ => Fate::Unwanted,
                 }
             }
         };
-        Verdict::Decided(plan::removal(kind, owner, fate, ledger.delete_stateful), checks)
+        match plan::removal(&key.resource, owner, fate, ledger.delete_stateful) {
+            Removal::Keep => keep,
+            removal => {
+                self.undecided_claimant(key, owner).map_or(Verdict::Decided(removal, checks), Verdict::Undecided)
+            }
+        }
     }
 
-    /// With `seen_go`, the trigger's own watch gave the verdict, and the trigger is not asked for again.
-    fn checks_of_trigger(&self, rule: &RuleState, owner: &Owner, seen_go: bool) -> Vec<Check> {
-        let (namespace, name) = (&owner.trigger_namespace, &owner.trigger_name);
-        let is_its_kind = |kind: &&std::sync::Arc<Resource>| {
-            Owner::lineage_of(&owner.rule.policy, &kind.kind, namespace, name) == owner.lineage
-        };
-        let id = ItemId { trigger: owner.trigger_uid.clone(), rule: owner.rule.clone() };
-        let mut checks = Vec::new();
-        for kind in rule.binding.triggers.iter().map(|selection| &selection.resource).filter(is_its_kind) {
-            // Deleting a CRD deletes its objects first.
-            if self.kinds.crd_uid(kind).is_some() {
-                checks.push(Check::Crd(kind.clone()));
+    /// Deleting a CRD deletes its objects, and that is not the triggers' own doing. It may have been installed again.
+    fn went_with_its_kind(&self, owner: &Owner, observed: &Observed) -> bool {
+        self.trigger_kind(owner).is_none_or(|kind| self.kinds.is_younger_than(kind, observed))
+    }
+
+    fn trigger_kind(&self, owner: &Owner) -> Option<&Arc<Resource>> {
+        self.kinds.catalog.of_kind(&owner.trigger_kind.kind).find(|kind| owner.trigger_kind.names(kind))
+    }
+
+    /// The UID of a trigger that has no verdict, and that may turn out to want the object.
+    fn undecided_claimant(&self, key: &ObjectKey, owner: &Owner) -> Option<Text> {
+        let maker = &owner.rule;
+        let is_deleted = self.rule(maker).is_none();
+        // Only a deleted rule's objects can pass to another policy.
+        let policies =
+            if is_deleted { self.policies.range(..) } else { self.policies.range(&maker.policy..=&maker.policy) };
+        let rules = policies.flat_map(|(_, policy)| policy.rules.values());
+        rules.filter(|rule| rule.may_make(&key.resource)).find_map(|rule| {
+            let id = &rule.rule.id;
+            let is_sibling = id.policy == maker.policy;
+            if is_sibling && is_deleted && !has_verdict_on(rule, owner) {
+                // The rule may only have been renamed.
+                return Some(owner.trigger_uid.clone());
             }
-            if !seen_go && !name.is_empty() {
+            let namesake = rule.undecided.namesake_of(owner);
+            if is_sibling {
+                return namesake
+                    .filter(|_| is_deleted || id == maker)
+                    .or_else(|| rule.undecided.might_want(key))
+                    .cloned();
+            }
+            namesake.filter(|uid| self.inherits(id, owner) && rule.undecided.might_want_by(uid, key)).cloned()
+        })
+    }
+
+    /// `end` is why the claim of the trigger that the object names ended, if that was seen.
+    fn checks_of_trigger(&self, rule: &RuleState, owner: &Owner, end: Option<ClaimEnd>) -> Vec<Check> {
+        let (namespace, name) = (&owner.trigger_namespace, &owner.trigger_name);
+        let id = ItemId { trigger: owner.trigger_uid.clone(), rule: owner.rule.clone() };
+        let reads = self.checks_of_reads(&id);
+        let looked_up = reads.iter().filter_map(|check| match check {
+            Check::Objects(selection) => Some(&selection.resource),
+            _ => None,
+        });
+        // Deleting a CRD deletes its objects first.
+        let custom_kinds = looked_up.chain(self.trigger_kind(owner)).filter(|kind| self.kinds.crd_uid(kind).is_some());
+        let mut checks: Vec<Check> = custom_kinds.cloned().map(Check::Crd).collect();
+        // Where the trigger's own watch gave the verdict, the trigger is not asked for again.
+        if matches!(end, None | Some(ClaimEnd::TriggerChanged | ClaimEnd::InputChanged)) && !name.is_empty() {
+            let kinds = rule.binding.triggers.iter().map(|selection| &selection.resource);
+            for kind in kinds.filter(|kind| owner.trigger_kind.names(kind)) {
                 checks.push(Check::Trigger(id.clone(), ObjectKey::new(kind, namespace.clone(), name.clone())));
             }
         }
         if rule.items.contains_key(&owner.trigger_uid) && rule.tests_namespace_labels() && !namespace.is_empty() {
             checks.push(Check::Namespace(namespace.clone()));
         }
-        checks.extend(self.checks_of_reads(&id));
+        checks.extend(reads);
         checks
     }
+}
+
+/// Whether the rule has said what it wants for the trigger that a downstream names, or is sure not to match it.
+fn has_verdict_on(rule: &RuleState, owner: &Owner) -> bool {
+    // Kyverno's older labels give no UID.
+    let is_of_any = owner.trigger_uid.is_empty() && rule.items.values().any(|item| !item.is_known());
+    rule.sees_every_trigger() && !is_of_any && rule.items.get(&owner.trigger_uid).is_none_or(Item::is_known)
 }

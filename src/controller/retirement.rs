@@ -79,8 +79,7 @@ impl State {
             // A create that is under way may be this rule's.
             (matches!(slot.turn, Turn::Running(_)) && slot.claims.is_empty() && observed.is_none())
                 || owner.is_some_and(|owner| {
-                    self.namespaces.presence(&key.namespace) == Presence::Live
-                        && self.awaits_clean_up(&key.resource, owner)
+                    self.namespaces.presence(&key.namespace) == Presence::Live && self.awaits_clean_up(key, slot, owner)
                 })
         };
         (self.served_kinds(record).all(is_searched) && !self.slots.iter().any(unfinished)).then_some(record)

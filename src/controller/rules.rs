@@ -8,9 +8,10 @@ use std::{
 use super::{
     policies::PolicyState,
     queue::Lane,
-    slots::Farewell,
+    slots::ClaimEnd,
     state::{Role, State},
     triggers::Trigger,
+    undecided::Undecided,
 };
 use crate::{
     api::{
@@ -42,6 +43,7 @@ pub struct RuleState {
     pub items: HashMap<Text, Item>,
     /// Items that wait for a lookup's first answer.
     pub pending: HashSet<Text>,
+    pub undecided: Undecided,
     pub one_offs: usize,
     has_run: bool,
     /// An edit changed what it matches, so it may be about to see triggers that it did not watch.
@@ -59,8 +61,8 @@ pub struct Item {
     /// It is not one of the old triggers that the rule leaves alone.
     pub eligible: bool,
     pub applied: Option<bool>,
-    /// Its next evaluation is due to a change of its own.
-    pub just_changed: bool,
+    /// What has changed since its last complete evaluation.
+    pub changed: Changed,
     /// It stands for a deletion or an admission request, and ends when that has been served.
     pub one_off: bool,
     /// For a rule that needs one: the request to serve, or whose requester to go on serving.
@@ -71,6 +73,16 @@ pub struct Item {
     pub queued: Option<Lane>,
     pub claims: Box<[ObjectKey]>,
     pub reads: Box<[Arc<Read>]>,
+}
+
+/// A later variant outweighs an earlier one.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Changed {
+    Nothing,
+    /// A watch event showed the trigger change.
+    Trigger,
+    /// The rule, a source, a lookup or anything else that reaches many triggers at once.
+    Input,
 }
 
 /// How far an item's claims can be trusted to be all that it wants.
@@ -92,7 +104,7 @@ impl Item {
             operations: Operations::NONE,
             eligible: false,
             applied: None,
-            just_changed: false,
+            changed: Changed::Nothing,
             one_off: false,
             admission: None,
             is_blocked: false,
@@ -110,8 +122,21 @@ impl Item {
 
 impl RuleState {
     pub fn new(rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>, scope: Scope) -> Self {
-        let (running, seeded, items, pending, one_offs, has_run, rematched) = Default::default();
-        Self { rule, binding, exceptions, scope, running, seeded, items, pending, one_offs, has_run, rematched }
+        let (running, seeded, items, pending, undecided, one_offs, has_run, rematched) = Default::default();
+        Self {
+            rule,
+            binding,
+            exceptions,
+            scope,
+            running,
+            seeded,
+            items,
+            pending,
+            undecided,
+            one_offs,
+            has_run,
+            rematched,
+        }
     }
 
     /// Stops the rule until its watches suit the new version. Its items and their claims stay meanwhile.
@@ -204,13 +229,15 @@ impl State {
         for trigger in absent {
             let ObjectKey { resource, namespace, .. } = &trigger.key;
             let covers = |s: &Selection| {
-                s.resource == *resource && s.labels.is_empty() && (s.namespace.is_empty() || s.namespace == *namespace)
+                let is_its_kind = s.resource.is(&resource.group, &resource.kind);
+                is_its_kind && s.labels.is_empty() && (s.namespace.is_empty() || s.namespace == *namespace)
             };
+            // A watch keeps only what some rule matches, so this absence may be the rule's doing and not the trigger's.
+            let end = if complete { ClaimEnd::NotListed } else { ClaimEnd::InputChanged };
             if seeded.iter().any(covers) {
-                self.trigger_deleted(id, trigger);
+                self.trigger_deleted(id, trigger, end);
             } else {
-                let item = ItemId { trigger: trigger.uid.clone(), rule: id.clone() };
-                self.end_item(&item, complete.then_some(Farewell::LeftOut));
+                self.trigger_left(id, &trigger.uid, end);
             }
         }
         triggers.iter().for_each(|trigger| self.trigger_seen(id, trigger, None, None, Lane::Bulk));
@@ -228,16 +255,16 @@ impl State {
     ) {
         let Some(state) = self.rule(id) else { return };
         let rule = state.rule.clone();
+        // What a list shows comes in the bulk lane.
+        let is_event = happened.is_some() && lane == Lane::Fresh;
         if !rule.is_scan(&trigger.key.resource) && !rule.matcher.could_match(&trigger.key.resource, &trigger.object()) {
-            return self.trigger_left(
-                id,
-                &trigger.uid,
-                if happened.is_some() { Farewell::Seen } else { Farewell::LeftOut },
-            );
+            let end = if is_event { ClaimEnd::TriggerLeft } else { ClaimEnd::NotListed };
+            return self.trigger_left(id, &trigger.uid, end);
         }
+        let changed = if is_event { Changed::Trigger } else { Changed::Input };
         if rule.admission.is_some() {
             return if rule.synchronize {
-                self.requested_trigger_seen(id, trigger, lane)
+                self.requested_trigger_seen(id, trigger, changed, lane)
             };
         }
         if rule.patches() {
@@ -262,8 +289,8 @@ impl State {
         let reads_change = seen != Operations::NONE
             && (!rule.synchronize || rule.tells_operations_apart() || std::mem::take(&mut item.is_blocked));
         let starts = (before == Operations::NONE) != (item.operations == Operations::NONE);
-        item.just_changed |= seen != Operations::NONE && (view_changed || reads_change);
         if view_changed || reads_change || starts || happened.is_none() {
+            item.changed = item.changed.max(changed);
             self.queue_item(ItemId { trigger: trigger.uid.clone(), rule: id.clone() }, lane);
         } else if seen != Operations::NONE {
             let unaffected = item.claims.len();
@@ -272,32 +299,34 @@ impl State {
     }
 
     /// A change gives such a rule nothing to do until it knows a requester, but it must know that the trigger is there.
-    fn requested_trigger_seen(&mut self, rule: &Arc<RuleId>, trigger: &Arc<Trigger>, lane: Lane) {
+    fn requested_trigger_seen(&mut self, rule: &Arc<RuleId>, trigger: &Arc<Trigger>, changed: Changed, lane: Lane) {
         let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
         let admission = self.item(&id).is_none().then(|| self.recall_requester(rule, &trigger.uid)).flatten();
         let Some(state) = self.rule_mut(rule) else { return };
         let operations = Operations::EITHER.when(admission.is_some());
         let new = || Item { operations, admission, ..Item::new(trigger.clone()) };
-        state.items.entry(trigger.uid.clone()).or_insert_with(new).trigger = trigger.clone();
+        let item = state.items.entry(trigger.uid.clone()).or_insert_with(new);
+        item.trigger = trigger.clone();
+        item.changed = item.changed.max(changed);
         self.queue_item(id, lane);
     }
 
     /// The trigger no longer matches, or is gone.
-    pub fn trigger_left(&mut self, rule: &Arc<RuleId>, uid: &Text, how: Farewell) {
+    pub fn trigger_left(&mut self, rule: &Arc<RuleId>, uid: &Text, how: ClaimEnd) {
         let id = ItemId { trigger: uid.clone(), rule: rule.clone() };
         if self.lingers(&id) {
             return;
         }
         let Some(item) = self.item(&id) else { return };
-        let farewell = if item.standing == Standing::Excepted { Farewell::Excepted } else { how };
+        let end = if item.standing == Standing::Excepted { ClaimEnd::Excepted } else { how };
         if item.queued.is_some() || self.policies.get(&rule.policy).is_some_and(|policy| policy.failures.has(&id)) {
             self.metrics.work_dropped.with_label_values(&["trigger_gone"]).inc();
         }
-        self.end_item(&id, Some(farewell));
+        self.end_item(&id, end);
     }
 
-    pub fn trigger_deleted(&mut self, rule: &Arc<RuleId>, trigger: Arc<Trigger>) {
-        self.trigger_left(rule, &trigger.uid, Farewell::Seen);
+    pub fn trigger_deleted(&mut self, rule: &Arc<RuleId>, trigger: Arc<Trigger>, end: ClaimEnd) {
+        self.trigger_left(rule, &trigger.uid, end);
         let runs = |rule: &Rule| {
             let Rule { matcher, admission, .. } = rule;
             admission.is_none()
@@ -306,7 +335,7 @@ impl State {
         };
         if self.rule(rule).is_some_and(|state| runs(&state.rule)) {
             let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
-            self.end_item(&id, None);
+            self.end_item(&id, end);
             self.start_one_off(&id, Item { operations: Operations::DELETE, ..Item::new(trigger) });
         }
     }
@@ -324,26 +353,24 @@ impl State {
     }
 
     /// Forgets an item. Its downstreams are then judged like any that nothing claims.
-    pub fn end_item(&mut self, id: &ItemId, farewell: Option<Farewell>) {
+    pub fn end_item(&mut self, id: &ItemId, end: ClaimEnd) {
         self.set_reads(id, Vec::new());
         let Some(rule) = self.rule_mut(&id.rule) else { return };
         let Some(item) = rule.items.remove(&id.trigger) else { return };
         rule.one_offs -= usize::from(item.one_off);
+        rule.undecided.remove(&id.trigger);
         self.set_pending(id, false);
         self.drop_patch(id);
         self.set_failure(id, None, None);
-        let lane = if farewell.is_some_and(|how| how != Farewell::LeftOut) { Lane::Fresh } else { Lane::Bulk };
-        item.claims.iter().for_each(|key| self.withdraw(key, id, lane));
-        let held = self.wake_held(&id.trigger);
-        if let Some(farewell) = farewell {
-            item.claims.iter().chain(&held).for_each(|key| self.slots.note_farewell(key, id, farewell));
-        }
+        let lane = if end.is_trigger_event() { Lane::Fresh } else { Lane::Bulk };
+        item.claims.iter().for_each(|key| self.withdraw(key, id, end, lane));
+        self.wake_held(&id.trigger).iter().for_each(|key| self.slots.note_claim_end(key, id, end));
     }
 
     pub fn end_rule(&mut self, id: &Arc<RuleId>) {
         let triggers: Vec<Text> = self.rule(id).into_iter().flat_map(|rule| rule.items.keys()).cloned().collect();
         for trigger in triggers {
-            self.end_item(&ItemId { trigger, rule: id.clone() }, None);
+            self.end_item(&ItemId { trigger, rule: id.clone() }, ClaimEnd::InputChanged);
         }
         self.policies.get_mut(&id.policy).and_then(|policy| policy.rules.remove(&id.name));
     }
@@ -354,7 +381,15 @@ impl State {
             let items = rule.items.iter().filter(|(_, item)| which(item));
             chosen.extend(items.map(|(uid, _)| ItemId { trigger: uid.clone(), rule: rule.rule.id.clone() }));
         }
-        chosen.into_iter().for_each(|id| self.queue_item(id, lane));
+        chosen.into_iter().for_each(|id| self.input_changed(id, lane));
+    }
+
+    /// Queues an item because something other than its trigger changed.
+    pub fn input_changed(&mut self, id: ItemId, lane: Lane) {
+        if let Some(item) = self.item_mut(&id) {
+            item.changed = Changed::Input;
+        }
+        self.queue_item(id, lane);
     }
 
     pub fn set_pending(&mut self, id: &ItemId, pending: bool) {

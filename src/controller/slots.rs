@@ -9,6 +9,7 @@ use tokio::time::Instant;
 
 use super::{
     queue::Lane,
+    repetition::Repetition,
     rollout::Ticket,
     rules::ItemId,
     state::{Feed, State},
@@ -79,15 +80,26 @@ pub enum Turn {
     Running(Option<Lane>),
 }
 
-/// What the watch showed of the owning trigger when its claim ended.
+/// Why a claim ended. It is recorded where that happens, and never inferred from what is missing later.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Farewell {
-    Seen,
+pub enum ClaimEnd {
+    /// A watch event showed the trigger go, or stop matching.
+    TriggerLeft,
+    /// A watch event showed the trigger change, nothing else changed, and the rule now wants other objects.
+    TriggerChanged,
+    /// The trigger left while an exception covered it.
     Excepted,
-    /// It is still there, and its change made the rule want other objects.
-    Changed,
-    /// An edit to the rule left it out.
-    LeftOut,
+    /// A complete list of what the rule matches lacks the trigger: the rule was edited, or an event was missed.
+    NotListed,
+    /// The rule, a source, a lookup or the trigger's namespace changed.
+    InputChanged,
+}
+
+impl ClaimEnd {
+    /// Every other cause can reach all of a policy's downstreams at once, so it counts towards the brake.
+    pub fn is_trigger_event(self) -> bool {
+        matches!(self, Self::TriggerLeft | Self::TriggerChanged | Self::Excepted)
+    }
 }
 
 /// What only a few slots need at any time.
@@ -98,11 +110,11 @@ pub struct Trouble {
     pub retry_at: Option<Instant>,
     /// Not cut short: the pause after a deletion, or in a fight.
     pub hold_until: Option<Instant>,
-    pub repairs: u32,
-    pub last_repair: Option<Instant>,
+    pub repairs: Option<Repetition>,
     pub rival: Option<Box<str>>,
     pub blamed: Vec<ItemId>,
-    pub farewell: Option<Farewell>,
+    /// The last claim that ended, and why. `None` for an object that was found without one.
+    pub claim_end: Option<(ItemId, ClaimEnd)>,
     /// The UID that was last proven ours, and whether it was taken over. Marks can be stripped.
     pub proven: Option<(Box<str>, bool)>,
 }
@@ -116,6 +128,10 @@ impl Slot {
 
     pub fn owner(&self) -> Option<&Owner> {
         self.observed.as_ref()?.owner.as_ref()
+    }
+
+    pub fn claim_end(&self) -> Option<&(ItemId, ClaimEnd)> {
+        self.trouble.as_ref()?.claim_end.as_ref()
     }
 
     pub fn trouble_mut(&mut self) -> &mut Trouble {
@@ -196,13 +212,12 @@ impl Slots {
         claims.filter(|claim| claim.item == *item).for_each(|claim| claim.print = None);
     }
 
-    pub fn note_farewell(&mut self, key: &ObjectKey, item: &ItemId, farewell: Farewell) {
-        let owned = |slot: &&mut Slot| {
-            let owner = slot.owner();
-            owner.is_some_and(|owner| owner.trigger_uid == item.trigger && owner.rule == item.rule)
-        };
-        if let Some(slot) = self.get_mut(key).filter(owned) {
-            slot.trouble_mut().farewell = Some(farewell);
+    /// Only the item that the object names, or one that was being served, has a say in why it goes.
+    pub fn note_claim_end(&mut self, key: &ObjectKey, item: &ItemId, end: ClaimEnd) {
+        let Some(slot) = self.get_mut(key) else { return };
+        let is_owner = slot.owner().is_some_and(|owner| owner.trigger_uid == item.trigger && owner.rule == item.rule);
+        if is_owner || slot.claims.iter().any(|claim| claim.item == *item && claim.mode == Mode::Standing) {
+            slot.trouble_mut().claim_end = Some((item.clone(), end));
         }
     }
 
@@ -248,7 +263,10 @@ impl State {
             }
         }
         if let Some(trouble) = slot.trouble.as_mut().filter(|_| active) {
-            (trouble.retry_at, trouble.farewell) = (None, None);
+            (trouble.retry_at, trouble.claim_end) = (None, None);
+        }
+        if let Some(policy) = self.policies.get_mut(&item.rule.policy).filter(|_| active) {
+            policy.deletions.forget(key);
         }
         if active && slot.ticket.is_none() {
             slot.ticket = self.policies.get(&item.rule.policy).and_then(|policy| policy.rollout.as_ref()?.ticket());
@@ -260,7 +278,8 @@ impl State {
         self.queue_slot(key, lane);
     }
 
-    pub fn withdraw(&mut self, key: &ObjectKey, item: &ItemId, lane: Lane) {
+    pub fn withdraw(&mut self, key: &ObjectKey, item: &ItemId, end: ClaimEnd, lane: Lane) {
+        self.slots.note_claim_end(key, item, end);
         if let Some(slot) = self.slots.get_mut(key) {
             slot.claims.retain(|claim| claim.item != *item);
             slot.cancel_backoff();

@@ -37,7 +37,7 @@ use crate::{
         schemas::SchemaCache,
         watch::{self, Health, Task, Update},
     },
-    plan::Seal,
+    plan::{Seal, TriggerKind},
     policy::{PolicyId, RuleId},
     telemetry::Metrics,
 };
@@ -82,6 +82,7 @@ impl Shared {
                 queue: Queue::new(timers),
                 names: Interner::default(),
                 rule_ids: Interner::default(),
+                trigger_kinds: Interner::default(),
                 stale_policies: BTreeSet::new(),
                 watches_stale: false,
                 readiness_stale: false,
@@ -151,6 +152,7 @@ pub struct State {
 
     pub names: Interner<str>,
     pub rule_ids: Interner<RuleId>,
+    pub trigger_kinds: Interner<TriggerKind>,
     /// Changes that the next `catch_up` acts on, so that a burst of them costs one pass.
     pub stale_policies: BTreeSet<PolicyId>,
     pub watches_stale: bool,

@@ -192,6 +192,7 @@ impl State {
         let mut findings = Findings::default();
         findings.notices.extend(live.suspended.then(|| "suspended: nothing is written or deleted".into()));
         findings.notices.extend(self.brake_message(policy));
+        findings.notices.extend(policy.cycles.notice());
         if let Ok(compiled) = &live.compiled {
             for rule in compiled.rules.iter().filter(|_| !self.sees_admission()) {
                 let field = rule.admission.as_ref().map(|need| &need.field);

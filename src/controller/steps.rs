@@ -108,7 +108,7 @@ impl State {
         let beats_tenant =
             owner.is_some_and(|owner| owner.rule.policy.is_namespaced()) && !id.rule.policy.is_namespaced();
         let prevailing = owner.filter(|owner| self.maker_prevails(owner, id));
-        let inherits = owner.is_some_and(|owner| self.inherits(id, owner));
+        let inherits = owner.is_some_and(|owner| self.inherits(&id.rule, owner));
         if observed.is_some_and(|observed| !may_overwrite(&rule.rule, slot, observed)) && !beats_tenant && !inherits {
             return self.leave_alone(key, winner, attempt);
         }
@@ -136,6 +136,12 @@ impl State {
         }
         if !self.policies.get(&id.rule.policy).is_some_and(|policy| policy.ledger.is_stored()) {
             self.queue.park(key, attempt.lane);
+            return Step::Rest;
+        }
+        let is_absent = self.slots.get(key).is_none_or(|slot| slot.observed.is_none());
+        let cycles = self.policies.get(&id.rule.policy).map(|policy| &policy.cycles);
+        if let Some(until) = cycles.filter(|_| is_absent).and_then(|cycles| cycles.pause(key)) {
+            self.queue.wake_at(key, until);
             return Step::Rest;
         }
         if winner.mode == Mode::Once {
@@ -286,7 +292,7 @@ impl State {
         };
         if for_good
             && (slot.claims.iter().any(unmet)
-                || slot.trouble.as_ref().is_some_and(|t| t.failures > 0 || t.farewell.is_some()))
+                || slot.trouble.as_ref().is_some_and(|t| t.failures > 0 || t.claim_end.is_some()))
         {
             self.metrics.work_dropped.with_label_values(&["namespace_gone"]).inc();
         }

@@ -11,7 +11,7 @@ use super::{
     marks::History,
     queue::Lane,
     rules::RuleState,
-    slots::Farewell,
+    slots::ClaimEnd,
     state::{Feed, State},
 };
 use crate::{
@@ -237,7 +237,7 @@ impl State {
                 watch.version = watch.version.max(watch.listed_version);
                 watch.rules.values_mut().for_each(|(_, listed)| *listed = true);
                 for rule in self.listeners(selection) {
-                    gone.iter().for_each(|trigger| self.trigger_deleted(&rule, trigger.clone()));
+                    gone.iter().for_each(|trigger| self.trigger_deleted(&rule, trigger.clone(), ClaimEnd::NotListed));
                 }
             }
             Update::Health(_) => {}
@@ -277,10 +277,11 @@ impl State {
             // Otherwise its downstreams would be deleted one by one, if this watch is the quicker.
             self.namespaces.note_terminating(raw);
         }
+        let end = if lane == Lane::Fresh { ClaimEnd::TriggerLeft } else { ClaimEnd::NotListed };
         for rule in self.listeners(selection) {
             match (&old, &new) {
-                (Some(old), new) if gone => self.trigger_deleted(&rule, new.as_ref().unwrap_or(old).clone()),
-                (Some(old), None) => self.trigger_left(&rule, &old.uid, Farewell::Seen),
+                (Some(old), new) if gone => self.trigger_deleted(&rule, new.as_ref().unwrap_or(old).clone(), end),
+                (Some(old), None) => self.trigger_left(&rule, &old.uid, end),
                 (old, Some(new)) if !gone => {
                     let happened = old.as_ref().map_or(Operations::CREATE, |old| new.changes_since(old));
                     self.trigger_seen(&rule, new, old.as_ref(), Some(happened), lane);

@@ -7,6 +7,7 @@ use super::{
     queue::Lane,
     requests::Stored,
     rules::{Item, ItemId},
+    slots::ClaimEnd,
     state::State,
 };
 use crate::{
@@ -125,7 +126,7 @@ impl State {
             return None;
         }
         if !state.items.contains_key(&trigger.uid) && (stored.role.is_some() || !is_repeat) {
-            self.trigger_deleted(rule, trigger);
+            self.trigger_deleted(rule, trigger, ClaimEnd::NotListed);
         }
         Some(id)
     }

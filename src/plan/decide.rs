@@ -1,7 +1,10 @@
 //! What becomes of a downstream that nothing wants any more.
 
-use super::observed::{Owner, Provenance};
-use crate::api::resource::Resource;
+use super::{
+    desired::Takeover,
+    observed::{Observed, Owner, Provenance},
+};
+use crate::api::{object::items, resource::Resource};
 
 /// Why a synchronized rule no longer wants an object.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -47,4 +50,17 @@ fn holds_state(resource: &Resource) -> bool {
 pub fn is_replaceable(resource: &Resource) -> bool {
     ["Secret", "ConfigMap"].iter().any(|kind| resource.is("", kind))
         || ["RoleBinding", "ClusterRoleBinding"].iter().any(|kind| resource.is("rbac.authorization.k8s.io", kind))
+}
+
+/// Why this very object may not be deleted to make it anew, with the remedy.
+pub fn obstacle_to_replacing(observed: &Observed, takeover: Takeover) -> Option<String> {
+    let theirs = observed.theirs();
+    let finalizers: Vec<&str> = items(&theirs["metadata"]["finalizers"]).iter().filter_map(|f| f.as_str()).collect();
+    if takeover.taken {
+        Some("it is not replaced, because someone else made it: delete it, or generate another name".into())
+    } else if !finalizers.is_empty() {
+        Some(format!("it cannot be replaced while it has the finalizer {}: remove that", finalizers.join(", ")))
+    } else {
+        None
+    }
 }

@@ -18,6 +18,26 @@ use crate::{
     policy::{MapShaping, Rule, Wanted},
 };
 
+/// Only some of these are sent, so the server cannot tell of a misspelt one.
+const METADATA_FIELDS: [&str; 16] = [
+    "annotations",
+    "clusterName",
+    "creationTimestamp",
+    "deletionGracePeriodSeconds",
+    "deletionTimestamp",
+    "finalizers",
+    "generateName",
+    "generation",
+    "labels",
+    "managedFields",
+    "name",
+    "namespace",
+    "ownerReferences",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
+
 /// Where a downstream comes from.
 #[derive(Clone, Copy)]
 pub struct Lineage<'a> {
@@ -36,6 +56,8 @@ pub struct Desired {
     pub stamp: Stamp,
     /// Its source, if that lacks the label by which Kyverno knows one.
     pub unmarked_source: Option<ObjectKey>,
+    /// The server is to refuse a field that the kind lacks.
+    pub refuses_unknown_fields: bool,
     pub(super) object: Value,
     pub(super) site: Digest,
     /// Pointers to the values that come from `random()` or the time.
@@ -65,6 +87,13 @@ impl Desired {
         platform::normalise(resource, &mut body)?;
 
         let shaping = &lineage.rule.shaping;
+        // A classic rule's clone is what the server itself stored.
+        let refuses_unknown_fields = !shaping.allows_unknown_fields && (!cloned || lineage.rule.is_cel());
+        let mut metadata_fields = envelope["metadata"].as_object().into_iter().flat_map(Map::keys);
+        if refuses_unknown_fields && let Some(field) = metadata_fields.find(|f| !METADATA_FIELDS.contains(&f.as_str()))
+        {
+            return Err(format!("unknown field \"metadata.{field}\": correct the field's name, or remove it"));
+        }
         let shaped = |map: &str, own: &MapShaping| {
             let keep = |key: &str| {
                 let ours = key == labels::STAMP || labels::is_ownership(key);
@@ -143,7 +172,8 @@ impl Desired {
             put(&mut object, &["status"], envelope["status"].clone());
         }
         let unmarked_source = source.and_then(|own| Some(ObjectKey::new(&own.resource, own.namespace, own.unmarked?)));
-        Ok(Self { key, print, stamp, unmarked_source, object, site, varying: Vec::new() })
+        platform::drop_harmless_slips(resource, &mut object);
+        Ok(Self { key, print, stamp, unmarked_source, refuses_unknown_fields, object, site, varying: Vec::new() })
     }
 
     /// A Secret's values, as they are sent.
@@ -162,6 +192,17 @@ impl Desired {
             }
         }
         (bytes(&self.object) >> 10).try_into().unwrap_or(u16::MAX)
+    }
+
+    /// The same for all objects that have the same fields, whatever their values.
+    pub fn shape(&self) -> Digest {
+        fn fields(value: &Value) -> Value {
+            match value {
+                Value::Object(map) => map.iter().map(|(key, child)| (key.clone(), fields(child))).collect(),
+                _ => items(value).iter().map(fields).collect(),
+            }
+        }
+        Digest::of(&(&self.key.resource, fields(&self.object)))
     }
 
     pub fn has_varying_values(&self) -> bool {

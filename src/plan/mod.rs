@@ -17,9 +17,9 @@ mod tests;
 
 pub use adoption::Likeness;
 pub use content::Print;
-pub use decide::{Fate, Removal, is_replaceable, removal};
+pub use decide::{Fate, Removal, is_replaceable, obstacle_to_replacing, removal};
 pub use desired::{Desired, Lineage, Takeover, released};
-pub use observed::{Observed, Owner};
+pub use observed::{Observed, Owner, TriggerKind, labelled_rule};
 pub use patched::{SCALE, read_target, update_for, written_digest};
 pub use render::{Rendering, render};
 pub use stamp::{Roll, Seal, Stamp};

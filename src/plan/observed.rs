@@ -15,7 +15,7 @@ use crate::{
         labels,
         object::{Digest, Object, put},
         raw::Raw,
-        resource::{ObjectKey, Text},
+        resource::{ObjectKey, Resource, Text},
     },
     policy::{Family, PolicyId, RuleId},
 };
@@ -30,9 +30,27 @@ pub enum Provenance {
     Sealed,
 }
 
+/// An object's creation time is set after the admission webhooks, and the time in `managedFields` before them.
+const ADMISSION_SECONDS: i64 = 60;
+
+/// A trigger's kind, as a downstream's labels give it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct TriggerKind {
+    /// Kyverno's older labels leave it out.
+    group: Option<Box<str>>,
+    pub kind: Box<str>,
+}
+
+impl TriggerKind {
+    pub fn names(&self, resource: &Resource) -> bool {
+        *self.kind == resource.kind && self.group.as_deref().is_none_or(|group| group == labels::fit(&resource.group))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub struct Owner {
     pub rule: Arc<RuleId>,
+    pub trigger_kind: Arc<TriggerKind>,
     pub trigger_uid: Text,
     pub trigger_namespace: Text,
     /// Empty where neither a stamp nor a label gives it.
@@ -76,6 +94,10 @@ pub struct Observed {
     pub unstamped: bool,
     /// We have written it as a downstream, whatever marks it has now.
     pub written_by_us: bool,
+    /// Someone else created it, as a restore does from a backup, and we have not written it since.
+    pub is_copy: bool,
+    /// When we last wrote it, or failing that when it was created, in seconds since the epoch.
+    pub written: i64,
     /// Most objects have none of this.
     extra: Option<Box<Extra>>,
 }
@@ -127,7 +149,12 @@ impl Observed {
             roll: stamp.roll.clone().filter(|_| sealed),
             rival: rival.and_then(|writer| writer.manager.as_deref()).map(Box::from),
         };
+        let ours = raw.writers().iter().filter(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER)));
+        let written = ours.map(|writer| writer.time.as_ref().map_or(raw.created(), |time| time.0.as_second())).max();
+        let is_written_here = written.is_some_and(|time| time >= raw.created() - ADMISSION_SECONDS);
         Self {
+            is_copy: sealed && !raw.writers().is_empty() && !is_written_here,
+            written: written.unwrap_or(raw.created()),
             uid: raw.uid().into(),
             version: raw.version(),
             print,
@@ -135,7 +162,7 @@ impl Observed {
             terminating: raw.is_terminating(),
             labelled: is_labelled(raw),
             unstamped: raw.annotation(labels::STAMP).is_none(),
-            written_by_us: raw.writers().iter().any(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER))),
+            written_by_us: written.is_some(),
             extra: (extra != Extra::default()).then(|| Box::new(extra)),
         }
     }
@@ -171,19 +198,25 @@ fn is_labelled(raw: &Raw) -> bool {
     raw.label(labels::MANAGED_BY) == Some(labels::MANAGED_BY_KYVERNO) && raw.label(labels::POLICY_NAME).is_some()
 }
 
+/// The rule that a downstream's labels name. They do not say whether a GeneratingPolicy is namespaced.
+pub fn labelled_rule<'a>(label: impl Fn(&str) -> Option<&'a str>) -> Option<RuleId> {
+    let name = label(labels::POLICY_NAME).filter(|_| label(labels::MANAGED_BY) == Some(labels::MANAGED_BY_KYVERNO))?;
+    Some(match label(labels::RULE_NAME) {
+        None => RuleId { policy: PolicyId::new(Family::Generating, "", name), name: name.into() },
+        Some(rule) => {
+            let namespace = label(labels::POLICY_NAMESPACE).unwrap_or_default();
+            RuleId { policy: PolicyId::new(Family::Classic, namespace, name), name: rule.into() }
+        }
+    })
+}
+
 fn owner(raw: &Raw, stamp: Stamp, sealed: bool, seal: &Seal) -> Option<Owner> {
     let label = |key: &str| raw.label(key).unwrap_or_default();
     let origin = stamp.origin();
     let (rule, provenance) = if sealed {
         (stamp.rule, if stamp.cluster == seal.cluster { Provenance::Sealed } else { Provenance::Restored })
-    } else if is_labelled(raw) && raw.label(labels::RULE_NAME).is_none() {
-        let policy = PolicyId::new(Family::Generating, "", label(labels::POLICY_NAME));
-        (RuleId { name: policy.name.clone(), policy }, Provenance::Claimed)
-    } else if is_labelled(raw) {
-        let policy = PolicyId::new(Family::Classic, label(labels::POLICY_NAMESPACE), label(labels::POLICY_NAME));
-        (RuleId { policy, name: label(labels::RULE_NAME).into() }, Provenance::Claimed)
     } else {
-        return None;
+        (labelled_rule(|key| raw.label(key))?, Provenance::Claimed)
     };
     let trigger_name = if stamp.trigger.is_empty() { label(labels::TRIGGER_NAME) } else { &stamp.trigger };
     Some(Owner {
@@ -194,6 +227,10 @@ fn owner(raw: &Raw, stamp: Stamp, sealed: bool, seal: &Seal) -> Option<Owner> {
             trigger_name,
         ),
         rule: Arc::new(rule),
+        trigger_kind: Arc::new(TriggerKind {
+            group: raw.label(labels::TRIGGER_GROUP).map(Box::from),
+            kind: label(labels::TRIGGER_KIND).into(),
+        }),
         trigger_uid: label(labels::TRIGGER_UID).into(),
         trigger_namespace: label(labels::TRIGGER_NAMESPACE).into(),
         trigger_name: trigger_name.into(),

@@ -144,6 +144,13 @@ pub(super) fn describes_source(key: &str) -> bool {
     PREFIXES.iter().any(|prefix| key.starts_with(prefix))
 }
 
+/// Takes out fields that a kind lacks, but that people often write and that mean nothing.
+pub(super) fn drop_harmless_slips(resource: &Resource, object: &mut Value) {
+    if resource.is(RBAC, "RoleBinding") || resource.is(RBAC, "ClusterRoleBinding") {
+        take(object, &["roleRef", "namespace"]);
+    }
+}
+
 /// Writes the commonest defaults the way that the server will, so that no receipt is needed for them.
 pub(super) fn normalise(resource: &Resource, object: &mut Value) -> Result<(), String> {
     if resource.is_secret() {

@@ -1,6 +1,6 @@
 //! Evaluates a rule into desired objects, keeping random values and times for as long as nothing else changes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use jiff::Timestamp;
 
@@ -22,6 +22,24 @@ pub struct Rendering {
     /// Its `wanted` has become `desired`.
     pub evaluation: Evaluation,
     pub desired: Vec<Desired>,
+}
+
+impl Rendering {
+    /// Settles a rule that looks for its own downstreams. `unseeing` is what it wants when its lookups do not find them.
+    ///
+    /// `exists` says whether the rule has made an object. `is_at_stake` says that one which this trigger has would go.
+    pub fn keep_existing(&mut self, unseeing: Self, exists: impl Fn(&ObjectKey) -> bool, is_at_stake: bool) {
+        let Self { evaluation, desired } = unseeing;
+        self.evaluation.pending |= evaluation.pending;
+        if is_at_stake && self.evaluation.errors.is_empty() {
+            self.evaluation.errors = evaluation.errors;
+        }
+        if desired.iter().any(|object| exists(&object.key)) {
+            let wanted: HashSet<ObjectKey> = self.desired.iter().map(|object| object.key.clone()).collect();
+            self.desired.extend(desired.into_iter().filter(|object| !wanted.contains(&object.key)));
+            self.evaluation.applies = true;
+        }
+    }
 }
 
 /// `earlier` gives the rolls that this trigger's objects were rendered from, given the keys that it wants now.

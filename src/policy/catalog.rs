@@ -140,7 +140,7 @@ impl Catalog {
         self.by_kind.values().flatten()
     }
 
-    fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Arc<Resource>> {
+    pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = &Arc<Resource>> + use<'_> {
         self.by_kind.get(kind).into_iter().flatten()
     }
 

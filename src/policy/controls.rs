@@ -19,7 +19,8 @@ const ADD_ANNOTATIONS: &str = "offshoot.dev/add-annotations";
 const STRIP_LABELS: &str = "offshoot.dev/strip-labels";
 const STRIP_ANNOTATIONS: &str = "offshoot.dev/strip-annotations";
 const IGNORE_PATHS: &str = "offshoot.dev/ignore-paths";
-const KNOWN: [&str; 8] = [
+const KNOWN: [&str; 9] = [
+    labels::ALLOW_UNKNOWN_FIELDS,
     ADD_LABELS,
     ADD_ANNOTATIONS,
     STRIP_LABELS,
@@ -51,6 +52,8 @@ pub struct Shaping {
     pub annotations: MapShaping,
     /// JSON pointers to what another writer may own.
     pub ignored_paths: Vec<String>,
+    /// A field that the kind lacks is left for the server to drop, instead of failing the write.
+    pub allows_unknown_fields: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -111,8 +114,10 @@ fn check_path(path: &str) -> Result<String, Problem> {
 impl Shaping {
     /// Checks the other annotations too.
     pub(super) fn read(policy: &Value, notices: &mut Vec<Problem>) -> Result<Self, Problem> {
-        if policy.annotation(labels::SUSPEND).is_some_and(|value| !matches!(value, "true" | "false")) {
-            return Err(at(labels::SUSPEND, "use \"true\" or \"false\""));
+        for switch in [labels::SUSPEND, labels::ALLOW_UNKNOWN_FIELDS] {
+            if policy.annotation(switch).is_some_and(|value| !matches!(value, "true" | "false")) {
+                return Err(at(switch, "use \"true\" or \"false\""));
+            }
         }
         let unknown = policy.entries("annotations").filter(|(key, _)| key.starts_with(PREFIX) && !KNOWN.contains(key));
         let known = || KNOWN.map(|key| key.trim_start_matches(PREFIX)).join(", ");
@@ -129,6 +134,7 @@ impl Shaping {
             labels: map(ADD_LABELS, STRIP_LABELS)?,
             annotations: map(ADD_ANNOTATIONS, STRIP_ANNOTATIONS)?,
             ignored_paths,
+            allows_unknown_fields: policy.annotation(labels::ALLOW_UNKNOWN_FIELDS) == Some("true"),
         })
     }
 }
@@ -181,6 +187,7 @@ mod tests {
     fn a_mistake_names_its_annotation() {
         let cases = [
             ("suspend", "yes"),
+            ("allow-unknown-fields", "yes"),
             ("add-labels", "team"),
             ("add-labels", "team=a b"),
             ("add-labels", "app.kubernetes.io/managed-by=me"),

@@ -20,6 +20,7 @@ mod exception;
 mod explain;
 #[cfg(test)]
 mod explain_tests;
+mod extent;
 mod filter;
 #[cfg(test)]
 mod fuzz;
@@ -59,6 +60,7 @@ pub use controls::{MapShaping, compiled_annotations};
 pub use evaluate::{Evaluation, Request, Wanted, evaluate};
 pub use exception::Exception;
 pub use explain::explain;
+pub use extent::{Extent, extents};
 pub use id::{Family, PolicyId, RuleId};
 pub use lookup::{Call, Lookups, Read, Service, Unavailable};
 pub use matcher::{Candidate, Matcher};

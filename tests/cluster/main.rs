@@ -35,6 +35,7 @@ mod patch_runs;
 mod patches;
 mod policy_edits;
 mod printed_manifests;
+mod refused_writes;
 mod rights;
 mod silence;
 mod takeover;

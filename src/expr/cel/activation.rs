@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::destination::{self, Destination};
 use super::eval::{Evaluator, is_fatal};
 use super::json::{from_json, to_json};
 use super::tree::ROOTS;
@@ -16,7 +17,7 @@ use crate::expr::{Budget, Error};
 
 /// Evaluates a policy's expressions for one set of roots. Roots and variables are read on first use and then kept.
 pub struct Activation<'a> {
-    variables: &'a Variables,
+    pub(super) variables: &'a Variables,
     pub(super) host: &'a dyn Host,
     results: RefCell<BTreeMap<usize, Result<Val, Error>>>,
     roots: [OnceCell<Option<Arc<Value>>>; ROOTS.len()],
@@ -45,6 +46,11 @@ impl<'a> Activation<'a> {
     /// The objects of every document that is not empty, with lists and List objects expanded.
     pub fn render(&self, template: &YamlTemplate) -> Result<Vec<Value>, Error> {
         template.render(self)
+    }
+
+    /// Where each `generator.Apply` of the program would put its objects.
+    pub fn destinations(&self, program: &Program) -> Vec<Destination> {
+        destination::of_calls(self, &program.root)
     }
 
     pub(super) fn budget(&self) -> &'a Budget {

@@ -5,6 +5,7 @@
 
 mod activation;
 mod comprehension;
+mod destination;
 mod eval;
 mod host;
 mod json;
@@ -24,6 +25,7 @@ mod uses;
 mod val;
 
 pub use activation::Activation;
+pub use destination::Destination;
 pub use host::{Host, HttpCall, Lookup};
 pub use program::{Dialect, Program, Variables};
 pub use template::YamlTemplate;

@@ -8,7 +8,7 @@ use super::library::scalar_text;
 use super::placeholder::{self, Segment};
 use super::uses::Analysis;
 use super::val::Val;
-use super::{Activation, Dialect, Program, Uses, Variables};
+use super::{Activation, Destination, Dialect, Program, Uses, Variables};
 use crate::expr::budget::{ENTRY_BYTES, ITEM_BYTES, MAP_BYTES};
 use crate::expr::error::excerpt;
 use crate::expr::functions::yaml_options;
@@ -54,6 +54,22 @@ impl YamlTemplate {
             document.add_programs(&mut programs);
         }
         Analysis::run(programs, variables, out);
+    }
+
+    /// Where each document would go. Only its kind, namespace and name are rendered.
+    pub fn destinations(&self, activation: &Activation<'_>) -> Vec<Destination> {
+        let destination = |document: &Piece| {
+            let text = |path: &[&str]| {
+                let piece = path.iter().try_fold(document, |piece, key| piece.field(key))?;
+                piece.render(activation).ok()?.as_str().map(str::to_owned)
+            };
+            Destination {
+                kind: text(&["apiVersion"]).zip(text(&["kind"])),
+                namespace: text(&["metadata", "namespace"]),
+                name: text(&["metadata", "name"]),
+            }
+        };
+        self.documents.iter().map(destination).collect()
     }
 
     pub(super) fn render(&self, activation: &Activation<'_>) -> Result<Vec<Value>, Error> {

@@ -1,19 +1,29 @@
 //! Says what a GeneratingPolicy wants for one trigger.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
-use super::{CelRule, Producer, Work, host::Applied, judge::judge, rights::check_named};
+use super::{
+    CelRule, Producer, Work,
+    host::{Applied, CelHost, Roots},
+    judge::judge,
+    rights::check_named,
+};
 use crate::{
     api::{
         object::{Digest, Object},
-        resource::ObjectKey,
+        resource::{ObjectKey, Text},
     },
+    expr::cel::{Activation, Destination},
     policy::{
-        evaluate::{Evaluation, Request, Source, Verdict, Wanted},
+        cause::Cause,
+        evaluate::{Evaluation, Request, Source, Verdict, Wanted, request_document},
+        extent::Extent,
         model::{Problem, Rule},
         scope::Access,
         target::{check_name, check_place},
-        variables::{Environment, Run},
+        variables::{Environment, Run, Variables},
     },
 };
 
@@ -61,6 +71,25 @@ pub(in crate::policy) fn generate(
             }
         }
     })
+}
+
+/// Where the policy's objects would go, as far as that can be evaluated apart from the rest.
+pub(in crate::policy) fn extents(cel: &CelRule, request: Request<'_>, cause: Cause<'_>, run: &Run<'_>) -> Vec<Extent> {
+    let Work::Generate(producers) = &cel.work else { return Vec::new() };
+    let (object, scope) = (Arc::new(request.trigger.object.clone()), Variables::none(run));
+    let roots = Roots { object, request: request_document(request, cause), exceptions: Arc::default() };
+    let host = CelHost::new(scope.frame("trigger"), roots, Some((request.trigger, cel)));
+    let activation = Activation::new(&cel.variables, &host);
+    let destinations = producers.iter().flat_map(|producer| match producer {
+        Producer::Expression(expression) => activation.destinations(&expression.program),
+        Producer::Template(_, template) => template.destinations(&activation),
+    });
+    let extent = |Destination { kind, namespace, name }| Extent {
+        kind: kind.and_then(|(api_version, kind)| run.environment.catalog.target(&api_version, &kind).ok()),
+        namespace: namespace.map(Text::from),
+        name: name.map(Text::from),
+    };
+    destinations.map(extent).collect()
 }
 
 /// Nothing for a source that would be copied onto itself.

@@ -16,7 +16,7 @@ pub(super) use bind::bind;
 pub(super) use compile::compile;
 pub(super) use exception::CelException;
 pub(super) use explain::unmet;
-pub(super) use generate::generate;
+pub(super) use generate::{extents, generate};
 pub(super) use judge::judge;
 pub(super) use mutate::{aim, patch};
 pub(super) use rights::survey;

@@ -11,7 +11,7 @@ use crate::expr::cel::tree::{Item, Node};
 use crate::expr::cel::val::{Opaque, SLOT_BYTES, Val};
 use crate::expr::cel::{Lookup, Variables};
 
-pub(super) const APPLY: &str = "generator.Apply";
+pub const APPLY: &str = "generator.Apply";
 const GET: &str = "resource.Get";
 const LIST: &str = "resource.List";
 const POST: &str = "resource.Post";

@@ -21,7 +21,7 @@ use std::fmt;
 use std::ops::RangeInclusive;
 
 use call::Call;
-pub(super) use cluster::{argument_counts, passes_namespace, written_lookup};
+pub(super) use cluster::{APPLY, argument_counts, passes_namespace, written_lookup};
 pub(super) use conversions::scalar_text;
 pub(super) use lists::sort_by_keys;
 pub(super) use time::timestamp;
