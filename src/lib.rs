@@ -1,8 +1,9 @@
 //! Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
 //!
 //! The command line is the interface; `docs/architecture.md` explains the modules. Imports point down this list:
-//! `cli`, `controller` and `webhook`, `cluster` and `telemetry`, `plan`, `policy`, `patch`, `expr`, `api`.
+//! `cli`, `controller` and `webhook`, `cluster` and `telemetry`, `plan`, `policy`, `patch`, `expr`, `api`, `ambient`.
 
+mod ambient;
 mod api;
 pub mod cli;
 mod cluster;
@@ -11,5 +12,7 @@ mod expr;
 mod patch;
 mod plan;
 mod policy;
+#[cfg(test)]
+mod simulation;
 mod telemetry;
 mod webhook;

@@ -14,6 +14,7 @@ pub const TRIGGER_KIND: &str = "generate.kyverno.io/trigger-kind";
 pub const TRIGGER_NAME: &str = "generate.kyverno.io/trigger-name";
 pub const TRIGGER_NAMESPACE: &str = "generate.kyverno.io/trigger-namespace";
 pub const TRIGGER_UID: &str = "generate.kyverno.io/trigger-uid";
+pub const TRIGGER_VERSION: &str = "generate.kyverno.io/trigger-version";
 
 /// Selects every downstream, whichever policy made it.
 pub const DOWNSTREAM_SELECTOR: &str = "app.kubernetes.io/managed-by=kyverno,generate.kyverno.io/policy-name";

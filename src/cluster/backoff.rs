@@ -20,7 +20,12 @@ impl Backoff {
     pub fn delay(self, earlier_failures: u32) -> Duration {
         let delays =
             ExponentialBuilder::new().with_min_delay(self.first).with_max_delay(self.longest).without_max_times();
-        delays.with_jitter().build().nth(earlier_failures.min(32) as usize).unwrap_or(self.longest)
+        delays
+            .with_jitter()
+            .with_jitter_seed(crate::ambient::random())
+            .build()
+            .nth(earlier_failures.min(32) as usize)
+            .unwrap_or(self.longest)
     }
 }
 

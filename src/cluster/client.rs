@@ -10,6 +10,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
+    connection::Connection,
     error::ApiError,
     lease::Term,
     outbound::{self, Failure, Outbound},
@@ -60,12 +61,12 @@ pub struct Client {
 
 impl Client {
     pub fn connect(
-        config: kube::Config,
+        connection: impl Connection,
         limit: RateLimit,
         watch_seconds: u32,
         metrics: Arc<Metrics>,
     ) -> kube::Result<Self> {
-        let kube = transport::connect(config, limit, metrics.clone())?;
+        let kube = transport::wrap(connection.open()?, limit, metrics.clone());
         Ok(Self {
             kube,
             metrics,

@@ -11,10 +11,13 @@ use super::{
     client::Client,
     watch::{Health, Task, Update, follow},
 };
-use crate::api::{
-    raw::Raw,
-    resource::{ObjectKey, well_known},
-    selection::Selection,
+use crate::{
+    ambient,
+    api::{
+        raw::Raw,
+        resource::{ObjectKey, well_known},
+        selection::Selection,
+    },
 };
 
 pub const KYVERNO_LEASE: &str = "kyverno-background-controller";
@@ -23,7 +26,7 @@ const ABANDONED_AFTER_SECONDS: i64 = 300;
 
 /// A replica's name in a Lease ends like this, and a Pod's name cannot.
 pub(super) fn new_identity() -> String {
-    format!("{}_{:08x}", super::instance_name(), rand::random::<u32>())
+    format!("{}_{:08x}", super::instance_name(), ambient::random::<u32>())
 }
 
 pub fn is_kyverno(holder: &str) -> bool {
@@ -36,7 +39,7 @@ fn protection(lease: &Raw) -> Option<Duration> {
     let spec: Value = lease.parse(&well_known::LEASE).ok()?["spec"].take();
     let renewed = spec["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
     let seconds = spec["leaseDurationSeconds"].as_u64().unwrap_or_default().min(86_400);
-    let age = renewed.map_or(0, |renewed| Timestamp::now().as_second() - renewed.as_second());
+    let age = renewed.map_or(0, |renewed| ambient::now().as_second() - renewed.as_second());
     let is_abandoned = age > ABANDONED_AFTER_SECONDS.saturating_add_unsigned(seconds);
     spec["holderIdentity"].as_str().filter(|holder| !holder.is_empty() && !is_abandoned)?;
     Some(Duration::from_secs(seconds))

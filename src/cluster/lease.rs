@@ -10,21 +10,25 @@ use tokio::{
 
 use super::{
     client::{Client, Write},
+    connection::Connection,
     error::ApiError,
     kyverno_lease::{KYVERNO_LEASE, KyvernoLease, Sighting, is_kyverno, new_identity},
-    watch::follow,
+    watch::{Health, Update, follow},
 };
-use crate::api::{
-    raw::Raw,
-    resource::{ObjectKey, well_known},
-    selection::Selection,
+use crate::{
+    ambient,
+    api::{
+        raw::Raw,
+        resource::{ObjectKey, well_known},
+        selection::Selection,
+    },
 };
 
 const RELEASE_WITHIN: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy, Default)]
 struct Standing {
-    /// How often another replica has taken the Lease from us.
+    /// How many terms have ended.
     losses: u64,
     /// While we hold the Lease: until when we may write without renewing it.
     write_until: Option<Instant>,
@@ -33,6 +37,17 @@ struct Standing {
 impl Standing {
     fn lose(&mut self) {
         self.losses += u64::from(self.write_until.take().is_some());
+    }
+
+    /// Ends a standby's term too, so that it builds its caches anew.
+    fn start_over(&mut self) {
+        self.write_until = None;
+        self.losses += 1;
+    }
+
+    /// A server that was away may come back with etcd restored. The next renewal shows whether it did.
+    fn stop_writing(&mut self) {
+        self.write_until = self.write_until.map(|_| Instant::now());
     }
 }
 
@@ -44,7 +59,7 @@ pub struct LeaseOptions {
     pub kyverno_namespace: String,
 }
 
-/// One spell of waiting for the Lease and then holding it. It ends when another replica takes over.
+/// One spell of waiting for the Lease and then holding it. It ends when another replica takes over, or etcd is restored.
 #[derive(Clone)]
 pub struct Term {
     standing: watch::Receiver<Standing>,
@@ -79,29 +94,44 @@ pub struct Election {
 }
 
 impl Election {
-    /// `connect` makes the client, on the election's own thread.
-    pub async fn join(
+    /// `connect` makes the client from the connection, on the election's own thread.
+    pub async fn join<C: Connection>(
         LeaseOptions { namespace, name, duration, kyverno_namespace }: LeaseOptions,
-        connect: impl FnOnce() -> kube::Result<Client> + Send + 'static,
+        server: C,
+        connect: impl FnOnce(C) -> kube::Result<Client> + Send + 'static,
     ) -> anyhow::Result<Self> {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let host = server.clone();
         let (announce, standing) = watch::channel(Standing::default());
         let ((resign, told_to_resign), (has_resigned, resigned)) = (oneshot::channel(), oneshot::channel());
         let (connected, connection) = oneshot::channel();
         let is_kyvernos = name == KYVERNO_LEASE && namespace == kyverno_namespace;
         let (key, identity) = (ObjectKey::new(&well_known::LEASE, namespace, name), new_identity());
         let campaign = async move {
-            let client = match connect() {
+            let client = match connect(server) {
                 Ok(client) => client,
                 Err(error) => return drop(connected.send(Err(error))),
             };
             let _ = connected.send(Ok(()));
-            let mut candidate = Candidate { client, key, identity, duration, announce, seen: None };
-            tokio::select! { () = candidate.campaign((!is_kyvernos).then_some(&*kyverno_namespace)) => {}, _ = told_to_resign => {} }
+            let mut candidate = Candidate {
+                client,
+                key,
+                identity,
+                duration,
+                announce,
+                seen: None,
+                was_cut_off: false,
+                was_restored: false,
+            };
+            let campaigns = async {
+                loop {
+                    candidate.campaign((!is_kyvernos).then_some(&*kyverno_namespace)).await;
+                }
+            };
+            tokio::select! { biased; _ = told_to_resign => {}, () = campaigns => {} }
             let _ = timeout(RELEASE_WITHIN, candidate.release()).await;
             let _ = has_resigned.send(());
         };
-        std::thread::Builder::new().name("lease".into()).spawn(move || runtime.block_on(campaign))?;
+        host.run_apart("lease", Box::pin(campaign))?;
         connection.await??;
         Ok(Self { standing, resign, resigned })
     }
@@ -128,6 +158,10 @@ struct Candidate {
     duration: Duration,
     announce: watch::Sender<Standing>,
     seen: Option<Seen>,
+    /// The API server has been out of reach since the Lease was last read.
+    was_cut_off: bool,
+    /// The last read showed that etcd was restored, which leaves every watch waiting at a version that means nothing.
+    was_restored: bool,
 }
 
 struct Seen {
@@ -162,11 +196,19 @@ impl Candidate {
         gauge.set(is_active.into());
     }
 
-    /// `kyverno` is the namespace of Kyverno's Lease, if that is not the one that we compete for.
+    /// Returns when its watches have to start anew. `kyverno` is the namespace of Kyverno's Lease, if that is not the
+    /// one that we compete for.
     async fn campaign(&mut self, kyverno: Option<&str>) {
-        let changed = Arc::new(Notify::new());
-        let notify = changed.clone();
-        let _watch = follow(&self.client, Selection::one(&self.key), move |_| notify.notify_one());
+        let (changed, broken) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
+        let (notify, notify_broken, announce) = (changed.clone(), broken.clone(), self.announce.clone());
+        let _watch = follow(&self.client, Selection::one(&self.key), move |update| {
+            if matches!(update, Update::Health(Health::Failing(_))) {
+                announce.send_modify(Standing::stop_writing);
+                notify_broken.notify_one();
+            } else {
+                notify.notify_one();
+            }
+        });
         let (notify, announce) = (changed.clone(), self.announce.clone());
         let give_way = move |is_held| {
             if is_held {
@@ -187,7 +229,7 @@ impl Candidate {
                     self.announce.send_modify(Standing::lose);
                     self.note_kyverno(true);
                     is_current = false;
-                    tokio::select! { () = sleep_until(end) => {}, () = changed.notified() => {} }
+                    tokio::select! { biased; () = sleep_until(end) => {}, () = changed.notified() => {} }
                     continue;
                 }
                 Some(Sighting::Free | Sighting::Hidden) => self.note_kyverno(false),
@@ -196,6 +238,13 @@ impl Candidate {
             let began = Instant::now();
             let attempt = timeout(self.duration / 3, self.try_to_lead(is_current)).await;
             let attempt = attempt.unwrap_or_else(|elapsed| Err(ApiError::transport(&elapsed)));
+            if std::mem::take(&mut self.was_restored) {
+                return;
+            }
+            if matches!(attempt, Err(ApiError::Transport(_))) {
+                self.was_cut_off = true;
+                self.announce.send_modify(Standing::stop_writing);
+            }
             is_current = attempt.is_ok() && self.leads();
             match kyverno.as_mut().map(KyvernoLease::sighting) {
                 Some(Sighting::HeldUntil(_)) => continue,
@@ -209,10 +258,17 @@ impl Candidate {
                     }
                     sleep_until(began + renew_every / 4).await;
                 }
-                Ok(()) if self.leads() => sleep_until(began + renew_every).await,
+                Ok(()) if self.leads() => {
+                    tokio::select! { biased; () = sleep_until(began + renew_every) => {}, () = broken.notified() => {} }
+                }
                 Ok(()) => {
                     let next = self.seen.as_ref().map_or(began, Seen::expiry).min(began + renew_every);
-                    tokio::select! { () = sleep_until(next) => {}, () = changed.notified() => {} }
+                    tokio::select! {
+                        biased;
+                        () = sleep_until(next) => {}
+                        () = changed.notified() => {}
+                        () = broken.notified() => self.was_cut_off = true,
+                    }
                 }
             }
         }
@@ -229,12 +285,12 @@ impl Candidate {
         if rival.is_some_and(|seen| Instant::now() < seen.expiry()) {
             return Ok(());
         }
-        let (now, sent) = (jiff::Timestamp::now().strftime(super::MICRO_TIME).to_string(), Instant::now());
+        let (now, sent) = (ambient::now().strftime(super::MICRO_TIME).to_string(), Instant::now());
         let old = self.seen.as_ref().map_or(&Value::Null, |seen| &seen.spec);
         let spec = json!({
             "holderIdentity": self.identity,
             "leaseDurationSeconds": self.duration.as_secs(),
-            "acquireTime": old["acquireTime"].as_str().filter(|_| rival.is_none()).unwrap_or(&now),
+            "acquireTime": old["acquireTime"].as_str().filter(|_| rival.is_none() && self.leads()).unwrap_or(&now),
             "renewTime": now,
             "leaseTransitions": old["leaseTransitions"].as_i64().unwrap_or_default() + i64::from(rival.is_some()),
         });
@@ -254,8 +310,19 @@ impl Candidate {
     }
 
     fn note(&mut self, raw: &Raw) {
+        let was_cut_off = std::mem::take(&mut self.was_cut_off);
         if self.seen.as_ref().is_none_or(|seen| seen.version != raw.version()) {
             let spec = raw.parse(&self.key.resource).unwrap_or_default()["spec"].clone();
+            if let Some(seen) = &self.seen {
+                // Another replica may have met a restored etcd first, and written the Lease past the version we know.
+                let was_acquired =
+                    spec["acquireTime"] != seen.spec["acquireTime"] && spec["holderIdentity"] != self.identity;
+                if raw.version() < seen.version || (was_cut_off && was_acquired && !self.leads()) {
+                    tracing::warn!("the Lease shows that etcd may have been restored, so everything is read anew");
+                    self.announce.send_modify(Standing::start_over);
+                    self.was_restored = true;
+                }
+            }
             let old = self.seen.replace(Seen { version: raw.version(), spec, at: Instant::now() });
             let holder = self.seen.as_ref().map(Seen::holder).unwrap_or_default();
             if !holder.is_empty() && holder != self.identity && old.is_none_or(|old| old.holder() != holder) {

@@ -2,6 +2,7 @@
 
 pub mod backoff;
 mod client;
+mod connection;
 pub mod discovery;
 mod error;
 pub mod kyverno_lease;
@@ -14,6 +15,7 @@ mod transport;
 pub mod watch;
 
 pub use client::{Client, Write};
+pub use connection::Connection;
 pub use error::ApiError;
 pub use reviews::Reviewed;
 pub use transport::RateLimit;

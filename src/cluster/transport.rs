@@ -24,13 +24,8 @@ pub struct RateLimit {
 #[derive(Clone, Copy)]
 pub struct Verb(pub &'static str);
 
-pub fn connect(mut config: kube::Config, limit: RateLimit, metrics: Arc<Metrics>) -> kube::Result<kube::Client> {
-    // kube's own retries would pass beneath the limit and the count.
-    config.default_retry = false;
-    let agent = concat!("offshoot/", env!("CARGO_PKG_VERSION"));
-    config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
-    let namespace = config.default_namespace.clone();
-    let direct = kube::Client::try_from(config)?;
+pub fn wrap(direct: kube::Client, limit: RateLimit, metrics: Arc<Metrics>) -> kube::Client {
+    let namespace = direct.default_namespace().to_owned();
     let limiter = Arc::new(Limiter::new(limit.per_second, limit.burst));
     let service = service_fn(move |request: Request<Body>| {
         let (direct, limiter, metrics) = (direct.clone(), limiter.clone(), metrics.clone());
@@ -55,7 +50,7 @@ pub fn connect(mut config: kube::Config, limit: RateLimit, metrics: Arc<Metrics>
             response.map(|response| response.map(|body| body.map_frame(note_sign_of_life)))
         }
     });
-    Ok(kube::Client::new(service, namespace))
+    kube::Client::new(service, namespace)
 }
 
 /// Leadership is tested last, because it can lapse while a write waits for the limit.

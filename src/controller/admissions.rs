@@ -1,6 +1,6 @@
 //! Runs the rules that need admission data, for a request that has taken effect.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -15,6 +15,7 @@ use super::{
     uptake::Uptake,
 };
 use crate::{
+    ambient::{self, HashMap},
     api::{
         object::{Digest, Object, put},
         policy::Operation,
@@ -41,8 +42,8 @@ pub struct Admissions {
 
 impl Default for Admissions {
     fn default() -> Self {
-        let watching_since = jiff::Timestamp::now().as_second();
-        Self { sightings: HashMap::new(), handled: HashMap::new(), watching_since }
+        let watching_since = ambient::now().as_second();
+        Self { sightings: HashMap::default(), handled: HashMap::default(), watching_since }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The brake on mass deletion: what one change to a policy or a source would delete waits, if it is a lot.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 
@@ -12,7 +12,11 @@ use super::{
     state::{Role, Shared, State},
     status::WarmUp,
 };
-use crate::{api::resource::ObjectKey, policy::PolicyId};
+use crate::{
+    ambient::{self, HashSet},
+    api::resource::ObjectKey,
+    policy::PolicyId,
+};
 
 const TEND_EVERY: Duration = Duration::from_millis(500);
 
@@ -89,7 +93,7 @@ impl State {
         if let Some(live) = self.policies.get(id).and_then(|policy| policy.live.as_ref()) {
             self.emit(Event::warning(&id.key(), &live.uid, note).because("MassDeletion"));
         }
-        let now = Timestamp::now().as_second();
+        let now = ambient::now().as_second();
         Brake { engaged: now, count, running_since: Some(now), waited: 0, released: false }
     }
 
@@ -145,7 +149,7 @@ impl State {
             });
         }
         if let Some(brake) = brake.as_mut().filter(|brake| !brake.released) {
-            let (now, record) = (Timestamp::now().as_second(), self.brake_record(id, brake));
+            let (now, record) = (ambient::now().as_second(), self.brake_record(id, brake));
             match (record.map(|record| record.is_held), brake.running_since) {
                 (Some(true), Some(since)) => (brake.waited, brake.running_since) = (brake.waited + now - since, None),
                 (Some(false), None) => brake.running_since = Some(now),

@@ -1,11 +1,12 @@
 //! Lookups that no watch can follow: made when a rule first asks, and kept for as long as it does.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::state::{Link, State};
 use crate::{
+    ambient::HashMap,
     cluster::{backoff, watch::Task},
     policy::{Call, PolicyId, Read, Unavailable},
 };

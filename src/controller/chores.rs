@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout};
 use super::{
     foundation::Base,
     pace::TICK,
-    requests::{MAX_IN_HAND, Stored},
+    requests::{Share, Stored},
     rules::ItemId,
     slots::Turn,
     state::{Role, Shared, State},
@@ -40,7 +40,8 @@ const REFUSED_FOR: Duration = Duration::from_secs(600);
 enum Chore {
     Clear(ObjectKey, Text),
     Refuse(ObjectKey, Value),
-    FetchMore(Selection),
+    /// Lists the requests, until this share of the room is full again.
+    FetchMore(Selection, Share),
     /// The name of a request, and the object whose subresource it is for.
     ReadParent(Text, ObjectKey),
 }
@@ -70,13 +71,15 @@ async fn perform(shared: &Shared, chore: Chore) -> Result<(), ApiError> {
         }
         Chore::Refuse(key, body) => {
             let raw = shared.client.write(Write::UpdateStatus, &key, &body).await?;
-            shared.state.lock().requests.see(&raw);
+            shared.state.lock().see_request(&raw);
         }
-        Chore::FetchMore(selection) => {
-            let page = shared.client.list(&selection, MAX_IN_HAND).await?;
-            let requests = &mut shared.state.lock().requests;
-            requests.overflowed = page.len() == MAX_IN_HAND;
-            page.iter().for_each(|raw| requests.see(raw));
+        Chore::FetchMore(selection, share) => {
+            let earlier = std::mem::take(&mut shared.state.lock().requests.overflowed);
+            let reached_the_end = fetch_more(shared, &selection, &share).await;
+            if !matches!(reached_the_end, Ok(true)) {
+                shared.state.lock().requests.overflowed.extend(earlier);
+            }
+            reached_the_end?;
         }
         Chore::ReadParent(name, key) => {
             let found = shared.client.get(&key).await.inspect_err(|error| tracing::warn!(%error, "cannot read {key}"));
@@ -91,15 +94,29 @@ async fn perform(shared: &Shared, chore: Chore) -> Result<(), ApiError> {
     Ok(())
 }
 
+/// Returns whether it came to the end of the list.
+async fn fetch_more(shared: &Shared, selection: &Selection, share: &Share) -> Result<bool, ApiError> {
+    let mut next_page = Some(String::new());
+    while let Some(token) = next_page {
+        if shared.state.lock().requests.overflowed.contains(share) {
+            return Ok(false);
+        }
+        let (page, rest) = shared.client.page(selection, &token).await?;
+        page.iter().for_each(|raw| shared.state.lock().see_request(raw));
+        next_page = rest;
+    }
+    Ok(true)
+}
+
 impl State {
     fn request_chores(&mut self) -> Vec<Chore> {
         self.catch_up();
         if self.role != Role::Leader || !self.is_synced(Base::Requests) || !self.requests.pace.allows(Duration::ZERO) {
             return Vec::new();
         }
-        if self.requests.overflowed && self.requests.theirs.is_empty() {
+        if let Some(share) = self.requests.drained_share() {
             let all = Selection::all(&well_known::UPDATE_REQUEST).within(self.options.namespace.as_str());
-            return vec![Chore::FetchMore(all.labelled(format!("!{}", labels::RECORD)))];
+            return vec![Chore::FetchMore(all.labelled(format!("!{}", labels::RECORD)), share.clone())];
         }
         let mut theirs: Vec<_> = self.requests.theirs.iter().map(|(name, own)| (name.clone(), own.clone())).collect();
         theirs.sort_by_key(|(_, stored)| stored.version);
@@ -129,7 +146,7 @@ impl State {
             let named = labels::fit(&stored.spec.request_type);
             let message =
                 format!("requestType {named:?} is not supported; use generate, mutate, cel-generate or cel-mutate");
-            return if self.requests.overflowed { clear() } else { refuse(message) };
+            return if self.requests.overflowed.contains(&stored.share) { clear() } else { refuse(message) };
         }
         if let Some(items) = &stored.taken_up {
             return if items.iter().any(|id| self.is_in_hand(id, age)) { None } else { clear() };
@@ -162,7 +179,7 @@ impl State {
         }
         let busy = |key| self.queue.is_parked(key) || self.slots.get(key).is_some_and(|slot| slot.turn != Turn::Idle);
         let pending = self.rule(&id.rule).is_some_and(|rule| rule.pending.contains(&id.trigger));
-        let patching = self.patches.works.get(id).is_some_and(|work| work.failures == 0);
+        let patching = self.patches.works.get(id).is_some_and(|work| work.failures == 0 && !work.awaits_targets);
         pending || patching || policy.ledger.is_being_stored() || item.queued.is_some() || item.claims.iter().any(busy)
     }
 }

@@ -1,6 +1,6 @@
 //! Live reads that show whether the caches are behind, made before what cannot be undone.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures::{
     FutureExt,
@@ -15,7 +15,9 @@ use super::{
     triggers::change_digest,
 };
 use crate::{
+    ambient::HashMap,
     api::{
+        labels,
         raw::Raw,
         resource::{ObjectKey, Resource, Text, well_known},
         selection::Selection,
@@ -36,7 +38,16 @@ pub enum Check {
     Trigger(ItemId, ObjectKey),
     Namespace(Text),
     Objects(Selection),
+    /// The exceptions that a policy of this language can have.
+    Exceptions(Selection),
 }
+
+/// A cache that a live read does not bear out.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "what is cached of the {0} differs from the API server's answer; check for a stalled watch or a constant writer"
+)]
+pub struct Stale(Selection);
 
 impl Check {
     fn selection(&self) -> Selection {
@@ -48,7 +59,7 @@ impl Check {
             Self::Crd(kind) => Selection::all(&well_known::CRD).named(kind.qualified_plural()),
             Self::Trigger(_, key) => Selection::one(key),
             Self::Namespace(name) => Selection::all(&well_known::NAMESPACE).named(name.clone()),
-            Self::Objects(selection) => selection.clone(),
+            Self::Objects(selection) | Self::Exceptions(selection) => selection.clone(),
         }
     }
 }
@@ -60,8 +71,8 @@ type LiveRead = SharedFuture<BoxFuture<'static, Result<Arc<[Raw]>, ApiError>>>;
 pub struct LiveReads(Mutex<HashMap<Selection, (Instant, LiveRead)>>);
 
 impl LiveReads {
-    /// Whether every cache agrees with a read that began after `since`.
-    pub async fn confirm(&self, shared: &Shared, checks: &[Check], since: Instant) -> Result<bool, ApiError> {
+    /// The first cache that disagrees with a read that began after `since`, if any does.
+    pub async fn confirm(&self, shared: &Shared, checks: &[Check], since: Instant) -> Result<Option<Stale>, ApiError> {
         for check in checks {
             let selection = check.selection();
             let agrees_since = async |since| {
@@ -70,10 +81,10 @@ impl LiveReads {
             };
             // The cache may be ahead of a shared read, rather than behind the server.
             if !agrees_since(since).await? && !agrees_since(Instant::now()).await? {
-                return Ok(false);
+                return Ok(Some(Stale(selection)));
             }
         }
-        Ok(true)
+        Ok(None)
     }
 
     pub async fn read(&self, client: &Client, selection: &Selection, since: Instant) -> Result<Arc<[Raw]>, ApiError> {
@@ -112,9 +123,13 @@ impl State {
             Check::Policy(id) if self.is_proposed(id) => true,
             Check::Policy(id) => {
                 let cached = self.policies.get(id).and_then(|policy| policy.live.as_ref());
-                cached.map(|live| (&*live.uid, live.generation))
-                    == live.first().map(|raw| (raw.uid(), raw.generation()))
+                let is_on = |raw: &Raw, switch| raw.annotation(switch) == Some("true");
+                cached.map(|live| (&*live.uid, live.generation, live.suspended, live.delete_stateful))
+                    == live.first().map(|raw| {
+                        (raw.uid(), raw.generation(), is_on(raw, labels::SUSPEND), is_on(raw, labels::DELETE_STATEFUL))
+                    })
             }
+            Check::Exceptions(selection) => self.foundation.has_just_these_exceptions(&selection.resource, live),
             Check::Policies(family, _) => live.iter().all(|raw| {
                 let policy = PolicyId::new(*family, raw.namespace(), raw.name());
                 self.agrees(&Check::Policy(policy), std::slice::from_ref(raw))

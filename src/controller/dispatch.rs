@@ -29,14 +29,15 @@ pub async fn run(shared: Arc<Shared>, timers: Timers) {
         // Work that needs no call never waits, and would otherwise starve the watches.
         tokio::task::consume_budget().await;
         tokio::select! {
-            Some(()) = workers.next() => {}
-            Some(key) = timers.next() => shared.state.lock().timer_fired(&key),
-            () = shared.signals.work.notified() => {}
-            () = tokio::task::yield_now(), if more_to_evaluate => {}
+            biased;
             _ = sweeps.tick() => {
                 shared.state.lock().sweep();
                 shared.live.sweep();
             }
+            Some(key) = timers.next() => shared.state.lock().timer_fired(&key),
+            Some(()) = workers.next() => {}
+            () = shared.signals.work.notified() => {}
+            () = tokio::task::yield_now(), if more_to_evaluate => {}
         }
     }
 }
@@ -72,6 +73,7 @@ impl State {
         self.events.sweep();
         self.admissions.sweep();
         self.policies.values_mut().for_each(|policy| policy.cycles.sweep());
+        self.sweep_last_settings();
         self.rule_ids.sweep();
         self.trigger_kinds.sweep();
         self.names.sweep();

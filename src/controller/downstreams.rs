@@ -1,6 +1,6 @@
 //! Watches on downstreams, by label, one for each kind that a rule generates or has generated.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -11,6 +11,7 @@ use super::{
     state::{Role, State},
 };
 use crate::{
+    ambient::HashSet,
     api::{
         labels::DOWNSTREAM_SELECTOR,
         raw::Raw,
@@ -141,12 +142,14 @@ impl State {
             self.slots.forget_renderings();
         }
         self.slots.set_observed(key, Some(observed));
+        self.note_execution(key);
         !same
     }
 
     /// `version` is the deletion's, or the greatest there is when a list showed it missing.
     fn downstream_gone(&mut self, key: &ObjectKey, version: u64) {
         self.strike_from_journal(key);
+        self.note_execution_gone(key, version != u64::MAX);
         let old = self.slots.set_observed(key, None);
         let slot = self.slots.get_or_add(key);
         if version != u64::MAX {

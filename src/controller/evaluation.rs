@@ -1,7 +1,5 @@
 //! Evaluates items from the caches, and turns what they want into claims.
 
-use std::collections::HashSet;
-
 use tokio::time::Instant;
 
 use super::{
@@ -15,6 +13,7 @@ use super::{
     triggers::Maker,
 };
 use crate::{
+    ambient::{self, HashSet},
     api::{object::Digest, raw::TooDeep, resource::ObjectKey},
     plan::{self, Desired, Lineage, Owner, Rendering, Roll},
     policy::{self, Candidate, Entropy, Environment, Extent, Operations, Problem, Read, Request, RuleId},
@@ -45,7 +44,7 @@ impl State {
         let follows_surroundings = item.eligible && rule.rule.follows_surroundings();
         let may_inherit = once && item.operations == Operations::NONE && self.may_inherit(&id.rule);
         if once && item.operations == Operations::NONE && !follows_surroundings && !may_inherit {
-            return;
+            return self.rest(id, lane);
         }
         let Evaluated { rendering: Rendering { evaluation, desired }, mut asked, mut dormant, undecided, extents } =
             self.run(id, rule, item);
@@ -65,6 +64,7 @@ impl State {
         {
             item.operations = Operations::NONE;
         }
+        let stops_applying = decided && item.applied == Some(true) && !evaluation.applies;
         if decided {
             item.applied = Some(evaluation.applies);
         }
@@ -83,6 +83,9 @@ impl State {
                 rule.undecided.insert(&id.trigger, &trigger.key, extents, !dormant);
             }
         }
+        if stops_applying && once && follows_surroundings {
+            self.save_progress(&id.rule.policy);
+        }
         if once && dormant && !evaluation.pending {
             asked = Asked::default();
         }
@@ -97,7 +100,7 @@ impl State {
         let problems = evaluation.errors.iter().chain(&evaluation.missing).filter(|_| !dormant && !vanishing);
         self.set_failure(id, None, summarise(problems));
         let mode = match (once, dormant) {
-            (true, true) if !may_inherit => return,
+            (true, true) if !may_inherit => return self.rest(id, lane),
             (true, false) => Mode::Once,
             (_, true) => Mode::Passive,
             (false, false) => Mode::Standing,
@@ -114,6 +117,20 @@ impl State {
         self.set_claims(id, desired, mode, !decided, lane);
         self.wake_held(&id.trigger);
         self.finish_if_done(id);
+    }
+
+    /// Drops what is left of an earlier evaluation, for an item that has nothing to do until its trigger changes.
+    fn rest(&mut self, id: &ItemId, lane: Lane) {
+        self.set_reads(id, Vec::new());
+        self.set_pending(id, false);
+        self.set_claims(id, Vec::new(), Mode::Passive, false, lane);
+        if let Some(rule) = self.rule_mut(&id.rule) {
+            rule.undecided.remove(&id.trigger);
+        }
+        if let Some(item) = self.item_mut(id).filter(|item| item.standing == Standing::Unknown) {
+            item.standing = Standing::Known;
+        }
+        self.wake_held(&id.trigger);
     }
 
     fn run(&self, id: &ItemId, state: &RuleState, item: &Item) -> Evaluated {
@@ -167,8 +184,8 @@ impl State {
         let (object, old_object) = (trigger.object(), item.old.as_ref().map(|old| old.object()));
         let namespace_labels = namespace.map(|namespace| &*namespace.labels).unwrap_or_default();
         // A deletion can reach us twice, by watch and by UpdateRequest, and must render the same names both times.
-        let nonce = if item.one_off { Digest::of(&(&id.trigger, &rule.id)).short() } else { rand::random() };
-        let fresh = Roll::new(nonce, jiff::Timestamp::now().as_second());
+        let nonce = if item.one_off { Digest::of(&(&id.trigger, &rule.id)).short() } else { ambient::random() };
+        let fresh = Roll::new(nonce, ambient::now().as_second());
         let admission = item.admission.as_deref();
         let candidate = Candidate { resource: &trigger.key.resource, object: &object, namespace_labels, admission };
         let request = |operations| Request { trigger: candidate, old_object: old_object.as_ref(), operations };
@@ -211,7 +228,7 @@ impl State {
             result.rendering.evaluation.errors.push(Problem::at("skipBackgroundRequests", message));
         }
         if !result.rendering.evaluation.errors.is_empty() && !result.rendering.evaluation.pending {
-            let entropy = Entropy { seed: Default::default(), now: jiff::Timestamp::now() };
+            let entropy = Entropy { seed: Default::default(), now: ambient::now() };
             result.extents = policy::extents(rule, request(operations), environment, entropy);
         }
         result.asked = lookups.take_asked();
@@ -232,7 +249,7 @@ impl State {
     fn earlier_rolls(&self, state: &RuleState, item: &Item, desired: &[Desired]) -> Vec<(ObjectKey, Roll)> {
         let (trigger, policy) = (&item.trigger.key, &state.rule.id.policy);
         let lineage = Owner::lineage_of(policy, &trigger.resource.kind, &trigger.namespace, &trigger.name);
-        let mut seen = HashSet::new();
+        let mut seen = HashSet::default();
         // Each request gets values of its own, whatever earlier ones for the same object got.
         let is_request = item.one_off && item.admission.is_some();
         let earlier = desired.iter().map(|object| &object.key).chain(self.slots.rolled_for(lineage));
@@ -265,8 +282,15 @@ impl State {
             let key =
                 ObjectKey::new(&object.key.resource, self.text(&object.key.namespace), self.text(&object.key.name));
             let roll = object.stamp.roll.clone().map(Box::new);
-            let claim =
-                Claim { item: id.clone(), print: Some(object.print), roll, mode, kibibytes: object.kibibytes() };
+            let execution = object.execution(&self.seal).filter(|_| mode != Mode::Once).map(Box::new);
+            let claim = Claim {
+                item: id.clone(),
+                print: Some(object.print),
+                roll,
+                execution,
+                mode,
+                kibibytes: object.kibibytes(),
+            };
             self.claim(&key, claim, lane);
             keys.push(key);
         }

@@ -1,10 +1,6 @@
 //! Kubernetes Events, with Kyverno's reasons and actions, limited so that they cannot flood the cluster.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -16,6 +12,7 @@ use super::{
     state::{Shared, State},
 };
 use crate::{
+    ambient::{self, HashMap},
     api::{
         object::Digest,
         resource::{ObjectKey, well_known},
@@ -74,10 +71,10 @@ impl Event {
     fn to_object(&self, instance: &str) -> (ObjectKey, Value) {
         let namespace = if self.regarding.namespace.is_empty() { "default" } else { &self.regarding.namespace };
         // The object's own name may not be a valid Event name.
-        let name = format!("offshoot.{:032x}", rand::random::<u128>());
+        let name = format!("offshoot.{:032x}", ambient::random::<u128>());
         let object = json!({
             "metadata": {"name": name},
-            "eventTime": jiff::Timestamp::now().strftime(MICRO_TIME).to_string(),
+            "eventTime": ambient::now().strftime(MICRO_TIME).to_string(),
             "reportingController": if self.of_patch { "kyverno-mutate" } else { "kyverno-generate" },
             "reportingInstance": instance,
             "type": if self.warning { "Warning" } else { "Normal" },

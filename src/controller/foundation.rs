@@ -1,22 +1,24 @@
 //! The watches that run whatever the policies say, and the settings and exceptions that they bring.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use serde_json::Value;
 
 use super::{
+    confirm::Check,
     events::Event,
     queue::Lane,
     state::{Feed, Role, State},
 };
 use crate::{
+    ambient::{self, HashMap},
     api::{
         labels,
         raw::Raw,
-        resource::{ObjectKey, well_known},
+        resource::{ObjectKey, Resource, well_known},
         selection::Selection,
     },
     cluster::watch::Update,
@@ -60,6 +62,12 @@ impl Foundation {
         let settings = Arc::new(Settings::read(&Value::Null, own_namespace));
         Self { feeds: BTreeMap::new(), settings, exceptions: BTreeMap::new(), was_synced: false, ready: false }
     }
+
+    pub fn has_just_these_exceptions(&self, kind: &Resource, live: &[Raw]) -> bool {
+        let cached = self.exceptions.iter().filter(|(key, _)| key.resource.group == kind.group);
+        let cached: BTreeSet<_> = cached.map(|(_, known)| (&*known.uid, known.generation)).collect();
+        cached == live.iter().map(|raw| (raw.uid(), raw.generation())).collect()
+    }
 }
 
 /// Is told each object's state: present, or gone.
@@ -88,6 +96,16 @@ impl State {
     /// Empty for all of them.
     fn exception_namespace(&self) -> Option<String> {
         self.options.exception_namespace.as_ref().map(|namespace| namespace.trim_matches('*').to_owned())
+    }
+
+    /// An exception may have been made just before what would delete a downstream, with its watch not yet showing it.
+    pub fn check_of_exceptions(&self, policy: &PolicyId) -> Option<Check> {
+        let (base, kind) = match policy.family {
+            Family::Classic => (Base::Exceptions, &*well_known::EXCEPTION),
+            Family::Generating | Family::Mutating => (Base::CelExceptions, &*well_known::CEL_EXCEPTION),
+        };
+        let kind = self.kinds.catalog.current(kind).filter(|_| self.is_synced(base))?;
+        Some(Check::Exceptions(Selection::all(kind).within(self.exception_namespace()?)))
     }
 
     /// A cluster need not have the CRDs of the CEL policies, so these are watched only while it does.
@@ -130,7 +148,7 @@ impl State {
     }
 
     pub fn drop_expired_exceptions(&mut self) {
-        let now = jiff::Timestamp::now();
+        let now = ambient::now();
         let expired = self.rules().filter(|rule| rule.exceptions.iter().any(|exception| exception.has_expired(now)));
         let policies: Vec<PolicyId> = expired.map(|rule| rule.rule.id.policy.clone()).collect();
         self.stale_policies.extend(policies);
@@ -150,6 +168,7 @@ impl State {
     pub fn finish_promotion(&mut self) {
         if self.role == Role::Promoted && self.is_synced(Base::Ledgers) {
             self.role = Role::Leader;
+            self.find_lost_ledgers();
             let slots: Vec<ObjectKey> = self.slots.iter().map(|(key, _)| key.clone()).collect();
             slots.iter().for_each(|key| self.recognise_at(key));
             slots.iter().for_each(|key| self.queue_slot(key, Lane::Bulk));
@@ -200,7 +219,7 @@ impl State {
 
     pub fn follow(&mut self, base: Base, selection: Selection, handle: Handler) {
         let resource = selection.resource.clone();
-        let mut in_this_list: HashMap<ObjectKey, bool> = HashMap::new();
+        let mut in_this_list: HashMap<ObjectKey, bool> = HashMap::default();
         self.follow_updates(base, selection, move |state, update| match update {
             Update::Listing => in_this_list.values_mut().for_each(|seen| *seen = false),
             Update::Seen(raw) => {

@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub struct Probe {
-    metrics: Arc<Metrics>,
+    pub metrics: Arc<Metrics>,
     shared: Mutex<Weak<Shared>>,
 }
 

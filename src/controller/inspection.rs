@@ -17,6 +17,7 @@ use super::{
     state::Shared,
 };
 use crate::{
+    ambient,
     api::{
         object::put,
         raw::Raw,
@@ -97,7 +98,7 @@ impl Inspection {
     /// Goes on as if the policy had been applied, or without an object, deleted.
     pub fn propose(&self, id: &PolicyId, object: Option<Value>) -> Result<()> {
         let mut state = self.shared.state.lock();
-        let (live, now) = (state.policies.get(id).and_then(|policy| policy.live.as_ref()), Timestamp::now());
+        let (live, now) = (state.policies.get(id).and_then(|policy| policy.live.as_ref()), ambient::now());
         let created = live.and_then(|live| Timestamp::from_second(live.created).ok()).unwrap_or(now);
         let assigned = [
             ("uid", json!(live.map_or("proposed", |live| &*live.uid))),

@@ -5,6 +5,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::json;
 
 use crate::{
+    ambient,
     api::resource::{ObjectKey, well_known},
     cluster::{Client, Write, backoff},
     plan::Seal,
@@ -25,7 +26,7 @@ pub struct Key {
 impl Key {
     /// The stored key, or else a new one.
     pub async fn read(client: &Client, namespace: &str) -> anyhow::Result<Self> {
-        Self::load(client, namespace, rand::random::<[u8; 32]>().into()).await
+        Self::load(client, namespace, ambient::random::<[u8; 32]>().into()).await
     }
 
     async fn load(client: &Client, namespace: &str, otherwise: Vec<u8>) -> anyhow::Result<Self> {

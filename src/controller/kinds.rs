@@ -1,10 +1,6 @@
 //! Keeps the catalog of kinds current as CRDs come and go.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::{sleep, timeout};
 
@@ -15,11 +11,12 @@ use super::{
     state::{Shared, State},
 };
 use crate::{
+    ambient::{HashMap, HashSet},
     api::{
         raw::Raw,
         resource::{ObjectKey, Resource, Text},
     },
-    cluster::{backoff, discovery::discover},
+    cluster::{backoff, discovery::discover, watch::Health},
     plan::Observed,
     policy::Catalog,
 };
@@ -100,7 +97,9 @@ impl State {
     fn awaits_a_kind(&self) -> bool {
         let unknown =
             |rule: &RuleState| !rule.binding.unknown_triggers.is_empty() || !rule.binding.unknown_targets.is_empty();
-        self.rules().any(unknown)
+        // A version that is no longer served may have been in discovery when that was last asked.
+        let mut feeds = self.triggers.values().map(|watch| &watch.feed).chain(self.slots.feeds.values());
+        self.rules().any(unknown) || feeds.any(|feed| matches!(feed.health, Health::Failing(_)))
     }
 }
 

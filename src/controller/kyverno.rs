@@ -1,9 +1,6 @@
 //! What changes while Kyverno's admission controller is installed beside us.
 
-use std::{
-    collections::{BTreeSet, HashSet},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     foundation::Base,
@@ -12,6 +9,7 @@ use super::{
     state::{Role, Shared, State},
 };
 use crate::{
+    ambient::HashSet,
     api::{
         labels,
         object::put,

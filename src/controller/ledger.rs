@@ -1,23 +1,29 @@
 //! Keeps each policy's ledger: written before its first downstream, removed after its last.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, timeout};
 
 use super::{
+    events::Event,
     ledger_format::{Progress, Record, RuleRecord, Unreadable, key_of},
     marks::Mark,
     pace::{Pace, TICK},
-    policies::PolicyState,
+    policies::{LivePolicy, PolicyState},
+    progress::reach_of,
     queue::Lane,
     slots::Slot,
     state::{Role, Shared, State},
 };
 use crate::{
     api::{
+        object::Digest,
         raw::Raw,
-        resource::{ObjectKey, Resource, Text},
+        resource::{ObjectKey, Resource, Text, well_known},
     },
     cluster::{ApiError, Client, Write},
     policy::{Family, PolicyId, Problem, RuleId},
@@ -32,6 +38,7 @@ pub struct Ledger {
     pub unreadable: Option<Problem>,
     /// Why it cannot be written.
     pub error: Option<String>,
+    name: OnceLock<Text>,
     /// The ConfigMap's UID, if there is one.
     stored_as: Option<Text>,
     /// Counts the changes that must be stored before any downstream is written.
@@ -42,16 +49,35 @@ pub struct Ledger {
     pub behind: bool,
     /// `record` has taken such a move, so it no longer says what a start would find.
     pub has_unstored_progress: bool,
+    /// The policy had one before, so work that is done once is taken to have been done.
+    was_lost: bool,
+    /// The version and the digest of the ConfigMap's data, as we last wrote it and as the watch last showed it.
+    written: (u64, Digest),
+    seen: (u64, Digest),
     pace: Pace,
 }
 
 impl Ledger {
+    /// The ConfigMap's name.
+    fn name(&self, policy: &PolicyId) -> &str {
+        self.name.get_or_init(|| key_of("", policy).name)
+    }
+
     pub fn is_stored(&self) -> bool {
         self.stored_revision == self.revision
     }
 
     pub fn is_being_stored(&self) -> bool {
         !self.is_stored() && self.error.is_none() && self.unreadable.is_none()
+    }
+
+    #[cfg(test)]
+    pub fn is_due(&self) -> bool {
+        self.save_at.is_some() || !self.is_stored() || self.was_overwritten()
+    }
+
+    fn was_overwritten(&self) -> bool {
+        self.stored_as.is_some() && self.seen.0 > self.written.0 && self.seen.1 != self.written.1
     }
 
     pub fn is_empty(&self) -> bool {
@@ -94,14 +120,25 @@ pub async fn flush(shared: &Shared) {
 async fn save_all(shared: &Shared, saves: Vec<Save>) {
     let one = |save: Save| async move {
         let is_dry = shared.state.lock().journal.is_some();
-        let result = if is_dry { Ok(save.stored_as.clone()) } else { store(&shared.client, &save).await };
+        let result = if is_dry { Ok(Stored::Pretended) } else { store(&shared.client, &save).await };
         shared.state.lock().saved(&save, result);
         shared.signals.work.notify_one();
     };
     stream::iter(saves).for_each_concurrent(8, one).await;
 }
 
-async fn store(client: &Client, save: &Save) -> Result<Option<Text>, ApiError> {
+enum Stored {
+    Written(Box<Raw>),
+    Deleted,
+    /// In a dry run.
+    Pretended,
+}
+
+fn fingerprint(raw: &Raw) -> (u64, Digest) {
+    (raw.version(), Digest::of(&raw.parse(&well_known::CONFIG_MAP).unwrap_or_default()["data"]))
+}
+
+async fn store(client: &Client, save: &Save) -> Result<Stored, ApiError> {
     if save.record.rules.is_empty() {
         if let Some(uid) = &save.stored_as {
             client
@@ -109,7 +146,7 @@ async fn store(client: &Client, save: &Save) -> Result<Option<Text>, ApiError> {
                 .await
                 .or_else(|error| if error.is_conflict() { Ok(()) } else { Err(error) })?;
         }
-        return Ok(None);
+        return Ok(Stored::Deleted);
     }
     let body = save.record.to_config_map(&save.key);
     let (first, second) =
@@ -118,27 +155,31 @@ async fn store(client: &Client, save: &Save) -> Result<Option<Text>, ApiError> {
         Err(error) if error.is_conflict() || error.is_not_found() => client.write(second, &save.key, &body).await,
         reply => reply,
     };
-    Ok(Some(stored?.uid().into()))
+    Ok(Stored::Written(Box::new(stored?)))
 }
 
 impl State {
     pub fn on_ledger(&mut self, key: &ObjectKey, raw: Option<&Raw>) {
+        let owner = self.policies.iter_mut().find(|(id, policy)| *policy.ledger.name(id) == *key.name);
         let Some(raw) = raw else {
-            let owner = self.policies.iter_mut().find(|(id, _)| key_of(&key.namespace, id) == *key);
             if let Some((id, PolicyState { ledger, .. })) = owner {
                 ledger.revision += u64::from(ledger.stored_as.take().is_some());
                 self.stale_policies.extend(ledger.unreadable.take().map(|_| id.clone()));
             }
             return;
         };
-        // From then on, what is in memory is the newer.
+        // Once we lead, the record in memory is the newer one, and whatever else turns up is overwritten.
         if self.role != Role::Promoted {
+            if let Some((_, policy)) = owner {
+                policy.ledger.seen = fingerprint(raw);
+            }
             return;
         }
         match Record::from_config_map(&raw.parse(&key.resource).unwrap_or_default()) {
             Ok(record) if key_of(&key.namespace, &record.policy) == *key => {
                 let ledger = &mut self.policies.entry(record.policy.clone()).or_default().ledger;
                 (ledger.record, ledger.stored_as) = (record, Some(raw.uid().into()));
+                ledger.written = fingerprint(raw);
             }
             Err(Unreadable::Newer(reference)) => {
                 let mut policies = Family::ALL.into_iter().map(|family| PolicyId::from_reference(family, &reference));
@@ -147,6 +188,13 @@ impl State {
                 self.policies.entry(policy).or_default().ledger.unreadable = Some(Problem::at("", message));
             }
             Ok(_) | Err(Unreadable::Damaged) => tracing::warn!("{key} is not a readable ledger, and is ignored"),
+        }
+    }
+
+    /// For when the ledgers have been read. A policy's status shows whether we have run it, and so stored one.
+    pub fn find_lost_ledgers(&mut self) {
+        for policy in self.policies.values_mut().filter(|policy| policy.ledger.stored_as.is_none()) {
+            policy.ledger.was_lost = policy.live.as_ref().is_some_and(LivePolicy::was_run_by_us);
         }
     }
 
@@ -169,7 +217,8 @@ impl State {
             record.crd = crd.clone();
         }
         // Work that is done once must not be done again for all that happened while Kyverno ran the policy.
-        let is_takeover = old.rules.is_empty() && !before && live.served_by_kyverno;
+        let was_lost = !policy.rules.is_empty() && std::mem::take(&mut policy.ledger.was_lost);
+        let is_takeover = was_lost || (old.rules.is_empty() && !before && live.served_by_kyverno);
         let (served_from, namespaces) =
             if is_takeover { (Mark::takeover(), self.namespaces.version) } else { (born, born.version) };
         let mut toggled = false;
@@ -181,8 +230,9 @@ impl State {
                 let RuleRecord { kinds, adopted_origins, .. } = std::mem::take(entry);
                 *entry = RuleRecord { born, kinds, adopted_origins, ..RuleRecord::default() };
             }
-            let backfilled = (rule.serves_existing && !rule.synchronize).then(|| format!("{:x}", rule.reach));
-            let backfills = backfilled.is_some() && backfilled != entry.progress.backfilled;
+            let backfilled = (rule.serves_existing && !rule.synchronize).then(|| reach_of(rule));
+            let backfills = backfilled.is_some() && backfilled != entry.progress.backfilled && !was_lost;
+            entry.notice.take_if(|_| old.generation != live.generation);
             // To a rule that patches, a trigger that it has not seen before must not look changed.
             if rematched || (rule.patches() && (backfills || is_takeover)) {
                 entry.born = served_from;
@@ -199,9 +249,19 @@ impl State {
         if *record != old && (before || !record.rules.is_empty()) {
             policy.ledger.revision += 1;
         }
+        let lost_once_work = was_lost && policy.rules.values().any(|state| !state.rule.synchronize);
+        let policy_uid = live.uid.clone();
         if (reborn || old.generation != live.generation) && !policy.rules.is_empty() {
             let cause = format!("generation {}", live.generation);
             self.begin_rollout(id, &cause, true);
+        }
+        if lost_once_work {
+            let note = format!(
+                "the ledger of policy {id} was lost, so its patches and unsynchronized rules are taken to have run for \
+                 every trigger: change a trigger to run them again"
+            );
+            tracing::warn!("{note}");
+            self.emit(Event::warning(&id.key(), &policy_uid, note).because("LedgerLost"));
         }
         if toggled {
             let made_here = |slot: &Slot| {
@@ -238,13 +298,16 @@ impl State {
         let now = Instant::now();
         let is_due = |ledger: &Ledger| {
             let progress = ledger.save_at.is_some_and(|at| stopping || at <= now) || (stopping && ledger.behind);
-            ledger.unreadable.is_none() && ledger.pace.allows(Duration::ZERO) && (progress || !ledger.is_stored())
+            ledger.unreadable.is_none()
+                && ledger.pace.allows(Duration::ZERO)
+                && (progress || !ledger.is_stored() || ledger.was_overwritten())
         };
         let due: Vec<PolicyId> =
             self.policies.iter().filter(|(_, policy)| is_due(&policy.ledger)).map(|(id, _)| id.clone()).collect();
         let save = |id: PolicyId| {
             self.note_progress(&id);
             self.prune_receipts(&id);
+            self.prune_executions(&id);
             let ledger = &mut self.policies.get_mut(&id)?.ledger;
             (ledger.save_at, ledger.behind, ledger.has_unstored_progress) = (None, false, false);
             Some(Save {
@@ -258,13 +321,22 @@ impl State {
         due.into_iter().filter_map(save).collect()
     }
 
-    fn saved(&mut self, save: &Save, result: Result<Option<Text>, ApiError>) {
+    fn saved(&mut self, save: &Save, result: Result<Stored, ApiError>) {
         let Some(ledger) = self.policies.get_mut(&save.policy).map(|policy| &mut policy.ledger) else { return };
         ledger.pace.note(result.is_ok());
         match result {
-            Ok(stored_as) => {
+            Ok(stored) => {
                 self.queue.progressed |= !ledger.is_stored();
-                (ledger.stored_as, ledger.stored_revision, ledger.error) = (stored_as, save.revision, None);
+                match stored {
+                    Stored::Written(raw) => {
+                        ledger.stored_as = Some(raw.uid().into());
+                        ledger.written = fingerprint(&raw);
+                    }
+                    Stored::Deleted => ledger.stored_as = None,
+                    Stored::Pretended => ledger.written = ledger.seen,
+                }
+                ledger.stored_revision = save.revision;
+                ledger.error = None;
                 self.unpark_patches();
             }
             Err(error) => {

@@ -37,6 +37,9 @@ pub struct Record {
     pub delete_stateful: bool,
     pub rules: BTreeMap<Text, RuleRecord>,
     pub receipts: Receipts,
+    /// The Jobs and Pods that must not be made again.
+    #[serde(skip_serializing_if = "Receipts::is_empty")]
+    pub executions: Receipts,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub brake: Option<Brake>,
 }
@@ -70,7 +73,10 @@ pub struct RuleRecord {
     /// For a synchronized rule that needs admission data: each request, with digests of the UIDs that it was made for.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub requesters: Vec<(Admission, Receipts)>,
-    /// The rest is for rules without `synchronize`, whose work is done once.
+    /// Why a patch passed over a target, for the policy's status. An edit to the policy clears it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<String>,
+    /// Most of this is for rules without `synchronize`, whose work is done once.
     pub progress: Progress,
 }
 
@@ -84,10 +90,28 @@ pub struct Progress {
     /// By qualified plural. Up to here every trigger is done, or is in `owed`.
     pub checkpoints: BTreeMap<String, Mark>,
     pub owed: BTreeSet<Text>,
-    /// The version up to which changes to namespaces' labels have been acted on.
+    /// Digests of the UIDs that `owed` has no room for.
+    #[serde(skip_serializing_if = "Receipts::is_empty")]
+    pub more_owed: Receipts,
+    /// Digests of the UIDs of the triggers that are owed a run if their namespace or status makes them match.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unmatched: Option<Receipts>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revisions: Option<Revisions>,
+    /// The version up to which changes to namespaces' labels have been acted on. It stands in for `unmatched`.
     pub namespaces: u64,
     #[serde(skip_serializing_if = "PatchProgress::is_empty")]
     pub patches: PatchProgress,
+}
+
+/// Tells a trigger that only had its status written from one that also lost a label, which leaves no time behind.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Revisions {
+    /// The rule's reach when they were taken. Under another, other triggers would be listed.
+    pub reach: String,
+    /// A digest of each trigger as it was at the checkpoint; for a synchronized rule, of those that it does not serve.
+    pub triggers: Receipts,
 }
 
 /// What a rule that patches has in the place of `owed`.
@@ -120,6 +144,12 @@ impl PatchProgress {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Receipts(pub BTreeSet<u64>);
+
+impl Receipts {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
 
 impl From<Receipts> for String {
     fn from(receipts: Receipts) -> Self {
@@ -207,6 +237,18 @@ mod tests {
         let record: RuleRecord = serde_json::from_value(stored.clone()).unwrap();
         assert_eq!(record.requesters[0].0.username(), "alice");
         assert!(stored.as_object().unwrap().iter().all(|(field, value)| json!(record)[field] == *value));
+    }
+
+    #[test]
+    fn what_tells_done_work_from_missed_work_opens_whole() {
+        let one = "AAAAAAAAAAE";
+        let progress = json!({"moreOwed": one, "unmatched": "", "revisions": {"reach": "1f", "triggers": one}});
+        let stored = json!({"executions": one, "rules": {"r": {"notice": "why", "progress": progress}}});
+        let read = json!(serde_json::from_value::<Record>(stored).unwrap());
+        assert_eq!((&read["executions"], &read["rules"]["r"]["notice"]), (&json!(one), &json!("why")));
+        assert!(
+            progress.as_object().unwrap().iter().all(|(field, value)| read["rules"]["r"]["progress"][field] == *value)
+        );
     }
 
     #[test]

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        Client, RateLimit, kyverno_lease,
+        Client, Connection, RateLimit, kyverno_lease,
         lease::{Election, LeaseOptions},
         outbound::Outbound,
         watch::Task,
@@ -41,35 +41,50 @@ const LEASE_RATE: RateLimit = RateLimit { per_second: 50, burst: 10 };
 /// Runs until SIGTERM or SIGINT.
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let mut stop = std::pin::pin!(async move {
-        tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    let stop = async move {
+        tokio::select! { biased; _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         tracing::info!("stopping");
-    });
+    };
     let config = kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG, or run in a Pod")?;
     let listener = TcpListener::bind(options.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {}: choose another --listen", options.listen))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, listen = %options.listen, "starting");
 
-    let metrics = Arc::new(Metrics::new()?);
-    let probe = Arc::new(Probe::new(metrics.clone()));
+    let probe = Arc::new(Probe::new(Arc::new(Metrics::new()?)));
     let _server = Task::spawn(server::serve(listener, probe.clone()));
-    let client = connect(config.clone(), &options, &metrics)?;
+    run_on(config, options, probe, stop).await
+}
+
+/// Runs until `stop` ends. It touches nothing of the process, so the simulation can run several.
+pub async fn run_on(
+    connection: impl Connection,
+    options: Options,
+    probe: Arc<Probe>,
+    stop: impl Future<Output = ()>,
+) -> anyhow::Result<()> {
+    let (mut stop, metrics) = (std::pin::pin!(stop), probe.metrics.clone());
+    let client = connect(connection.clone(), &options, &metrics)?;
     let life = Life { options: Arc::new(options), client, metrics, probe };
     let (key, webhook) = tokio::select! {
+        biased;
         prepared = life.prepare() => prepared?,
         () = &mut stop => return Ok(()),
     };
     if life.options.dry_run {
         let (shared, _tasks) = start_rehearsal(life.options, &life.client, &key, life.metrics, Journal::default());
         life.probe.observe(&shared);
-        tokio::select! { () = rehearsal::summarise(shared) => {}, () = stop => {} }
+        tokio::select! { biased; () = rehearsal::summarise(shared) => {}, () = stop => {} }
         return Ok(());
     }
-    life.take_part(config, key, webhook.as_ref().map(|webhook| &webhook.authority), stop).await
+    life.take_part(connection, key, webhook.as_ref().map(|webhook| &webhook.authority), stop).await
 }
 
-pub(super) fn connect(config: kube::Config, options: &Options, metrics: &Arc<Metrics>) -> anyhow::Result<Client> {
-    let client = Client::connect(config, options.rate_limit, options.watch_seconds, metrics.clone());
+pub(super) fn connect(
+    connection: impl Connection,
+    options: &Options,
+    metrics: &Arc<Metrics>,
+) -> anyhow::Result<Client> {
+    let client = Client::connect(connection, options.rate_limit, options.watch_seconds, metrics.clone());
     let outbound = Outbound::new(options.allowed_service_addresses.clone());
     Ok(client.context("cannot set up the API client")?.calling_out_through(outbound))
 }
@@ -144,7 +159,7 @@ impl Life {
 
     async fn take_part(
         &self,
-        config: kube::Config,
+        connection: impl Connection,
         mut key: Key,
         authority: Option<&watch::Receiver<Option<String>>>,
         mut stop: impl Future<Output = ()> + Unpin,
@@ -157,8 +172,8 @@ impl Life {
             duration: options.lease_duration,
             kyverno_namespace: options.kyverno_namespace.clone(),
         };
-        let election =
-            Election::join(lease, move || Client::connect(config, LEASE_RATE, watch_seconds, lease_metrics)).await?;
+        let connect = move |connection| Client::connect(connection, LEASE_RATE, watch_seconds, lease_metrics);
+        let election = Election::join(lease, connection, connect).await?;
         // What a deposed leader knows is out of date, so each term starts from nothing.
         loop {
             let term = election.term();
@@ -170,16 +185,16 @@ impl Life {
             // Ends only if another replica's key turns out to be the stored one.
             let lead = async {
                 term.writable().await;
-                if !key.is_stored {
-                    let stored = insist(|| key.store(&shared.client, &options.namespace)).await;
-                    if !stored.is(&key) {
-                        return stored;
-                    }
+                // The Secret may have been deleted, or restored to another key, since it was read.
+                let stored = insist(|| key.store(&shared.client, &options.namespace)).await;
+                if !stored.is(&key) {
+                    return stored;
                 }
                 shared.state.lock().promote();
                 std::future::pending().await
             };
             key = tokio::select! {
+                biased;
                 stored = lead => stored,
                 () = term.ended() => {
                     anyhow::ensure!(election.is_running(), "the Lease's thread has stopped");

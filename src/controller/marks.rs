@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{api::raw::Raw, policy::Operations};
+use crate::{ambient, api::raw::Raw, policy::Operations};
 
 /// A moment in the cluster's history. Times have one-second steps, so the resourceVersion decides.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct Mark {
 impl Mark {
     /// Everything that exists now was Kyverno's to serve.
     pub fn takeover() -> Self {
-        Self { version: u64::MAX, time: jiff::Timestamp::now().as_second() }
+        Self { version: u64::MAX, time: ambient::now().as_second() }
     }
 
     pub fn is_takeover(self) -> bool {
@@ -52,11 +52,16 @@ impl History {
         }
     }
 
+    /// Whether the last write that left a time was to its status. One that only removes fields leaves none.
+    pub fn ends_with_status(self) -> bool {
+        self.status_touched >= self.touched
+    }
+
     /// What may have happened to the object after the mark. The default mark is before everything.
     pub fn since(self, mark: Mark) -> Operations {
         // The write that gave it its version may have been to its status.
-        let status_last = self.status_touched >= self.touched;
-        let changed = self.version > mark.version && !(status_last && self.touched < mark.time);
+        let is_status_alone = self.status_touched >= mark.time && self.touched < mark.time;
+        let changed = self.version > mark.version && !is_status_alone;
         let status = Operations::STATUS.when(self.version > mark.version && self.status_touched >= mark.time);
         if mark == Mark::default() {
             Operations::EITHER
@@ -82,6 +87,7 @@ mod tests {
             ("made later and edited", (120, 51, 60, 0), Operations::CREATE | Operations::UPDATE),
             ("old, and edited since", (120, 10, 60, 0), Operations::UPDATE),
             ("old, with a label removed, which leaves no time", (120, 10, 10, 0), Operations::UPDATE),
+            ("old, with a status written before, and a label removed", (120, 10, 10, 20), Operations::UPDATE),
             ("old, and only its status written since", (120, 10, 10, 60), Operations::STATUS),
             ("old, edited since, and then its status", (120, 10, 60, 61), Operations::UPDATE | Operations::STATUS),
         ];

@@ -21,6 +21,7 @@ mod dispatch;
 mod downstreams;
 mod evaluation;
 mod events;
+mod executions;
 mod explanation;
 mod failures;
 mod foundation;
@@ -28,9 +29,12 @@ mod handover;
 mod health;
 mod inspection;
 mod intake;
+#[cfg(test)]
+mod invariants;
 mod key;
 mod kinds;
 mod kyverno;
+mod last_settings;
 mod ledger;
 mod ledger_format;
 mod life;
@@ -43,6 +47,7 @@ mod pace;
 mod patch_progress;
 mod patch_queue;
 mod patch_target;
+mod patch_waits;
 mod patcher;
 mod patches;
 mod policies;
@@ -79,6 +84,8 @@ pub use explanation::{Downstream, Explanation, RuleOutcome};
 pub use inspection::{Inspection, Outlook};
 pub use life::run;
 pub use rehearsal::Action;
+#[cfg(test)]
+pub use {health::Probe, life::run_on};
 
 use crate::{
     cluster::{RateLimit, outbound::AddressRange},
@@ -104,7 +111,7 @@ pub struct Options {
 
 #[cfg(test)]
 impl Options {
-    fn for_tests() -> Self {
+    pub fn for_tests() -> Self {
         Self {
             namespace: "offshoot".into(),
             listen: ([127, 0, 0, 1], 0).into(),

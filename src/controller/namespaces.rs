@@ -1,9 +1,8 @@
 //! Which namespaces exist, and their labels.
 
-use std::collections::HashMap;
-
 use super::{queue::Lane, rules::Item, state::State};
 use crate::{
+    ambient::HashMap,
     api::{raw::Raw, resource::Text},
     cluster::watch::Update,
 };

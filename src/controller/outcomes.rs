@@ -13,6 +13,7 @@ use super::{
     triggers::Trigger,
 };
 use crate::{
+    ambient::HashSet,
     api::{policy::Operation, raw::Raw, resource::ObjectKey},
     cluster::backoff,
     plan::{Observed, Removal},
@@ -22,6 +23,8 @@ use crate::{
 
 /// Early retries skip the bulk lane: a RoleBinding is often only a moment ahead of its Role.
 const FRESH_RETRIES: u32 = 3;
+/// A cache that is still behind after so many tries, which take 8 to 16 seconds, is reported.
+pub const TRIES_WHILE_BEHIND: u32 = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Outcome {
@@ -64,8 +67,8 @@ impl State {
         self.observe(key, raw);
         let slot = self.slots.get_or_add(key);
         let returned = match slot.observed.as_ref().filter(|observed| observed.version == raw.version()) {
-            Some(observed) => observed.print,
-            None => Observed::read(raw, key, &self.seal).print,
+            Some(observed) => order.desired.content_of(observed),
+            None => order.desired.content_of(&Observed::read(raw, key, &self.seal)),
         };
         let standing = slot.claims.iter().any(|claim| claim.item == *id && claim.mode == Mode::Standing);
         if standing && slot.settled == print.short() {
@@ -77,8 +80,8 @@ impl State {
         }
         if !standing {
             self.save_progress(&id.rule.policy);
-        } else if returned.content != print.content {
-            slot.receipt = self.seal.receipt(print.content, returned.content);
+        } else if returned != print.content {
+            slot.receipt = self.seal.receipt(print.content, returned);
             let receipt = slot.receipt;
             self.record_receipt(&id.rule.policy, receipt);
         }
@@ -129,7 +132,15 @@ impl State {
         })
     }
 
-    pub fn retry_later(&mut self, key: &ObjectKey) {
+    pub fn fell_behind(&mut self, key: &ObjectKey, item: Option<ItemId>, message: String) {
+        if self.slots.get_or_add(key).trouble_mut().failures < TRIES_WHILE_BEHIND {
+            self.retry_later(key);
+        } else {
+            self.call_failed(key, item, message);
+        }
+    }
+
+    fn retry_later(&mut self, key: &ObjectKey) {
         let trouble = self.slots.get_or_add(key).trouble_mut();
         let at = Instant::now() + backoff::WORK.delay(trouble.failures);
         (trouble.retry_at, trouble.failures) = (Some(at), trouble.failures.saturating_add(1));
@@ -160,7 +171,7 @@ impl State {
         };
         let now: Vec<ItemId> = blame.iter().map(|(id, _)| id.clone()).collect();
         let before = std::mem::replace(&mut slot.trouble_mut().blamed, now.clone());
-        let still: std::collections::HashSet<&ItemId> = now.iter().collect();
+        let still: HashSet<&ItemId> = now.iter().collect();
         before.iter().filter(|id| !still.contains(id)).for_each(|id| self.set_failure(id, Some(key), None));
         blame.into_iter().for_each(|(id, message)| self.set_failure(&id, Some(key), Some(message)));
     }

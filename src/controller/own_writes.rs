@@ -2,12 +2,13 @@
 //!
 //! They are known by the versions that they replaced and made. A field manager's name could be forged.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{patches::Change, queue::Lane, rules::ItemId, state::State, triggers::Trigger};
 use crate::{
+    ambient::HashMap,
     api::{
         object::Digest,
         resource::{Resource, Text},

@@ -22,6 +22,11 @@ impl Pace {
         self.retry_at.is_none_or(|at| at <= now) && self.last.is_none_or(|last| last + interval <= now)
     }
 
+    #[cfg(test)]
+    pub fn is_idle(&self) -> bool {
+        self.allows(Duration::ZERO)
+    }
+
     pub fn note(&mut self, succeeded: bool) {
         if succeeded {
             *self = Self { last: Some(Instant::now()), ..Self::default() };

@@ -42,9 +42,12 @@ impl State {
         }
         let PatchProgress { due, own_writes, .. } = &progress.patches;
         let is_ours = own_writes.0.contains(&write_mark(&trigger.uid, history.version));
-        let unseen = match history.since(checkpoint).when(!is_ours) {
+        let changes = rule.map_or(Operations::NONE, |rule| record.changes(rule, trigger, checkpoint));
+        let unseen = match changes.when(!is_ours) {
             // The checkpoint was held back for a backfill.
-            changed if changed != Operations::NONE && since_birth == Operations::NONE => existing,
+            changed if changed.without(Operations::STATUS) != Operations::NONE && since_birth == Operations::NONE => {
+                existing
+            }
             changed => changed,
         };
         let mark = trigger_mark(&trigger.uid);

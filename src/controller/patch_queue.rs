@@ -1,15 +1,14 @@
 //! Gives each trigger that is owed patches a turn, in which a policy's rules run for it in order.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeSet, sync::Arc};
 
 use tokio::time::Instant;
 
 use super::{
+    events::Event,
     namespaces::Presence,
-    patches::Change,
+    outcomes::TRIES_WHILE_BEHIND,
+    patches::{Change, Work},
     queue::{Lane, Lanes},
     rules::ItemId,
     slots::{ClaimEnd, Turn},
@@ -17,10 +16,14 @@ use super::{
     triggers::Trigger,
 };
 use crate::{
+    ambient::HashMap,
     api::resource::{ObjectKey, Text},
     cluster::backoff,
     policy::{Admission, Catalog, Exception, PolicyId, Rule, Scope, Settings},
 };
+
+/// How often a failed patch is tried again after our own patch has made its trigger stop matching.
+const TRIES_AFTER_LEAVING: u32 = 5;
 
 /// A policy, and the UID of a trigger.
 pub type Pair = (PolicyId, Text);
@@ -55,14 +58,20 @@ pub enum Ending {
     Done,
     /// Its rule or its trigger changed, or we are stopping. Whatever did that queues it again.
     Interrupted,
-    /// A cache is behind. Nobody is to blame yet.
-    Behind,
+    /// All is done but for these named targets, which may be about to appear.
+    Absent(BTreeSet<ObjectKey>),
+    /// A cache is behind. The message is reported only if that lasts.
+    Behind(String),
     Failed(Option<ObjectKey>, String),
 }
 
 impl PatchQueue {
     pub fn next_retry(&self) -> Option<Instant> {
         self.retries.first().map(|(at, _)| *at)
+    }
+
+    pub fn wake_at(&mut self, at: Instant, id: &ItemId) {
+        self.retries.insert((at, id.clone()));
     }
 
     pub fn is_idle(&self) -> bool {
@@ -86,6 +95,7 @@ impl State {
     /// Cuts short any backoff.
     pub fn queue_patch(&mut self, id: &ItemId, lane: Lane) {
         let Some(work) = self.patches.works.get_mut(id) else { return };
+        work.awaits_targets = false;
         if let Some(at) = work.retry_at.take() {
             self.patches.queue.retries.remove(&(at, id.clone()));
         }
@@ -102,9 +112,13 @@ impl State {
     pub fn take_patch_turns(&mut self, running: usize) -> Vec<(Pair, Lane)> {
         self.catch_up();
         while self.patches.queue.next_retry().is_some_and(|at| at <= Instant::now())
-            && let Some((_, id)) = self.patches.queue.retries.pop_first()
+            && let Some((at, id)) = self.patches.queue.retries.pop_first()
         {
-            self.queue_patch(&id, Lane::Bulk);
+            match self.patches.works.get(&id).filter(|work| work.retry_at == Some(at)) {
+                Some(work) if work.awaits_targets => self.finish_round(&id),
+                Some(_) => self.queue_patch(&id, Lane::Bulk),
+                None => {}
+            }
         }
         let (queue, workers, mut taken) = (&mut self.patches.queue, self.options.workers, Vec::new());
         for lane in [Lane::Fresh, Lane::Bulk].into_iter().filter(|_| self.role == Role::Leader) {
@@ -189,29 +203,51 @@ impl State {
             && self.namespaces.presence(&job.trigger.key.namespace) == Presence::Terminating
     }
 
+    /// Ends the work that has been examined. A change that came meanwhile stays, and has its turn queued.
+    pub fn finish_round(&mut self, id: &ItemId) {
+        let is_one_off = self.item(id).is_some_and(|item| item.one_off);
+        let Some(work) = self.patches.works.get_mut(id) else { return };
+        if is_one_off || (work.leaving && work.waiting.is_none()) {
+            return self.end_item(id, ClaimEnd::TriggerLeft);
+        }
+        let next =
+            Work { waiting: work.waiting.take(), ticket: work.ticket.take(), leaving: work.leaving, ..Work::default() };
+        self.drop_patch(id);
+        if next.waiting.is_some() {
+            self.patches.works.insert(id.clone(), next);
+        } else {
+            self.run_if_namespace_now_matches(id, Lane::Fresh);
+        }
+    }
+
+    /// No watch shows the trigger any more, so nothing would end the retries if it were deleted.
+    fn give_up_patch(&mut self, id: &ItemId, message: &str) {
+        let trigger = self.item(id).map(|item| item.trigger.key.to_string()).unwrap_or_default();
+        let note = format!("policy {} gave up on a patch, because {trigger} no longer matches: {message}", id.rule);
+        tracing::warn!("{note}");
+        self.emit_for(id, |policy, uid| Event::warning(policy, uid, note));
+        self.metrics.work_dropped.with_label_values(&["trigger_gone"]).inc();
+        self.end_item(id, ClaimEnd::TriggerLeft);
+    }
+
     pub fn end_patch_job(&mut self, job: &Job, ending: Ending) {
         let id = &job.id;
         if !self.owns_its_work(job) {
             return;
         }
-        let ends_item = self.item(id).is_some_and(|item| item.one_off);
-        let Some(work) = self.patches.works.get_mut(id) else { return };
+        let Some(work) = self.patches.works.get(id) else { return };
         let failure = match ending {
             Ending::Interrupted => return,
-            _ if work.leaving => return self.end_item(id, ClaimEnd::TriggerLeft),
-            Ending::Done if ends_item => return self.end_item(id, ClaimEnd::TriggerLeft),
-            Ending::Done => {
-                let (waiting, ticket) = (work.waiting.take(), work.ticket.take());
-                self.drop_patch(id);
-                if waiting.is_some() {
-                    let work = self.patches.works.entry(id.clone()).or_default();
-                    (work.waiting, work.ticket) = (waiting, ticket);
-                }
-                return;
-            }
-            Ending::Behind => None,
+            Ending::Done => return self.finish_round(id),
+            Ending::Absent(targets) => return self.await_targets(id, targets),
+            Ending::Behind(_) if work.failures < TRIES_WHILE_BEHIND => None,
+            Ending::Behind(message) => Some((None, message)),
             Ending::Failed(target, message) => Some((target, message)),
         };
+        if let Some((_, message)) = failure.as_ref().filter(|_| work.leaving && work.failures >= TRIES_AFTER_LEAVING) {
+            return self.give_up_patch(id, message);
+        }
+        let Some(work) = self.patches.works.get_mut(id) else { return };
         work.ticket = None;
         if work.waiting.is_none() {
             let at = Instant::now() + backoff::WORK.delay(work.failures);

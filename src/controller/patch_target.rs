@@ -1,9 +1,6 @@
 //! Patches one target: one writer at a time, at the version that was read, and again after a conflict.
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -21,10 +18,11 @@ use super::{
     triggers::change_digest,
 };
 use crate::{
+    ambient::HashMap,
     api::{object::Object, raw::Raw, resource::ObjectKey},
     cluster::ApiError,
     plan::{self, SCALE},
-    policy::{self, Aim, Cause, Subject},
+    policy::{self, Aim, Cause, Patched, Subject},
 };
 
 const MAX_CONFLICTS: usize = 8;
@@ -165,7 +163,13 @@ impl Patcher<'_> {
         }
         let (rule, entropy, subject) = (&self.job.rule, self.entropy, Subject { cause, aim, object: &before });
         let after = self.evaluate(|request, environment| policy::patch(rule, request, subject, environment, entropy));
-        let after = after.await.map_err(|problem| Miss::Failed(problem.to_string()))?;
+        let after = match after.await.map_err(|problem| Miss::Failed(problem.to_string()))? {
+            Patched::Into(after) => after,
+            Patched::Skipped(problem) => {
+                self.shared.state.lock().note_skipped_target(&rule.id, key, &problem);
+                return Ok((raw, Outcome::Unchanged));
+            }
+        };
         match plan::update_for(&key.resource, &before, after).map_err(Miss::Failed)? {
             None => Ok((raw, Outcome::Unchanged)),
             Some(after) if self.shared.state.lock().journal.is_some() => {

@@ -1,6 +1,6 @@
 //! Runs a rule that patches for one trigger. Nothing would correct a wrong patch, so all that it reads is live.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use serde_json::Value;
@@ -39,6 +39,7 @@ pub async fn run(shared: Arc<Shared>) {
         // A turn that needs no call never waits, and would otherwise starve the watches.
         tokio::task::consume_budget().await;
         tokio::select! {
+            biased;
             Some(()) = turns.next() => {}
             () = shared.signals.patches.notified() => {}
             () = sleep_until(next_retry.unwrap_or_else(Instant::now)), if next_retry.is_some() => {}
@@ -72,6 +73,8 @@ pub struct Patcher<'a> {
     namespace_labels: Vec<(Text, Text)>,
     applied: bool,
     confirmed: bool,
+    /// The targets that are named, and do not exist.
+    absent: BTreeSet<ObjectKey>,
     /// The first failure, and how many followed.
     failure: Option<(Option<ObjectKey>, String, usize)>,
 }
@@ -93,6 +96,7 @@ impl<'a> Patcher<'a> {
             namespace_labels: Vec::new(),
             applied: false,
             confirmed: false,
+            absent: BTreeSet::new(),
             failure: None,
         }
     }
@@ -106,7 +110,8 @@ impl<'a> Patcher<'a> {
             return ending;
         }
         match self.failure {
-            None => Ending::Done,
+            None if self.absent.is_empty() => Ending::Done,
+            None => Ending::Absent(self.absent),
             Some((target, message, 0)) => Ending::Failed(target, message),
             Some((target, message, more)) => Ending::Failed(target, format!("{message} (and {more} more)")),
         }
@@ -128,6 +133,10 @@ impl<'a> Patcher<'a> {
         errors.into_iter().for_each(|problem| self.fail(None, problem.to_string()));
         let Some(cause) = cause else { return Ok(()) };
         self.applied = true;
+        if aims.is_empty() {
+            // The expression that yields the targets may have looked for one by name.
+            self.absent.extend(self.answers.absent());
+        }
         for aim in &aims {
             self.patch_aim(cause, aim).await?;
         }
@@ -137,15 +146,19 @@ impl<'a> Patcher<'a> {
     async fn read_namespace(&mut self) -> Result<(), ApiError> {
         let name = &self.job.trigger.key.namespace;
         if self.job.tests_namespace_labels && !name.is_empty() {
-            self.namespace_labels = self.live_labels(name).await?;
+            let (labels, version) = self.live_labels(name).await?;
+            self.shared.state.lock().note_namespace_labels(&self.job.id, &labels, version);
+            self.namespace_labels = labels;
         }
         Ok(())
     }
 
-    async fn live_labels(&self, namespace: &str) -> Result<Vec<(Text, Text)>, ApiError> {
+    /// Also returns the namespace's version.
+    async fn live_labels(&self, namespace: &str) -> Result<(Vec<(Text, Text)>, u64), ApiError> {
         let selection = Selection::all(&well_known::NAMESPACE).named(namespace);
         let found = self.shared.live.read(&self.shared.client, &selection, self.since).await?;
-        Ok(found.iter().flat_map(Raw::labels).map(|(key, value)| (key.into(), value.into())).collect())
+        let labels = found.iter().flat_map(Raw::labels).map(|(key, value)| (key.into(), value.into()));
+        Ok((labels.collect(), found.first().map_or(0, Raw::version)))
     }
 
     /// The cache will do, but for a namespace that the trigger's own change may have relabelled.
@@ -159,7 +172,7 @@ impl<'a> Patcher<'a> {
             return accepted;
         }
         let labels = self.live_labels(namespace).await;
-        let accepted = labels.map(|labels| aim.accepts_namespace(&labels));
+        let accepted = labels.map(|(labels, _)| aim.accepts_namespace(&labels));
         accepted
             .map_err(|error| self.fail(None, format!("cannot read namespace {namespace}: {error}")))
             .unwrap_or(false)
@@ -197,6 +210,8 @@ impl<'a> Patcher<'a> {
             let found = match self.client.page(&aim.selection, &token).await {
                 Ok((found, rest)) => {
                     next_page = rest;
+                    self.absent
+                        .extend(aim.selection.key().filter(|key| found.is_empty() && *key != self.job.trigger.key));
                     found
                 }
                 Err(error) => {
@@ -237,11 +252,15 @@ impl<'a> Patcher<'a> {
         }
         if !self.confirmed {
             let checks = [Check::Policy(self.job.id.rule.policy.clone())];
-            let agreed = self.shared.live.confirm(self.shared, &checks, self.since).await;
-            self.confirmed =
-                agreed.map_err(|error| Ending::Failed(None, format!("cannot read the policy: {error}")))?;
+            let stale = self.shared.live.confirm(self.shared, &checks, self.since).await;
+            if let Some(stale) =
+                stale.map_err(|error| Ending::Failed(None, format!("cannot read the policy: {error}")))?
+            {
+                return Err(Ending::Behind(format!("the patch has to wait: {stale}")));
+            }
+            self.confirmed = true;
         }
-        if self.confirmed { self.with_work(|_| ()) } else { Err(Ending::Behind) }
+        self.with_work(|_| ())
     }
 
     /// Evaluates again after each lookup, until nothing more is asked for.

@@ -1,9 +1,6 @@
 //! The patches that are owed: for each item, the changes to its trigger that its rule has not finished with.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use tokio::time::Instant;
 
@@ -18,6 +15,7 @@ use super::{
     triggers::{Maker, Trigger},
 };
 use crate::{
+    ambient::{self, HashMap, HashSet},
     api::resource::ObjectKey,
     policy::{Entropy, Operations, RuleId},
 };
@@ -55,7 +53,9 @@ pub struct Work {
     /// The target under which its failure is reported.
     pub blamed: Option<ObjectKey>,
     pub ticket: Option<Ticket>,
-    /// Our own patch made the trigger stop matching, so the item ends after one more try.
+    /// The round is done but for named targets that do not exist. It ends at `retry_at`, unless one appears.
+    pub awaits_targets: bool,
+    /// Our own patch made the trigger stop matching, so the item ends with its work.
     pub leaving: bool,
 }
 
@@ -89,8 +89,8 @@ impl Change {
 
 impl Round {
     pub fn new(change: Change) -> Self {
-        let entropy = Entropy { seed: rand::random(), now: jiff::Timestamp::now() };
-        Self { change, entropy, done: HashSet::new(), doubtful: HashMap::new() }
+        let entropy = Entropy { seed: ambient::random(), now: ambient::now() };
+        Self { change, entropy, done: HashSet::default(), doubtful: HashMap::default() }
     }
 }
 
@@ -112,9 +112,14 @@ impl State {
         lane: Lane,
     ) {
         let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
+        let applied = self.recall_applied(rule, trigger, happened);
+        let since_birth = self.record(rule).map(|record| trigger.history.since(record.born)).unwrap_or_default();
         let Some(state) = self.rule_mut(rule) else { return };
         let (rule, known) = (state.rule.clone(), state.items.get(&trigger.uid).map(|item| item.trigger.clone()));
-        let item = state.items.entry(trigger.uid.clone()).or_insert_with(|| Item::new(trigger.clone()));
+        let item =
+            state.items.entry(trigger.uid.clone()).or_insert_with(|| Item { applied, ..Item::new(trigger.clone()) });
+        let changes = rule.notices(happened.unwrap_or(since_birth));
+        item.eligible |= rule.serves_existing || applied.is_some() || changes != Operations::NONE;
         item.trigger = trigger.clone();
         item.changed_at = if happened.is_some_and(|own| rule.notices(own) != Operations::NONE) {
             trigger.history.version
@@ -141,6 +146,8 @@ impl State {
             let previous = old.as_ref().map(|old| old.history.version).or((lane == Lane::Bulk).then_some(0));
             let change = Change { old: old.filter(|_| rule.reads_old_object), ..Change::new(seen) };
             self.attribute(Sighting { id, trigger: trigger.clone(), previous, change, lane });
+        } else if happened.is_none() {
+            self.run_if_namespace_now_matches(&id, lane);
         }
     }
 
@@ -170,7 +177,10 @@ impl State {
             if item.one_off { item.operations.when(!has_work) } else { std::mem::take(&mut item.operations) };
         let old = if item.one_off { item.old.clone() } else { item.old.take() };
         if operations == Operations::NONE {
-            self.queue_patch(id, lane);
+            if !self.still_awaits_targets(id) {
+                self.queue_patch(id, lane);
+            }
+            self.run_if_namespace_now_matches(id, lane);
         } else {
             self.note_change(id, Change { old, ..Change::new(operations) }, lane);
         }
@@ -178,7 +188,7 @@ impl State {
 
     /// Whether an item has to outlive its trigger's match, because our own patch ended that.
     pub fn lingers(&mut self, id: &ItemId) -> bool {
-        let work = self.patches.works.get_mut(id).filter(|work| work.failures == 0);
+        let work = self.patches.works.get_mut(id);
         let work = work.filter(|_| self.patches.own_writes.has_touched(&id.trigger));
         work.map(|work| work.leaving = true).is_some()
     }
@@ -186,6 +196,7 @@ impl State {
     pub fn drop_patch(&mut self, id: &ItemId) {
         if let Some(work) = self.patches.works.remove(id) {
             self.set_failure(id, work.blamed.as_ref(), None);
+            self.set_reads(id, Vec::new());
             self.note_finished(&id.rule);
         }
     }

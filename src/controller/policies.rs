@@ -7,6 +7,7 @@ use serde_json::Value;
 use super::{
     brake::Deletions,
     failures::Failures,
+    last_settings::LastSettings,
     ledger::Ledger,
     marks::{History, Mark},
     pace::Pace,
@@ -16,6 +17,7 @@ use super::{
     state::{Role, State},
 };
 use crate::{
+    ambient,
     api::{
         labels,
         object::Digest,
@@ -39,6 +41,7 @@ pub struct PolicyState {
     pub rollout: Option<Rollout>,
     pub deletions: Deletions,
     pub cycles: Cycles,
+    pub last_settings: LastSettings,
     /// What Events have said of it while its status is not ours to write.
     pub announced: Vec<String>,
     pub status_pace: Pace,
@@ -69,6 +72,20 @@ impl LivePolicy {
     /// The `Ready` condition as it is stored.
     pub fn condition(&self) -> &Value {
         &self.status.get("conditionStatus").unwrap_or(&self.status)["conditions"][0]
+    }
+}
+
+impl LivePolicy {
+    /// Whether its status shows that we have run rules of it, which we do only with a stored ledger.
+    pub fn was_run_by_us(&self) -> bool {
+        let (condition, counts) = (self.condition(), &self.status["rulecount"]);
+        let had_rules = counts.is_null() || counts["generate"] != 0 || counts["mutate"] != 0;
+        let was_run = if condition["observedGeneration"] == self.generation {
+            self.compiled.as_ref().is_ok_and(|policy| !policy.rules.is_empty())
+        } else {
+            had_rules
+        };
+        was_run && condition["status"] == "True" && !self.served_by_kyverno
     }
 }
 
@@ -110,6 +127,7 @@ impl State {
             raw.parse(&key.resource).map_err(|error| Problem::at("", format!("cannot read the policy: {error}")));
         let (status, delete_stateful) =
             (raw.status().unwrap_or_default(), raw.annotation(labels::DELETE_STATEFUL) == Some("true"));
+        let settings = object.as_ref().map(policy::clean_up_settings).unwrap_or_default();
         let mut writers =
             raw.writers().iter().filter(|writer| writer.subresource.as_deref() == Some("status")).peekable();
         let served_by_kyverno =
@@ -155,6 +173,9 @@ impl State {
                 true
             }
         };
+        if let Some(policy) = self.policies.get_mut(&id).filter(|_| is_stale) {
+            policy.last_settings.note(raw, settings, delete_stateful);
+        }
         if is_nudged {
             self.retry_now(&id);
         }
@@ -207,9 +228,8 @@ impl State {
             policy.invalid = invalid;
         }
         if self.role == Role::Leader {
+            self.record_last_settings(id);
             self.record_policy(id);
-        } else if self.role == Role::Standby && self.policies.get(id).is_some_and(|policy| policy.live.is_none()) {
-            self.policies.remove(id);
         }
         (self.watches_stale, self.readiness_stale) = (true, true);
     }
@@ -230,7 +250,7 @@ impl State {
 
     fn exceptions_for(&self, rule: &Rule) -> Vec<Arc<Exception>> {
         let valid = self.foundation.exceptions.values().filter_map(|known| known.compiled.as_ref().ok());
-        let now = jiff::Timestamp::now();
+        let now = ambient::now();
         valid.filter(|exception| exception.names(&rule.id) && !exception.has_expired(now)).cloned().collect()
     }
 }

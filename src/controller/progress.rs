@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    ledger_format::{Progress, Receipts, RuleRecord},
+    ledger_format::{Progress, Receipts, Revisions, RuleRecord},
     marks::Mark,
     namespaces::Presence,
     patch_progress::trigger_mark,
@@ -14,10 +14,18 @@ use super::{
     state::State,
     triggers::Trigger,
 };
-use crate::policy::{Admission, Operations, PolicyId, RuleId};
+use crate::{
+    ambient,
+    api::resource::Resource,
+    policy::{Admission, Operations, PolicyId, Rule, RuleId},
+};
 
-/// Past this many unfinished triggers, the checkpoint waits for them instead of listing them.
-const MAX_OWED: usize = 256;
+/// Past this many, unfinished triggers are listed by digest, which earlier releases do not read.
+const MAX_OWED_BY_UID: usize = 256;
+/// Each of these is for all of a policy's rules together. Past the first, the checkpoint waits for the rest.
+const MAX_OWED_BY_DIGEST: usize = 20_000;
+const MAX_UNMATCHED: usize = 10_000;
+const MAX_REVISIONS: usize = 10_000;
 const MAX_PASSED_OVER: usize = 1_000;
 /// About 430 KB of a ConfigMap's 1 MiB. An object without its receipt costs one write after a restart.
 const MAX_RECEIPTS: usize = 40_000;
@@ -32,6 +40,34 @@ impl Progress {
     }
 }
 
+impl RuleRecord {
+    /// What happened to a trigger after a mark: the checkpoint or, for a synchronized rule, its birth.
+    pub fn changes(&self, rule: &Rule, trigger: &Trigger, mark: Mark) -> Operations {
+        let (history, by_time) = (trigger.history, trigger.history.since(mark));
+        let is_in_doubt =
+            history.version > mark.version && history.ends_with_status() && has_status(&trigger.key.resource);
+        match self.progress.revisions.as_ref().filter(|known| is_in_doubt && known.reach == reach_of(rule)) {
+            Some(known) if known.triggers.0.contains(&trigger.revision) => Operations::STATUS,
+            Some(_) => by_time | Operations::UPDATE.when(!by_time.has(Operations::CREATE)),
+            None => by_time,
+        }
+    }
+
+    /// Whether the rule did not apply to the trigger when this was stored, and runs once it does.
+    pub fn was_unmatched(&self, uid: &str) -> bool {
+        self.progress.unmatched.as_ref().is_some_and(|known| !known.is_empty() && known.0.contains(&trigger_mark(uid)))
+    }
+}
+
+pub fn reach_of(rule: &Rule) -> String {
+    format!("{:x}", rule.reach)
+}
+
+/// The commonest kinds of trigger have none that is ever written, which spares the ledger their revisions.
+fn has_status(kind: &Resource) -> bool {
+    !["Namespace", "ConfigMap", "Secret", "ServiceAccount"].iter().any(|name| kind.is("", name))
+}
+
 impl State {
     pub fn record(&self, rule: &RuleId) -> Option<&RuleRecord> {
         self.policies.get(&rule.policy)?.ledger.record.rules.get(&rule.name)
@@ -41,7 +77,9 @@ impl State {
     pub fn recall(&self, id: &RuleId, trigger: &Trigger, has_item: bool) -> (Operations, bool) {
         let Some((state, record)) = self.rule(id).zip(self.record(id)) else { return (Operations::NONE, false) };
         let (rule, history) = (&state.rule, trigger.history);
-        let since_birth = rule.notices(history.since(record.born));
+        let since_birth =
+            if rule.synchronize { record.changes(rule, trigger, record.born) } else { history.since(record.born) };
+        let since_birth = rule.notices(since_birth);
         let eligible = rule.serves_existing || since_birth != Operations::NONE;
         let operations = if rule.synchronize {
             let existing = Operations::EITHER.when(rule.serves_existing && history.created <= record.born.time);
@@ -49,14 +87,18 @@ impl State {
             existing | since_birth.without(unlisted).when(!has_item)
         } else {
             let progress = &record.progress;
-            let namespace =
-                self.namespaces.get(&trigger.key.namespace).filter(|_| eligible && rule.tests_namespace_labels());
-            let owed =
-                progress.owed.contains(&trigger.uid) || namespace.is_some_and(|own| own.version > progress.namespaces);
-            rule.notices(history.since(progress.checkpoint(&trigger.key.resource.qualified_plural())))
-                | Operations::EITHER.when(owed)
+            let checkpoint = progress.checkpoint(&trigger.key.resource.qualified_plural());
+            let namespace = self.namespaces.get(&trigger.key.namespace).filter(|_| rule.tests_namespace_labels());
+            let may_be_relabelled =
+                eligible && progress.unmatched.is_none() && namespace.is_some_and(|n| n.version > progress.namespaces);
+            let is_owed = progress.owed.contains(&trigger.uid)
+                || (!progress.more_owed.is_empty() && progress.more_owed.0.contains(&trigger_mark(&trigger.uid)));
+            let missed = rule.notices(record.changes(rule, trigger, checkpoint));
+            // An item knows what is left to do for it, unless the rule is setting out to serve every trigger anew.
+            let is_news = !has_item || checkpoint == Mark::default();
+            (missed | Operations::EITHER.when(is_owed || may_be_relabelled)).when(is_news)
         };
-        (operations, eligible)
+        (operations, eligible || operations != Operations::NONE || record.was_unmatched(&trigger.uid))
     }
 
     /// Whether a start from the stored ledger may run the rule for this trigger again.
@@ -64,7 +106,9 @@ impl State {
         let is_unknown = self.policies.get(&id.rule.policy).is_some_and(|own| own.ledger.has_unstored_progress);
         self.item(id).is_some_and(|item| {
             self.namespaces.presence(&item.trigger.key.namespace) != Presence::Terminating
-                && (is_unknown || self.recall(&id.rule, &item.trigger, false).0 != Operations::NONE)
+                && (is_unknown
+                    || self.record(&id.rule).is_some_and(|record| record.was_unmatched(&id.trigger))
+                    || self.recall(&id.rule, &item.trigger, false).0 != Operations::NONE)
         })
     }
 
@@ -85,6 +129,9 @@ impl State {
         let mut record = self.record(&state.rule.id)?.clone();
         let complete = state.sees_every_trigger();
         record.passed_over.retain(|uid| !complete || state.items.contains_key(uid));
+        if complete || !state.rule.synchronize {
+            record.progress.revisions = self.revisions(state);
+        }
         if state.rule.synchronize {
             if state.rule.admission.is_some() && complete {
                 record.requesters = self.requesters(state);
@@ -92,6 +139,7 @@ impl State {
             return Some(record);
         }
         let progress = &mut record.progress;
+        self.list_unmatched(state, progress);
         let rest = if state.rule.patches() {
             let (patches, unlisted) = self.patch_progress(state, &progress.patches);
             progress.patches = patches;
@@ -104,7 +152,7 @@ impl State {
         } else {
             self.list_owed(state, progress)
         };
-        let now = jiff::Timestamp::now().as_second();
+        let now = ambient::now().as_second();
         for (selection, watch) in state.seeded.iter().filter_map(|selection| self.triggers.get_key_value(selection)) {
             let kind = selection.resource.qualified_plural();
             let last = progress.checkpoint(&kind);
@@ -121,6 +169,50 @@ impl State {
             progress.checkpoints.insert(kind, mark);
         }
         Some(record)
+    }
+
+    /// One rule's part of a limit that is for all the rules of its policy whose work is done once.
+    fn share_of(&self, limit: usize, state: &RuleState) -> usize {
+        let rules = self.policies.get(&state.rule.id.policy).into_iter().flat_map(|policy| policy.rules.values());
+        limit / rules.filter(|sibling| !sibling.rule.synchronize || needs_revisions(sibling)).count().max(1)
+    }
+
+    fn revisions(&self, state: &RuleState) -> Option<Revisions> {
+        if !needs_revisions(state) || !state.sees_every_trigger() {
+            return None;
+        }
+        let is_served = |item: &Item| state.rule.synchronize && item.operations != Operations::NONE;
+        let items = state.items.values().filter(|item| !item.one_off && !is_served(item));
+        let triggers = Receipts(items.map(|item| item.trigger.revision).collect());
+        (triggers.0.len() <= self.share_of(MAX_REVISIONS, state))
+            .then(|| Revisions { reach: reach_of(&state.rule), triggers })
+    }
+
+    /// Stores a rule's first revisions, which no write of a downstream may come to do.
+    pub fn save_first_revisions(&mut self, id: &RuleId) {
+        let stored = self.record(id).and_then(|record| record.progress.revisions.as_ref());
+        let is_missing = |state: &RuleState| {
+            stored.is_none_or(|known| known.reach != reach_of(&state.rule)) && self.revisions(state).is_some()
+        };
+        if self.rule(id).is_some_and(is_missing) {
+            self.save_progress(&id.policy);
+        }
+    }
+
+    fn list_unmatched(&self, state: &RuleState, progress: &mut Progress) {
+        let earlier = progress.unmatched.take().filter(|_| !state.sees_every_trigger());
+        if !state.rule.follows_surroundings() {
+            return;
+        }
+        let (mut unmatched, room) = (earlier.unwrap_or_default(), self.share_of(MAX_UNMATCHED, state));
+        for item in state.items.values().filter(|item| item.eligible && !item.one_off) {
+            if item.applied == Some(false) && unmatched.0.len() < room {
+                unmatched.0.insert(trigger_mark(&item.trigger.uid));
+            } else if !state.sees_every_trigger() {
+                unmatched.0.remove(&trigger_mark(&item.trigger.uid));
+            }
+        }
+        progress.unmatched = Some(unmatched);
     }
 
     fn requesters(&self, state: &RuleState) -> Vec<(Admission, Receipts)> {
@@ -157,7 +249,14 @@ impl State {
         let is_due = |item: &&Item| item.operations != Operations::NONE && !item.one_off;
         let mut due: Vec<&Trigger> = state.items.values().filter(is_due).map(|item| &*item.trigger).collect();
         due.sort_by_key(|trigger| trigger.history.version);
-        let rest = due.split_off(due.len().min(MAX_OWED));
+        let mut by_digest = due.split_off(due.len().min(MAX_OWED_BY_UID));
+        let rest = by_digest.split_off(by_digest.len().min(self.share_of(MAX_OWED_BY_DIGEST, state)));
+        if state.sees_every_trigger() {
+            progress.more_owed.0.clear();
+        } else {
+            state.items.keys().for_each(|uid| _ = progress.more_owed.0.remove(&trigger_mark(uid)));
+        }
+        progress.more_owed.0.extend(by_digest.iter().map(|trigger| trigger_mark(&trigger.uid)));
         progress.owed.retain(|uid| !state.sees_every_trigger() && !state.items.contains_key(uid));
         progress.owed.extend(due.iter().map(|trigger| trigger.uid.clone()));
         if state.items.values().all(|item| item.queued.is_none()) {
@@ -224,4 +323,11 @@ impl State {
             policy.ledger.record.receipts.0.retain(|receipt| used.contains(receipt));
         }
     }
+}
+
+/// A synchronized rule that serves old triggers has no need to tell which of them changed.
+fn needs_revisions(state: &RuleState) -> bool {
+    let rule = &state.rule;
+    let has_status = state.binding.triggers.iter().any(|selection| has_status(&selection.resource));
+    has_status && rule.admission.is_none() && !(rule.synchronize && rule.serves_existing)
 }

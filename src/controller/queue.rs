@@ -1,6 +1,6 @@
 //! The queues: items to evaluate and downstreams to reconcile, each at most once, fresh work before bulk.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 
 use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender};
 use kube::runtime::scheduler::ScheduleRequest;
@@ -11,7 +11,10 @@ use super::{
     slots::Turn,
     state::{Role, State},
 };
-use crate::api::resource::{ObjectKey, Text};
+use crate::{
+    ambient::{HashMap, HashSet},
+    api::resource::{ObjectKey, Text},
+};
 
 /// Evaluations between two looks at the network.
 const BULK_BATCH: usize = 128;
@@ -109,6 +112,11 @@ impl Queue {
 
     pub fn is_parked(&self, key: &ObjectKey) -> bool {
         self.parked.contains_key(key)
+    }
+
+    #[cfg(test)]
+    pub fn parked_keys(&self) -> impl Iterator<Item = &ObjectKey> {
+        self.parked.keys()
     }
 
     pub fn forget_held(&mut self, exists: impl Fn(&ObjectKey) -> bool) {

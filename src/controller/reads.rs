@@ -1,10 +1,6 @@
 //! Sources and lookups, served from watches that start when a rule first asks.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -15,6 +11,7 @@ use super::{
     state::{Feed, Link, State},
 };
 use crate::{
+    ambient::{HashMap, HashSet},
     api::{
         object::{Digest, take},
         raw::{Raw, TooDeep},
@@ -102,6 +99,11 @@ impl Reads {
             .filter_map(|own| self.readers.get(&Read::Objects(own)))
             .flatten()
             .collect()
+    }
+
+    #[cfg(test)]
+    pub fn readers(&self) -> impl Iterator<Item = (&Arc<Read>, &ItemId)> {
+        self.readers.iter().flat_map(|(read, items)| items.iter().map(move |id| (read, id)))
     }
 
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {

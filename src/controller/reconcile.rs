@@ -29,8 +29,11 @@ use crate::{
 const MAX_STEPS: usize = 8;
 
 enum Failure {
-    /// A cache is behind, or the object keeps changing. Nobody is to blame yet.
-    Behind,
+    /// A cache is behind, or the object keeps changing. The message is reported only if that lasts.
+    Behind {
+        item: Option<ItemId>,
+        message: String,
+    },
     Call {
         item: Option<ItemId>,
         message: String,
@@ -49,8 +52,8 @@ pub async fn reconcile(shared: Arc<Shared>, key: ObjectKey, lane: Lane, since: I
     let mut state = shared.state.lock();
     let outcome = match result {
         Ok(()) => run.outcome,
-        Err(Failure::Behind) => {
-            state.retry_later(&key);
+        Err(Failure::Behind { item, message }) => {
+            state.fell_behind(&key, item, message);
             run.outcome
         }
         Err(Failure::Call { item, message }) => {
@@ -82,9 +85,14 @@ impl Run<'_> {
                 }
                 Step::Fetch => true,
                 Step::Confirm(item, checks) => {
-                    let agreed = shared.live.confirm(shared, &checks, since).await;
-                    if !agreed.map_err(|error| Failure::of(Some(&item), "check the inputs of", key, &error))? {
-                        return Err(Failure::Behind);
+                    let stale = shared.live.confirm(shared, &checks, since).await;
+                    if let Some(stale) =
+                        stale.map_err(|error| Failure::of(Some(&item), "check the inputs of", key, &error))?
+                    {
+                        return Err(Failure::Behind {
+                            item: Some(item),
+                            message: format!("{key} has to wait: {stale}"),
+                        });
                     }
                     attempt.confirmed = checks;
                     false
@@ -143,7 +151,10 @@ impl Run<'_> {
                 attempt.fetched = true;
             }
         }
-        Err(Failure::Behind)
+        Err(Failure::Behind {
+            item: None,
+            message: format!("{key} or its inputs change faster than it can be written"),
+        })
     }
 
     /// The object is not as we thought: someone else's, changed, or gone.
@@ -157,7 +168,8 @@ impl Run<'_> {
 
     /// The object itself, if the write has to carry over something that only it shows.
     async fn live_for(&self, client: &Client, order: &Order) -> Result<Option<Value>, ApiError> {
-        let needs_live = order.observed.is_some() && order.desired.needs_live(order.takeover);
+        let needs_live =
+            order.observed.as_ref().is_some_and(|observed| order.desired.needs_live(order.takeover, observed));
         if needs_live { self.read(client).await } else { Ok(None) }
     }
 
@@ -168,7 +180,7 @@ impl Run<'_> {
             put(&mut body, &["metadata", "resourceVersion"], observed.version.to_string().into());
             put(&mut body, &["metadata", "uid"], (*observed.uid).into());
             if !order.desired.stamp.applied {
-                order.desired.carry_over(&mut body, observed);
+                order.desired.carry_over(&mut body, observed, live);
             }
         }
         body

@@ -205,6 +205,9 @@ impl State {
         if rule.items.contains_key(&owner.trigger_uid) && rule.tests_namespace_labels() && !namespace.is_empty() {
             checks.push(Check::Namespace(namespace.clone()));
         }
+        if !matches!(end, Some(ClaimEnd::TriggerLeft | ClaimEnd::Excepted)) {
+            checks.extend(self.check_of_exceptions(&owner.rule.policy));
+        }
         checks.extend(reads);
         checks
     }

@@ -1,7 +1,7 @@
 //! Follows the UpdateRequests in our namespace: our own records, and those that someone else made.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::Duration,
 };
@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::{pace::Pace, records::ROLLOUT, rules::ItemId, state::State};
 use crate::{
+    ambient::{self, HashMap},
     api::{
         labels,
         object::put,
@@ -24,13 +25,19 @@ use crate::{
 };
 
 /// Others' requests that are held in memory. The rest are fetched as these are cleared away.
-pub const MAX_IN_HAND: usize = 200;
+const MAX_IN_HAND: usize = 200;
+/// Each policy has room for this many even so, because another's may wait for as long as it is suspended.
+const RESERVED_PER_POLICY: usize = 20;
+
+/// Whose room a request takes: its policy's, or `None` for all that name no policy that exists.
+pub type Share = Option<PolicyId>;
 
 #[derive(Default)]
 pub struct Requests {
     pub ours: HashMap<Text, Stored>,
     pub theirs: HashMap<Text, Stored>,
-    pub overflowed: bool,
+    /// The shares that have requests for which there was no room.
+    pub overflowed: BTreeSet<Share>,
     pub orphans_pace: Pace,
     pub pace: Pace,
 }
@@ -41,6 +48,7 @@ pub struct Stored {
     pub version: u64,
     /// Which of our records it is.
     pub role: Option<Text>,
+    pub share: Share,
     pub spec: Arc<UpdateRequestSpec>,
     pub status: UpdateRequestStatus,
     pub created: i64,
@@ -63,7 +71,7 @@ impl Stored {
     fn read(raw: &Raw) -> Self {
         let mut object = raw.parse(&well_known::UPDATE_REQUEST).unwrap_or_default();
         // Creation times are rounded down to the second.
-        let seconds_old = (jiff::Timestamp::now().as_second() - raw.created() - 1).try_into().unwrap_or_default();
+        let seconds_old = (ambient::now().as_second() - raw.created() - 1).try_into().unwrap_or_default();
         let is_from_webhook = raw.label(labels::ADMISSION) == Some(labels::ADMISSION_FORMAT);
         let mut part = |field: &str| object.get_mut(field).map(Value::take).unwrap_or_default();
         Self {
@@ -77,6 +85,7 @@ impl Stored {
             is_held: raw.annotation(labels::HOLD) == Some("true"),
             effect: raw.annotation(labels::EFFECT).filter(|_| is_from_webhook).map(str::to_owned),
             seen: (Instant::now(), Duration::from_secs(seconds_old)),
+            share: None,
             taken_up: None,
             parent: None,
             reads: 0,
@@ -138,23 +147,32 @@ impl Stored {
 }
 
 impl Requests {
-    pub fn see(&mut self, raw: &Raw) {
-        let known = if raw.label(labels::RECORD).is_some() { &mut self.ours } else { &mut self.theirs };
-        let has_room = raw.label(labels::RECORD).is_some() || known.len() < MAX_IN_HAND;
+    fn see(&mut self, raw: &Raw, exists: impl Fn(&PolicyId) -> bool) {
+        let mut stored = Stored::read(raw);
+        stored.share = Some(stored.policy()).filter(exists);
+        let has_room = stored.role.is_some()
+            || self.theirs.len() < MAX_IN_HAND
+            || self.theirs.values().filter(|other| other.share == stored.share).count() < RESERVED_PER_POLICY;
+        let known = if stored.role.is_some() { &mut self.ours } else { &mut self.theirs };
         match known.get_mut(raw.name()) {
             Some(old) if raw.version() < old.version => old.in_this_list = true,
             Some(old) if *old.uid == *raw.uid() => {
-                *old = Stored { seen: old.seen, taken_up: old.taken_up.take(), ..Stored::read(raw) };
+                *old = Stored { seen: old.seen, taken_up: old.taken_up.take(), ..stored };
             }
-            Some(old) => *old = Stored::read(raw),
-            None if has_room => drop(known.insert(raw.name().into(), Stored::read(raw))),
-            None => self.overflowed = true,
+            Some(old) => *old = stored,
+            None if has_room => drop(known.insert(raw.name().into(), stored)),
+            None => drop(self.overflowed.insert(stored.share)),
         }
+    }
+
+    /// A share that has none of its requests in hand, and more to fetch.
+    pub fn drained_share(&self) -> Option<&Share> {
+        self.overflowed.iter().find(|share| self.theirs.values().all(|stored| stored.share != **share))
     }
 
     /// The work in a record that we write is in memory already.
     pub fn wrote(&mut self, raw: &Raw) {
-        self.see(raw);
+        self.see(raw, |_| true);
         if let Some(stored) = self.ours.get_mut(raw.name()) {
             stored.taken_up = Some(Vec::new());
         }
@@ -185,6 +203,10 @@ impl Requests {
 }
 
 impl State {
+    pub fn see_request(&mut self, raw: &Raw) {
+        self.requests.see(raw, |policy| self.policies.contains_key(policy));
+    }
+
     pub fn on_request(&mut self, update: Update) {
         let Requests { ours, theirs, .. } = &mut self.requests;
         match update {
@@ -192,7 +214,7 @@ impl State {
                 ours.values_mut().chain(theirs.values_mut()).for_each(|stored| stored.in_this_list = false)
             }
             Update::Seen(raw) => {
-                self.requests.see(&raw);
+                self.see_request(&raw);
                 if raw.label(labels::ADMISSION).is_some() {
                     self.signals.requests.notify_one();
                 }

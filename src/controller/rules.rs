@@ -1,9 +1,6 @@
 //! A running rule and its items: one for each trigger that it could match.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use super::{
     policies::PolicyState,
@@ -14,6 +11,7 @@ use super::{
     undecided::Undecided,
 };
 use crate::{
+    ambient::{HashMap, HashSet},
     api::{
         resource::{ObjectKey, Resource, Text},
         selection::Selection,
@@ -60,7 +58,10 @@ pub struct Item {
     pub operations: Operations,
     /// It is not one of the old triggers that the rule leaves alone.
     pub eligible: bool,
+    /// Whether the rule applied when that was last decided; for a patch, whether the trigger matched.
     pub applied: Option<bool>,
+    /// For a patch, the version of the namespace by whose labels that was decided.
+    pub namespace_version: u64,
     /// What has changed since its last complete evaluation.
     pub changed: Changed,
     /// It stands for a deletion or an admission request, and ends when that has been served.
@@ -104,6 +105,7 @@ impl Item {
             operations: Operations::NONE,
             eligible: false,
             applied: None,
+            namespace_version: 0,
             changed: Changed::Nothing,
             one_off: false,
             admission: None,
@@ -242,6 +244,7 @@ impl State {
         }
         triggers.iter().for_each(|trigger| self.trigger_seen(id, trigger, None, None, Lane::Bulk));
         self.requeue_items(Lane::Bulk, |rule| rule.rule.id == *id, |item| item.one_off);
+        self.save_first_revisions(id);
     }
 
     /// `happened` is what the watch saw. Without it, the ledger and the trigger's own history tell.
@@ -274,10 +277,12 @@ impl State {
         let missed = known.as_ref().map_or(Operations::NONE, |known| trigger.changes_since(known));
         let seen = rule.notices(happened.unwrap_or(missed));
         let recalled = happened.is_none().then(|| self.recall(id, trigger, known.is_some()));
+        let applied = self.recall_applied(id, trigger, happened);
         let view_changed = known.is_none_or(|known| known.view != trigger.view || known.maker != trigger.maker);
 
         let Some(state) = self.rule_mut(id) else { return };
-        let item = state.items.entry(trigger.uid.clone()).or_insert_with(|| Item::new(trigger.clone()));
+        let item =
+            state.items.entry(trigger.uid.clone()).or_insert_with(|| Item { applied, ..Item::new(trigger.clone()) });
         let before = item.operations;
         item.trigger = trigger.clone();
         item.operations = before | seen | recalled.map_or(Operations::NONE, |(operations, _)| operations);
@@ -296,6 +301,12 @@ impl State {
             let unaffected = item.claims.len();
             self.metrics.writes_skipped.inc_by(unaffected as u64);
         }
+    }
+
+    /// What a new item starts with as [`Item::applied`].
+    pub fn recall_applied(&self, rule: &RuleId, trigger: &Trigger, happened: Option<Operations>) -> Option<bool> {
+        let was_unmatched = happened.is_none() && self.record(rule)?.was_unmatched(&trigger.uid);
+        was_unmatched.then_some(false)
     }
 
     /// A change gives such a rule nothing to do until it knows a requester, but it must know that the trigger is there.
@@ -325,6 +336,7 @@ impl State {
         self.end_item(&id, end);
     }
 
+    /// On a watch by label, a trigger that loses the label is deleted too.
     pub fn trigger_deleted(&mut self, rule: &Arc<RuleId>, trigger: Arc<Trigger>, end: ClaimEnd) {
         self.trigger_left(rule, &trigger.uid, end);
         let runs = |rule: &Rule| {

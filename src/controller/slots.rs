@@ -1,7 +1,7 @@
 //! One slot for each downstream: the items that claim it, and the object that is there.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     sync::Arc,
 };
 
@@ -15,8 +15,9 @@ use super::{
     state::{Feed, State},
 };
 use crate::{
+    ambient::{HashMap, HashSet},
     api::resource::{ObjectKey, Resource, well_known},
-    plan::{Desired, Observed, Owner, Print, Roll},
+    plan::{Desired, Execution, Observed, Owner, Print, Roll},
 };
 
 /// A trigger's rules are evaluated together, and its downstreams written together soon after.
@@ -41,6 +42,8 @@ pub struct Slot {
     /// The newest resourceVersion heard of. Replies and watch events overtake each other.
     pub version: u64,
     pub in_this_list: bool,
+    /// The Job or Pod that is there was seen finished, whatever its last state shows.
+    pub has_finished: bool,
     /// Proves that the content differs from what we sent only by what the server did to it.
     pub receipt: u64,
     /// Identifies what was wanted when the object was last right.
@@ -58,6 +61,8 @@ pub struct Claim {
     /// Nothing while the item cannot be evaluated.
     pub print: Option<Print>,
     pub roll: Option<Box<Roll>>,
+    /// Only for a Job or Pod that is kept in step.
+    pub execution: Option<Box<Execution>>,
     pub mode: Mode,
     pub kibibytes: u16,
 }

@@ -1,7 +1,7 @@
 //! Everything that the controller knows, behind one lock that is never held across a call.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet},
     hash::Hash,
     sync::{Arc, Weak},
 };
@@ -31,6 +31,7 @@ use super::{
     triggers::TriggerWatch,
 };
 use crate::{
+    ambient::{HashMap, HashSet},
     api::{resource::Text, selection::Selection},
     cluster::{
         Client,
@@ -69,7 +70,7 @@ impl Shared {
                 kinds: Kinds::default(),
                 namespaces: Namespaces::default(),
                 policies: BTreeMap::new(),
-                triggers: HashMap::new(),
+                triggers: HashMap::default(),
                 reads: Reads::default(),
                 slots: Slots::default(),
                 patches: Patches::default(),
@@ -292,7 +293,7 @@ pub struct Interner<T: ?Sized>(HashSet<Arc<T>>);
 
 impl<T: ?Sized> Default for Interner<T> {
     fn default() -> Self {
-        Self(HashSet::new())
+        Self(HashSet::default())
     }
 }
 

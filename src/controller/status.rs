@@ -15,6 +15,7 @@ use super::{
     state::{Feed, Role, Shared, State},
 };
 use crate::{
+    ambient,
     api::{object::put, raw::Raw},
     cluster::{ApiError, Write, watch::Health},
     policy::{PolicyId, Problem},
@@ -164,7 +165,7 @@ impl State {
             "reason": reason,
             "message": shorten(&message, MAX_MESSAGE_BYTES),
             "observedGeneration": live.generation,
-            "lastTransitionTime": since.as_str().map_or_else(|| format!("{:.0}", jiff::Timestamp::now()), str::to_owned),
+            "lastTransitionTime": since.as_str().map_or_else(|| format!("{:.0}", ambient::now()), str::to_owned),
         });
         let mut status = live.status.clone();
         if id.family.is_classic() {
@@ -216,6 +217,7 @@ impl State {
         let named = |problem: &Problem| problem.clone().in_rule(name).to_string();
         findings.obstacles.extend(binding.unknown_triggers.iter().chain(&binding.unknown_targets).map(named));
         findings.notices.extend(binding.notices.iter().map(named));
+        findings.notices.extend(self.record(&rule.rule.id).and_then(|record| record.notice.clone()));
 
         let mut note = |feed: &Feed, essential: bool| match &feed.health {
             Health::Polling(why) => {

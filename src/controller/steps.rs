@@ -124,7 +124,8 @@ impl State {
             return Step::Rest;
         };
         let receipt = observed.and_then(|observed| self.proof_of_right(slot, observed, print, &id.rule));
-        if receipt.is_some() || attempt.written == Some(print) {
+        let has_run = observed.is_none() && self.has_run_to_its_end(winner);
+        if receipt.is_some() || attempt.written == Some(print) || has_run {
             if let Some(slot) = self.slots.get_mut(key) {
                 slot.receipt = receipt.unwrap_or(slot.receipt);
             }
@@ -177,11 +178,11 @@ impl State {
         if observed.print.marks != print.marks {
             return None;
         }
-        if observed.print.content == print.content {
+        if observed.contents().any(|content| content == print.content) {
             return Some(0);
         }
-        let receipt = self.seal.receipt(print.content, observed.print.content);
-        (self.has_receipt(&rule.policy, receipt) || slot.receipt == receipt).then_some(receipt)
+        let mut receipts = observed.contents().map(|content| self.seal.receipt(print.content, content));
+        receipts.find(|receipt| self.has_receipt(&rule.policy, *receipt) || slot.receipt == *receipt)
     }
 
     fn order(&self, key: &ObjectKey, id: &ItemId, desired: Desired) -> Option<Order> {
@@ -272,6 +273,7 @@ impl State {
         }
         blame.extend(self.ongoing_fight(key).map(|message| (winner.item.clone(), message)));
         self.clear_trouble(key, blame);
+        self.note_execution(key);
     }
 
     fn finish_claim(&mut self, key: &ObjectKey, id: &ItemId) {

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -12,6 +11,7 @@ use super::{
     triggers::Trigger,
 };
 use crate::{
+    ambient,
     api::{
         object::Object,
         raw::Raw,
@@ -93,7 +93,7 @@ impl Trial {
             return Findings { skipped: self.barrier, ..Findings::default() };
         }
         let (client, began) = (shared.client.scoped(self.scope.clone()), Instant::now());
-        let (mut answers, entropy) = (Answers::default(), Entropy { seed: rand::random(), now: Timestamp::now() });
+        let (mut answers, entropy) = (Answers::default(), Entropy { seed: ambient::random(), now: ambient::now() });
         loop {
             let findings = self.evaluate(&answers, entropy);
             let Some(question) = answers.take_question() else { return findings };

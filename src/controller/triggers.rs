@@ -1,9 +1,6 @@
 //! Watches on triggers, shared by all the rules that select the same objects.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde_json::Value;
 
@@ -15,6 +12,7 @@ use super::{
     state::{Feed, State},
 };
 use crate::{
+    ambient::HashMap,
     api::{
         labels,
         object::{Digest, take},
@@ -35,6 +33,8 @@ pub struct Trigger {
     pub history: History,
     /// Of everything but its status.
     pub digest: u64,
+    /// Identifies the object as it is but for its status, and is the same at every API version that serves it.
+    pub revision: u64,
     status_digest: u32,
     /// JSON, which takes a tenth of the memory of its parsed form.
     pub view: Box<str>,
@@ -74,18 +74,30 @@ impl Trigger {
         let view = projection.apply(&object).to_string().into();
         // Half the digest fits in the struct's padding.
         let status_digest = Digest::of(&object["status"]).short() as u32;
+        // The generation stands for the content, which conversion would change.
+        let of_generation = (raw.generation() > 0).then(|| {
+            let mut metadata = object["metadata"].clone();
+            take(&mut metadata, &["resourceVersion"]);
+            Digest::of(&metadata).short()
+        });
         let (history, digest) = (History::of(raw), change_digest(object));
-        Self { key, uid, history, digest, status_digest, view, too_deep, maker }
+        let revision = of_generation.unwrap_or(digest);
+        Self { key, uid, history, digest, revision, status_digest, view, too_deep, maker }
     }
 
     /// For something that has no content, or past, of its own.
     pub fn standing_for(key: ObjectKey, uid: Text) -> Self {
-        let (history, digest, status_digest, too_deep) = Default::default();
-        Self { key, uid, history, digest, status_digest, view: "{}".into(), too_deep, maker: Maker::Other }
+        let (history, digest, revision, status_digest, too_deep) = Default::default();
+        Self { key, uid, history, digest, revision, status_digest, view: "{}".into(), too_deep, maker: Maker::Other }
     }
 
     pub fn changes_since(&self, old: &Self) -> Operations {
-        Operations::UPDATE.when(old.digest != self.digest)
+        // A new API version, or a new default in a CRD, changes how an object reads without anyone writing it.
+        if self.history.version == old.history.version && self.history.version != 0 {
+            return Operations::NONE;
+        }
+        let is_same_version = self.key.resource == old.key.resource;
+        Operations::UPDATE.when(if is_same_version { old.digest != self.digest } else { old.revision != self.revision })
             | Operations::STATUS.when(old.status_digest != self.status_digest)
     }
 
@@ -189,7 +201,7 @@ impl TriggerWatch {
 
 impl State {
     pub fn align_trigger_watches(&mut self) {
-        let mut wanted: HashMap<Selection, BTreeMap<Arc<RuleId>, Interest>> = HashMap::new();
+        let mut wanted: HashMap<Selection, BTreeMap<Arc<RuleId>, Interest>> = HashMap::default();
         for rule in self.rules() {
             for selection in &rule.binding.triggers {
                 wanted.entry(selection.clone()).or_default().insert(rule.rule.id.clone(), Interest::of(rule));
@@ -206,7 +218,7 @@ impl State {
                 let watch = TriggerWatch {
                     feed: start(),
                     rules,
-                    objects: HashMap::new(),
+                    objects: HashMap::default(),
                     version: 0,
                     listed_version: 0,
                     touched: 0,

@@ -1,8 +1,9 @@
 //! The triggers of one rule that have no verdict, indexed by the downstreams that they might want.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use crate::{
+    ambient::HashMap,
     api::resource::{ObjectKey, Text},
     plan::Owner,
     policy::Extent,
@@ -35,6 +36,14 @@ impl Undecided {
         for extent in extents {
             self.by_extent.remove(&(extent.namespace.unwrap_or_default(), uid.clone()));
         }
+    }
+
+    #[cfg(test)]
+    pub fn uids(&self) -> impl Iterator<Item = &Text> {
+        self.by_uid
+            .keys()
+            .chain(self.by_name.iter().map(|(.., uid)| uid))
+            .chain(self.by_extent.iter().map(|(_, uid)| uid))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -41,7 +41,7 @@ impl Desired {
         put(&mut object, &["status"], Value::Null);
         let raw: Raw = serde_json::from_str(&object.to_string()).ok()?;
         let wanted = Observed::read(&raw, &self.key, seal);
-        let likeness = if wanted.print.content == observed.print.content && self.varying.is_empty() {
+        let likeness = if wanted.print.content == self.content_of(observed) && self.varying.is_empty() {
             Likeness::Same
         } else {
             Likeness::Unproven(seal.receipt(wanted.print.content, observed.print.content))

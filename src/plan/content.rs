@@ -34,7 +34,10 @@ impl Print {
         };
         let own_labels = pick("labels", &stamp.owned.labels);
         let own_annotations = pick("annotations", &stamp.owned.annotations);
-        let ownership: Vec<_> = metadata.entries("labels").filter(|(key, _)| labels::is_ownership(key)).collect();
+        // A trigger is the same trigger at every API version, so a new version of its kind rewrites nothing.
+        let ownership = metadata.entries("labels").filter(|(key, _)| labels::is_ownership(key));
+        let ownership: Vec<_> =
+            ownership.map(|(key, value)| (key, if key == labels::TRIGGER_VERSION { "" } else { value })).collect();
         let mut body = Cow::Borrowed(body);
         stamp.owned.except.iter().for_each(|pointer| ignored::remove(body.to_mut(), pointer));
         let intent = Stamp { taken: false, pinned: false, ..stamp.clone() };

@@ -6,7 +6,7 @@ use super::{
     content::{Print, drop_nulls, split_envelope},
     ignored,
     observed::Observed,
-    platform,
+    platform::{self, Addition},
     stamp::{Owned, Roll, Seal, Stamp},
 };
 use crate::{
@@ -62,6 +62,14 @@ pub struct Desired {
     pub(super) site: Digest,
     /// Pointers to the values that come from `random()` or the time.
     pub(super) varying: Vec<String>,
+}
+
+/// One run of a Job or Pod.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Execution {
+    pub id: u64,
+    /// The platform deletes it when it has finished, so its absence may mean that it has.
+    pub removes_itself: bool,
 }
 
 /// What a write must know about the object that it replaces.
@@ -210,8 +218,30 @@ impl Desired {
     }
 
     /// Whether an update has to carry over something that only the object itself shows.
-    pub fn needs_live(&self, takeover: Takeover) -> bool {
-        takeover.pinned || !self.stamp.owned.except.is_empty()
+    pub fn needs_live(&self, takeover: Takeover, observed: &Observed) -> bool {
+        let keeps_data = self.tolerated(observed).is_some_and(|(addition, _)| *addition == Addition::Data);
+        takeover.pinned || !self.stamp.owned.except.is_empty() || keeps_data
+    }
+
+    /// What others have added to the object where the rule says nothing, and the digest of the rest.
+    pub(super) fn tolerated<'a>(&self, observed: &'a Observed) -> Option<&'a (Addition, Digest)> {
+        observed.addition().filter(|(addition, _)| !self.stamp.cloned && addition.is_left_by(&self.object))
+    }
+
+    /// The digest of as much of an object as the rule answers for.
+    pub fn content_of(&self, observed: &Observed) -> Digest {
+        self.tolerated(observed).map_or(observed.print.content, |(_, rest)| *rest)
+    }
+
+    /// Identifies one run of a Job or Pod, by its trigger and content but not by its random values.
+    pub fn execution(&self, seal: &Seal) -> Option<Execution> {
+        let mut object = platform::runs_to_completion(&self.key.resource).then(|| self.object.clone())?;
+        for pointer in &self.varying {
+            object.pointer_mut(pointer).map(Value::take);
+        }
+        let trigger = object["metadata"]["labels"][labels::TRIGGER_UID].clone();
+        let removes_itself = object["spec"]["ttlSecondsAfterFinished"].is_number();
+        Some(Execution { id: seal.receipt(Digest::of(&released(object)), Digest::of(&trigger)), removes_itself })
     }
 
     /// The body for a create or an apply. From `live` come pinned random values, and what another writer may own.
@@ -233,7 +263,10 @@ impl Desired {
     }
 
     /// Adds to a body what others keep on the object, since an update replaces all of it.
-    pub fn carry_over(&self, body: &mut Value, observed: &Observed) {
+    pub fn carry_over(&self, body: &mut Value, observed: &Observed, live: Option<&Value>) {
+        if let Some((addition, _)) = self.tolerated(observed) {
+            addition.carry_over(body, live);
+        }
         let theirs = observed.theirs();
         for map in ["labels", "annotations"] {
             for (key, value) in theirs["metadata"][map].as_object().into_iter().flatten() {

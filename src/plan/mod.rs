@@ -18,7 +18,7 @@ mod tests;
 pub use adoption::Likeness;
 pub use content::Print;
 pub use decide::{Fate, Removal, is_replaceable, obstacle_to_replacing, removal};
-pub use desired::{Desired, Lineage, Takeover, released};
+pub use desired::{Desired, Execution, Lineage, Takeover, released};
 pub use observed::{Observed, Owner, TriggerKind, labelled_rule};
 pub use patched::{SCALE, read_target, update_for, written_digest};
 pub use render::{Rendering, render};

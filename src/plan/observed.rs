@@ -7,13 +7,13 @@ use serde_json::Value;
 use super::{
     APPLY_MANAGER, MANAGER,
     content::{Print, applied_part, drop_nulls, split_envelope},
-    platform,
+    platform::{self, Addition},
     stamp::{Roll, Seal, Stamp},
 };
 use crate::{
     api::{
         labels,
-        object::{Digest, Object, put},
+        object::{Digest, Object, items, put},
         raw::Raw,
         resource::{ObjectKey, Resource, Text},
     },
@@ -98,6 +98,8 @@ pub struct Observed {
     pub is_copy: bool,
     /// When we last wrote it, or failing that when it was created, in seconds since the epoch.
     pub written: i64,
+    /// It is a Job or Pod that came to its end by itself.
+    pub has_finished: bool,
     /// Most objects have none of this.
     extra: Option<Box<Extra>>,
 }
@@ -108,6 +110,8 @@ struct Extra {
     theirs: Box<str>,
     roll: Option<Roll>,
     rival: Option<Box<str>>,
+    /// What others have added, and the digest of the content without it.
+    addition: Option<Box<(Addition, Digest)>>,
 }
 
 impl Observed {
@@ -144,7 +148,15 @@ impl Observed {
         let others = raw.writers().iter().filter(|writer| writer.subresource.is_none());
         let rival =
             others.filter(|w| !matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER))).max_by_key(|w| &w.time);
+        let holds_our_data = || {
+            let is_clone = stamp.cloned || raw.label(labels::SOURCE_UID).is_some();
+            let is_ours = |entry: &Value| matches!(entry["manager"].as_str(), Some(MANAGER | APPLY_MANAGER));
+            let is_owned = |entry: &Value| is_ours(entry) && platform::owns_data(entry);
+            is_clone || rival.is_none() || items(&raw.managed_fields()).iter().any(is_owned)
+        };
+        let addition = Addition::find(&key.resource, &body, holds_our_data);
         let extra = Extra {
+            addition: addition.map(|(what, rest)| Box::new((what, Print::of(&rest, &envelope, &stamp).content))),
             theirs: if theirs.is_null() { Box::default() } else { theirs.to_string().into() },
             roll: stamp.roll.clone().filter(|_| sealed),
             rival: rival.and_then(|writer| writer.manager.as_deref()).map(Box::from),
@@ -153,6 +165,8 @@ impl Observed {
         let written = ours.map(|writer| writer.time.as_ref().map_or(raw.created(), |time| time.0.as_second())).max();
         let is_written_here = written.is_some_and(|time| time >= raw.created() - ADMISSION_SECONDS);
         Self {
+            // Deleting a running Pod ends it too.
+            has_finished: !raw.is_terminating() && platform::has_finished(&key.resource, &envelope["status"]),
             is_copy: sealed && !raw.writers().is_empty() && !is_written_here,
             written: written.unwrap_or(raw.created()),
             uid: raw.uid().into(),
@@ -169,14 +183,23 @@ impl Observed {
 
     /// Whether the two call for the same action.
     pub fn is_like(&self, other: &Self) -> bool {
-        (&self.uid, self.print, &self.owner, self.terminating)
-            == (&other.uid, other.print, &other.owner, other.terminating)
+        (&self.uid, self.print, &self.owner, self.terminating, self.has_finished)
+            == (&other.uid, other.print, &other.owner, other.terminating, other.has_finished)
             // Without a stamp, the print does not cover the labels that the rule sets.
             && (!self.unstamped || self.extra == other.extra)
     }
 
     pub(super) fn theirs(&self) -> Value {
         self.extra.as_ref().and_then(|extra| serde_json::from_str(&extra.theirs).ok()).unwrap_or_default()
+    }
+
+    pub(super) fn addition(&self) -> Option<&(Addition, Digest)> {
+        self.extra.as_ref()?.addition.as_deref()
+    }
+
+    /// The digest of its content, and of that without what others may add. It is right if either is.
+    pub fn contents(&self) -> impl Iterator<Item = Digest> + Clone {
+        [self.print.content].into_iter().chain(self.addition().map(|(_, rest)| *rest))
     }
 
     pub fn roll(&self) -> Option<&Roll> {

@@ -13,6 +13,10 @@ const NODE_PORTS: &str = "nodePorts";
 /// Lists that the platform adds entries to. Each entry has a name.
 const SHARED_LISTS: [&str; 2] = ["secrets", "imagePullSecrets"];
 
+/// What `kubectl rollout restart` sets.
+const RESTARTED_AT: [&str; 5] = ["spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"];
+const DATA_FIELDS: [&str; 2] = ["data", "binaryData"];
+
 type Path = &'static [&'static str];
 
 /// Fields that the server fills in unless the writer does.
@@ -117,6 +121,79 @@ pub(super) fn carry_over(resource: &Resource, object: &mut Value, theirs: &Value
             put(object, &[list], entries.into());
         }
     }
+}
+
+/// What others may add to a downstream without its counting as drift, as long as the rule says nothing there.
+#[derive(Debug, Clone, PartialEq)]
+pub(super) enum Addition {
+    /// The time of a `kubectl rollout restart`.
+    Restart(Value),
+    /// The data of a ConfigMap or Secret, such as an injected CA bundle. It can be large, so it is not kept.
+    Data,
+}
+
+impl Addition {
+    /// What others have added to an object, and its content without that.
+    pub fn find(resource: &Resource, content: &Value, holds_our_data: impl Fn() -> bool) -> Option<(Self, Value)> {
+        let restarted_at = get(content, &RESTARTED_AT);
+        if restarted_at.is_string() {
+            let (mut rest, annotations) = (content.clone(), &RESTARTED_AT[..4]);
+            take(&mut rest, &RESTARTED_AT);
+            if get(&rest, annotations).as_object().is_some_and(Map::is_empty) {
+                take(&mut rest, annotations);
+            }
+            return Some((Self::Restart(restarted_at.clone()), rest));
+        }
+        let holds_data = (resource.is_secret() || resource.is("", "ConfigMap")) && has_data(content);
+        (holds_data && !holds_our_data()).then(|| {
+            let fields = content.as_object().into_iter().flatten();
+            let rest = fields.filter(|(field, _)| !DATA_FIELDS.contains(&field.as_str()));
+            (Self::Data, rest.map(|(field, value)| (field.clone(), value.clone())).collect())
+        })
+    }
+
+    /// Whether a wanted object leaves this to others.
+    pub fn is_left_by(&self, wanted: &Value) -> bool {
+        match self {
+            Self::Restart(_) => get(wanted, &RESTARTED_AT).is_null(),
+            Self::Data => !has_data(wanted),
+        }
+    }
+
+    /// Puts it into the body of an update. Data can only come from the `live` object.
+    pub fn carry_over(&self, body: &mut Value, live: Option<&Value>) {
+        match (self, live) {
+            (Self::Restart(time), _) => put(body, &RESTARTED_AT, time.clone()),
+            (Self::Data, Some(live)) => {
+                let present = DATA_FIELDS.into_iter().filter(|field| live[field].is_object());
+                present.for_each(|field| put(body, &[field], live[field].clone()));
+            }
+            (Self::Data, None) => {}
+        }
+    }
+}
+
+fn has_data(object: &Value) -> bool {
+    DATA_FIELDS.iter().any(|field| object[field].as_object().is_some_and(|data| !data.is_empty()))
+}
+
+/// Whether one entry of `managedFields` owns a key of the data.
+pub(super) fn owns_data(entry: &Value) -> bool {
+    let keys = |field: &str| entry["fieldsV1"][format!("f:{field}")].as_object().into_iter().flat_map(Map::keys);
+    DATA_FIELDS.iter().any(|field| keys(field).any(|key| key != "."))
+}
+
+/// Whether objects of the kind do their work and end.
+pub(super) fn runs_to_completion(resource: &Resource) -> bool {
+    resource.is("batch", "Job") || resource.is("", "Pod")
+}
+
+pub(super) fn has_finished(resource: &Resource, status: &Value) -> bool {
+    let is_final = |condition: &Value| {
+        condition["status"] == "True" && (condition["type"] == "Complete" || condition["type"] == "Failed")
+    };
+    let has_ended = matches!(status["phase"].as_str(), Some("Succeeded" | "Failed"));
+    runs_to_completion(resource) && (has_ended || items(&status["conditions"]).iter().any(is_final))
 }
 
 /// Takes out of a source what was allocated to it alone.

@@ -85,7 +85,7 @@ fn tells_drift_from_what_belongs_to_others() {
         let observed = observe(&live, &wanted.key);
         assert_eq!(observed.print != wanted.print, is_drift, "{path:?}");
         let mut update = body(&wanted);
-        wanted.carry_over(&mut update, &observed);
+        wanted.carry_over(&mut update, &observed, None);
         assert_eq!(update, if is_drift { body(&wanted) } else { live }, "an update after {path:?}");
     }
 }
@@ -98,13 +98,37 @@ fn what_the_platform_adds_is_not_drift_and_survives_an_update() {
     assert_eq!(observed.print, account.print);
     let changed = desired("generate.kind: ServiceAccount, generate.data: {imagePullSecrets: [{name: new}]}");
     let mut update = body(&changed);
-    changed.carry_over(&mut update, &observed);
+    changed.carry_over(&mut update, &observed, None);
     assert_eq!(update["imagePullSecrets"], json!([{"name": "new"}, {"name": "theirs"}]));
 
     for (spec, is_drift) in [("{ports: [{port: 80}]}", false), ("{ports: [{port: 80, nodePort: 30001}]}", true)] {
         let service = desired(&format!("generate.kind: Service, generate.data: {{spec: {spec}}}"));
         let live = edited(&service, &["spec"], yaml("{clusterIP: 10.0.0.1, ports: [{port: 80, nodePort: 30002}]}"));
         assert_eq!(observe(&live, &service.key).print != service.print, is_drift, "{spec}");
+    }
+}
+
+#[test]
+fn a_restart_and_injected_data_are_drift_only_where_the_rule_has_a_say() {
+    let writers = |ours: Value| json!([{"manager": MANAGER, "fieldsV1": {"f:data": ours}}, {"manager": "injector"}]);
+    let restart = ["spec", "template", "metadata", "annotations", "kubectl.kubernetes.io/restartedAt"];
+    let cases: [(&str, &[&str], Value, bool); 4] = [
+        ("{spec: {template: {metadata: {labels: {a: b}}}}}", &restart, json!({}), false),
+        ("{}", &["data", "ca.crt"], json!({".": {}}), false),
+        ("{data: {k: v}}", &["data", "ca.crt"], json!({"f:k": {}}), true),
+        // The rule used to give this key.
+        ("{}", &["data", "dropped"], json!({"f:dropped": {}}), true),
+    ];
+    for (data, path, ours, is_drift) in cases {
+        let wanted = desired(&format!("generate.data: {data}"));
+        let mut live = edited(&wanted, path, json!("theirs"));
+        let unmanaged = live.clone();
+        live["metadata"]["managedFields"] = writers(ours);
+        let observed = observe(&live, &wanted.key);
+        assert_eq!(!observed.contents().any(|content| content == wanted.print.content), is_drift, "{data} {path:?}");
+        let mut update = body(&wanted);
+        wanted.carry_over(&mut update, &observed, Some(&live));
+        assert_eq!(update, if is_drift { body(&wanted) } else { unmanaged }, "an update of {data} after {path:?}");
     }
 }
 

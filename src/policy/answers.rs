@@ -6,7 +6,10 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::lookup::{Lookups, Read, Unavailable};
-use crate::{api::resource::Resource, patch::Schemas};
+use crate::{
+    api::resource::{ObjectKey, Resource},
+    patch::Schemas,
+};
 
 /// Each lookup can cost another evaluation.
 const MAX_ANSWERS: usize = 1_000;
@@ -61,6 +64,14 @@ impl Answers {
         if self.known.len() > MAX_ANSWERS / 4 || self.bytes > MAX_BYTES / 4 {
             self.forget_reads();
         }
+    }
+
+    /// The objects that were looked up by name, and not found.
+    pub fn absent(&self) -> impl Iterator<Item = ObjectKey> {
+        self.known.iter().filter_map(|entry| match entry {
+            (Question::Live(Read::Objects(selection)), Ok(Answer::Found(found))) if found.is_empty() => selection.key(),
+            _ => None,
+        })
     }
 
     pub fn has_read_secrets(&self) -> bool {

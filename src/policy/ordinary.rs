@@ -12,7 +12,7 @@ use super::{
     explain::decide,
     id::Family,
     model::{Action, Problem, Rule},
-    patching::{Subject, patch},
+    patching::{Patched, Subject, patch},
     selector::Selector,
     variables::{Entropy, Environment, Run},
 };
@@ -77,6 +77,9 @@ pub fn admit(
     let subject = Subject { cause, aim: &aim, object: request.trigger.object };
     match &rule.action {
         Action::Cel(own) => cel::patch((rule, own), request, subject, Some(request.trigger), &run).map(Some),
-        _ => patch(rule, request, subject, environment, entropy).map(Some),
+        _ => match patch(rule, request, subject, environment, entropy)? {
+            Patched::Into(object) => Ok(Some(object)),
+            Patched::Skipped(_) => Ok(None),
+        },
     }
 }

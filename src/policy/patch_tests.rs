@@ -28,8 +28,11 @@ fn run(namespace: &str, mutate: &str, target: &Value) -> Result<Vec<(Aim, Value)
     errors.first().map_or(Ok(()), |problem| Err(problem.to_string()))?;
     let patched = |aim: Aim| {
         let subject = Subject { cause: cause.unwrap(), aim: &aim, object: target };
-        let result = patch(&rule, request, subject, environment, entropy);
-        result.map(|object| (aim, object)).map_err(|problem| problem.to_string())
+        match patch(&rule, request, subject, environment, entropy) {
+            Ok(Patched::Into(object)) => Ok((aim, object)),
+            Ok(Patched::Skipped(why)) => Err(format!("skipped: {why}")),
+            Err(problem) => Err(problem.to_string()),
+        }
     };
     aims.into_iter().map(patched).collect()
 }

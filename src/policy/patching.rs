@@ -18,6 +18,7 @@ use crate::{
         object::{Digest, Object},
         resource::Resource,
     },
+    expr::{Conditions, Error, Reads},
     patch::{self, Strictness},
 };
 
@@ -31,6 +32,15 @@ pub struct Aiming {
     pub aims: Vec<Aim>,
     /// With any of these, `aims` is not all that is wanted.
     pub errors: Vec<Problem>,
+}
+
+/// What a rule makes of one target.
+#[derive(Debug)]
+pub enum Patched {
+    /// This is the target as it stands when the rule passes it over.
+    Into(Value),
+    /// The target lacks a key that its own preconditions read.
+    Skipped(Problem),
 }
 
 /// One object that an [`Aim`] found.
@@ -60,36 +70,50 @@ pub fn aim(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entr
     aiming
 }
 
-/// What the target should become. That is the target as it stands when the rule passes it over.
 pub fn patch(
     rule: &Rule,
     request: Request<'_>,
     subject: Subject<'_>,
     environment: Environment<'_>,
     entropy: Entropy,
-) -> Result<Value, Problem> {
+) -> Result<Patched, Problem> {
     let run = Run::new(environment, entropy);
     match &rule.action {
         Action::Patch(mutation) => {
             let variables = Variables::of_rule(&run, request_document(request, subject.cause), &rule.context);
             patch_one(mutation, &variables, subject)
         }
-        Action::Cel(own) => cel::patch((rule, own), request, subject, None, &run),
-        Action::Generate(_) => Ok(subject.object.clone()),
+        Action::Cel(own) => cel::patch((rule, own), request, subject, None, &run).map(Patched::Into),
+        Action::Generate(_) => Ok(Patched::Into(subject.object.clone())),
     }
 }
 
-fn patch_one<'a>(mutation: &'a Mutation, of_rule: &'a Variables<'a>, subject: Subject<'_>) -> Result<Value, Problem> {
+fn patch_one<'a>(mutation: &'a Mutation, of_rule: &'a Variables<'a>, subject: Subject<'_>) -> Result<Patched, Problem> {
     let Subject { aim, object, .. } = subject;
-    let Some(entry) = mutation.targets.get(aim.entry) else { return Ok(object.clone()) };
+    let Some(entry) = mutation.targets.get(aim.entry) else { return Ok(Patched::Into(object.clone())) };
     let site = Digest::of(&(object.meta("uid"), aim.entry));
     let variables = Variables::of_target(of_rule, object.clone(), &entry.context, site);
-    let holds = entry.preconditions.holds(&variables.frame("preconditions"));
     let mut patching = Patching { resource: &aim.selection.resource, object: object.clone(), applied: 0 };
-    if holds.map_err(|failure| Problem::from(failure).under("preconditions").under(&entry.field))? {
-        patching.apply(&mutation.patch, &variables).map_err(|problem| problem.under("mutate"))?;
+    match entry.preconditions.holds(&variables.frame("preconditions")) {
+        Ok(true) => patching.apply(&mutation.patch, &variables).map_err(|problem| problem.under("mutate"))?,
+        Ok(false) => {}
+        Err(failure) => {
+            let is_skipped = matches!(failure.error, Error::UnknownKey(_)) && lacks_a_key(object, &entry.preconditions);
+            let problem = Problem::from(failure).under("preconditions").under(&entry.field);
+            return if is_skipped { Ok(Patched::Skipped(problem)) } else { Err(problem) };
+        }
     }
-    Ok(patching.object)
+    Ok(Patched::Into(patching.object))
+}
+
+/// A key that the trigger or a lookup lacks is an error like any other.
+fn lacks_a_key(target: &Value, preconditions: &Conditions) -> bool {
+    let mut reads = Reads::default();
+    preconditions.reads(&mut reads);
+    reads.paths.iter().filter_map(|path| path.split_first()).filter(|(root, _)| *root == "target").any(|(_, keys)| {
+        // What is read of a list's elements is not known, so any of it may be missing.
+        keys.iter().try_fold(target, |value, key| value.get(key)).is_none_or(Value::is_array)
+    })
 }
 
 struct Patching<'r> {

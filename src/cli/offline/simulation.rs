@@ -20,7 +20,8 @@ use crate::{
     cli::output,
     plan::{self, Lineage, Roll, SCALE, Seal, Takeover},
     policy::{
-        self, Admission, Candidate, Catalog, Entropy, Environment, Exception, Problem, Request, Rule, Settings, Subject,
+        self, Admission, Candidate, Catalog, Entropy, Environment, Exception, Patched, Problem, Request, Rule,
+        Settings, Subject,
     },
 };
 
@@ -233,10 +234,16 @@ impl<'a> Simulation<'a> {
                 seen += 1;
                 let before = if aim.subresource == SCALE { scale_of(&stored) } else { stored.clone() };
                 let ((request, environment), subject) = (self.inputs(trial), Subject { cause, aim, object: &before });
-                let update =
-                    policy::patch(trial.rule, request, subject, environment, trial.entropy).and_then(|after| {
+                let update = match policy::patch(trial.rule, request, subject, environment, trial.entropy) {
+                    Ok(Patched::Into(after)) => {
                         plan::update_for(&key.resource, &before, after).map_err(|why| Problem::at("", why))
-                    });
+                    }
+                    Ok(Patched::Skipped(why)) => {
+                        trial.note(format_args!("skips {key}: {why}"));
+                        Ok(None)
+                    }
+                    Err(problem) => Err(problem),
+                };
                 match update {
                     Err(own) => {
                         self.fail(trial, Problem { message: format!("cannot patch {key}: {}", own.message), ..own })

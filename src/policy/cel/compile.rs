@@ -210,7 +210,14 @@ impl Compiler {
         if steps.is_empty() {
             return Err(Problem::at("spec.mutations", "it needs at least one entry"));
         }
-        Ok(Work::Mutate(Box::new(Mutations { targets, conditions, steps, may_set_atomic })))
+        let mut uses = Uses::default();
+        conditions
+            .iter()
+            .chain(steps.iter().map(|(_, step)| step))
+            .for_each(|at| at.program.uses(&self.variables, &mut uses));
+        let is_of_trigger = |path: &Vec<String>| matches!(&path[..], [root, field, ..] if root == "request" && (field == "object" || field == "oldObject"));
+        let reads_trigger = uses.reads.paths.iter().any(is_of_trigger);
+        Ok(Work::Mutate(Box::new(Mutations { targets, conditions, steps, may_set_atomic, reads_trigger })))
     }
 
     fn targets(&mut self, spec: &MutatingSpec) -> Result<Targets, Problem> {
@@ -234,6 +241,7 @@ impl Compiler {
         };
         Ok(Targets::Listed {
             field,
+            is_trigger: !has_rules,
             kinds: kinds.collect(),
             objects: selector(resources.and_then(|own| own.object_selector.as_ref()), "objectSelector")?,
             namespaces: selector(resources.and_then(|own| own.namespace_selector.as_ref()), "namespaceSelector")?,

@@ -63,6 +63,8 @@ struct Mutations {
     conditions: Vec<Located>,
     steps: Vec<(PatchType, Located)>,
     may_set_atomic: bool,
+    /// What it does to a target depends on `request.object`, so it cannot run without a trigger.
+    reads_trigger: bool,
 }
 
 #[derive(Debug)]
@@ -74,6 +76,8 @@ enum Targets {
         kinds: Vec<(KindPattern, Vec<String>)>,
         objects: Selector,
         namespaces: Selector,
+        /// The policy names no targets, so these describe its triggers, and each trigger is its own target.
+        is_trigger: bool,
     },
 }
 
@@ -84,7 +88,8 @@ impl CelRule {
 
     /// Its targets do not depend on a trigger, so a new policy patches them once, whatever triggers there are.
     pub fn scans(&self) -> bool {
-        matches!(&self.work, Work::Mutate(mutations) if matches!(mutations.targets, Targets::Listed { .. }))
+        let Work::Mutate(mutations) = &self.work else { return false };
+        matches!(mutations.targets, Targets::Listed { is_trigger: false, .. }) && !mutations.reads_trigger
     }
 
     pub fn reads_namespace_labels(&self) -> bool {

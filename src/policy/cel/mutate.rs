@@ -24,7 +24,7 @@ use crate::{
         aim::{Aim, MAX_KINDS, check_subresource, place_of},
         catalog::{Catalog, KindPattern},
         cause::Cause,
-        evaluate::{Request, request_document},
+        evaluate::{Request, Verdict, request_document},
         matcher::Candidate,
         model::{Problem, Rule},
         patching::{Aiming, Subject},
@@ -46,6 +46,9 @@ pub(in crate::policy) fn aim((rule, cel): (&Rule, &CelRule), request: Request<'_
             aiming.cause = Some(cause);
             found = match &mutations.targets {
                 Targets::Yielded(expression, parts) => yielded(activation, expression, parts, catalog, scope),
+                Targets::Listed { is_trigger: true, kinds, .. } => {
+                    Ok(vec![aim_at_trigger(request.trigger, kinds, catalog)])
+                }
                 listed => listed.listed(catalog, scope),
             };
         });
@@ -64,10 +67,18 @@ pub(in crate::policy) fn aim((rule, cel): (&Rule, &CelRule), request: Request<'_
     aiming
 }
 
+fn aim_at_trigger(trigger: Candidate<'_>, kinds: &[(KindPattern, Vec<String>)], catalog: &Catalog) -> Aim {
+    let Candidate { resource, object, .. } = trigger;
+    let resource = catalog.current(resource).cloned().unwrap_or_else(|| Arc::new(resource.clone()));
+    let pattern = kinds.iter().map(|(pattern, _)| pattern).find(|pattern| pattern.names_kind(&resource));
+    let key = ObjectKey::new(&resource, object.meta("namespace"), object.meta("name"));
+    Aim::at(&key, pattern.map_or("", |pattern| &pattern.subresource), Selector::default(), Selector::default())
+}
+
 impl Targets {
     /// Kinds that the cluster lacks are left out; binding reports them.
     pub(super) fn listed(&self, catalog: &Catalog, scope: &Scope) -> Result<Vec<Aim>, Problem> {
-        let Self::Listed { field, kinds, objects, namespaces } = self else { return Ok(Vec::new()) };
+        let Self::Listed { field, kinds, objects, namespaces, .. } = self else { return Ok(Vec::new()) };
         let at = |message: String| Problem::at(format!("{field}.resourceRules"), message);
         let mut aims = Vec::new();
         for (pattern, names) in kinds {
@@ -132,6 +143,14 @@ pub(in crate::policy) fn patch(
     let (Work::Mutate(mutations), false) = (&cel.work, run.environment.settings.filters_out(&key, "")) else {
         return Ok(object.clone());
     };
+    let is_trigger = matches!(mutations.targets, Targets::Listed { is_trigger: true, .. });
+    // An earlier run may have patched the object since it was the trigger, so that `matchConditions` no longer hold.
+    if is_trigger && admitted.is_none() && aim.subresource != "scale" {
+        let as_it_is = Request { trigger: Candidate { object, ..request.trigger }, ..request };
+        if judge((rule, cel), as_it_is, run, |_, _, _| ())? != Verdict::Applies {
+            return Ok(object.clone());
+        }
+    }
     let request = if rule.is_scan(request.trigger.resource) {
         let trigger = Candidate { resource, object, namespace_labels: &[], admission: None };
         request_document(Request { trigger, ..request }, Cause { operation: Some(Operation::Update), ..cause })

@@ -1,0 +1,26 @@
+//! How the controller reaches an API server. The simulation has another way than a kubeconfig.
+
+use futures::future::BoxFuture;
+
+pub trait Connection: Clone + Send + 'static {
+    /// A client with connections of its own, on the caller's runtime.
+    fn open(self) -> kube::Result<kube::Client>;
+
+    /// Runs a task where no other work can starve it.
+    fn run_apart(&self, name: &str, task: BoxFuture<'static, ()>) -> std::io::Result<()>;
+}
+
+impl Connection for kube::Config {
+    fn open(mut self) -> kube::Result<kube::Client> {
+        // kube's own retries would pass beneath the rate limit and the count.
+        self.default_retry = false;
+        let agent = concat!("offshoot/", env!("CARGO_PKG_VERSION"));
+        self.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
+        kube::Client::try_from(self)
+    }
+
+    fn run_apart(&self, name: &str, task: BoxFuture<'static, ()>) -> std::io::Result<()> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        std::thread::Builder::new().name(name.into()).spawn(move || runtime.block_on(task)).map(drop)
+    }
+}

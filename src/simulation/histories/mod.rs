@@ -1,0 +1,113 @@
+//! Random histories of what users and faults do to a cluster, each judged by an independent model.
+//!
+//! A history is a list of [`Step`](steps::Step)s. Every step is valid in every state, so a failing history shrinks by
+//! leaving steps out.
+
+mod actions;
+mod generator;
+mod model;
+mod oracle;
+mod policies;
+mod regressions;
+mod runner;
+mod steps;
+
+use std::{
+    ops::Range,
+    sync::atomic::{AtomicU64, Ordering},
+    time::Instant,
+};
+
+pub use oracle::Oracle;
+use parking_lot::Mutex;
+use runner::{run, shrink};
+use steps::History;
+
+const DEFAULT_SEEDS: Range<u64> = 0..500;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("OFFSHOOT_SEEDS") else { return DEFAULT_SEEDS };
+    let range = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    range.expect("OFFSHOOT_SEEDS is a range such as 0..1000")
+}
+
+/// The lowest seed whose history fails. Every core takes its share.
+fn first_failure(seeds: Range<u64>) -> Option<u64> {
+    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seeds.contains(&seed)
+            && failed.lock().is_empty()
+        {
+            if run(&generator::history(seed), false).violation.is_some() {
+                failed.lock().push(seed);
+            }
+        }
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    failed.into_inner().into_iter().min()
+}
+
+#[test]
+fn random_histories_hold() {
+    let (seeds, began) = (seeds(), Instant::now());
+    if let Some(seed) = first_failure(seeds.clone()) {
+        let small = shrink(generator::history(seed));
+        let violation = run(&small, false).violation.unwrap_or_default();
+        panic!("seed {seed} fails, and so does this part of its history:\n\n{small}\n{violation}\n");
+    }
+    println!("{} histories hold, in {:.1?}", seeds.end - seeds.start, began.elapsed());
+}
+
+/// Prints everything that happens in the history that `OFFSHOOT_HISTORY` names.
+#[test]
+#[ignore = "it needs a file with a history"]
+fn replay() {
+    let path = std::env::var("OFFSHOOT_HISTORY").expect("OFFSHOOT_HISTORY names a file with a printed history");
+    let outcome = run(&std::fs::read_to_string(path).unwrap().parse().unwrap(), true);
+    println!("{}", outcome.trace.join("\n"));
+    assert_eq!(outcome.violation, None);
+}
+
+#[test]
+fn the_same_seed_gives_the_same_trace() {
+    let trace = |history: &History| run(history, true).trace.join("\n");
+    for seed in 0..5 {
+        let history = generator::history(seed);
+        let printed: History = history.to_string().parse().unwrap();
+        let elsewhere = std::thread::spawn(move || trace(&printed));
+        let first = trace(&history);
+        assert!(first == elsewhere.join().unwrap(), "seed {seed} gave two traces");
+        assert!(first != trace(&History { seed: seed + 1, ..history }), "the seed does not reach the controller");
+    }
+}
+
+// TEMPORARY
+#[test]
+#[ignore = "temporary"]
+fn survey() {
+    let (seeds, began) = (seeds(), Instant::now());
+    let most: usize = std::env::var("MOST").map_or(6, |m| m.parse().unwrap());
+    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
+    let work = || {
+        while let seed = next.fetch_add(1, Ordering::Relaxed)
+            && seeds.contains(&seed)
+        {
+            if let Some(v) = run(&generator::history(seed), false).violation {
+                let n = { let mut f = failed.lock(); f.push(seed); f.len() };
+                if n <= most {
+                    let small = shrink(generator::history(seed));
+                    let o = run(&small, true);
+                    std::fs::write(format!("/tmp/h/{seed}"), small.to_string()).unwrap();
+                    std::fs::write(format!("/tmp/h/{seed}.trace"), o.trace.join("\n")).unwrap();
+                    println!("\n{small}=> {}", o.violation.unwrap_or_default());
+                } else if n <= most + 30 {
+                    println!("({seed}: {})", &v[..v.len().min(150)]);
+                }
+            }
+        }
+    };
+    std::thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(work))));
+    println!("{} of {} fail, {:.1?}", failed.lock().len(), seeds.end - seeds.start, began.elapsed());
+}

@@ -1,0 +1,12 @@
+//! Runs the real controller against an API server in memory, on a virtual clock, with all chance drawn from one seed.
+//!
+//! [`histories`] are random, and judged by a model. [`scenarios`] are written by hand. `docs/simulation.md` has the
+//! commands.
+
+pub mod chance;
+mod cluster;
+mod histories;
+mod network;
+mod plane;
+mod scenarios;
+mod server;
