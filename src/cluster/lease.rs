@@ -158,7 +158,7 @@ struct Candidate {
     duration: Duration,
     announce: watch::Sender<Standing>,
     seen: Option<Seen>,
-    /// The API server has been out of reach since the Lease was last read.
+    /// The API server has been out of reach since the Lease last changed.
     was_cut_off: bool,
     /// The last read showed that etcd was restored, which leaves every watch waiting at a version that means nothing.
     was_restored: bool,
@@ -310,13 +310,12 @@ impl Candidate {
     }
 
     fn note(&mut self, raw: &Raw) {
-        let was_cut_off = std::mem::take(&mut self.was_cut_off);
         if self.seen.as_ref().is_none_or(|seen| seen.version != raw.version()) {
+            let was_cut_off = std::mem::take(&mut self.was_cut_off);
             let spec = raw.parse(&self.key.resource).unwrap_or_default()["spec"].clone();
             if let Some(seen) = &self.seen {
-                // Another replica may have met a restored etcd first, and written the Lease past the version we know.
-                let was_acquired =
-                    spec["acquireTime"] != seen.spec["acquireTime"] && spec["holderIdentity"] != self.identity;
+                // Only a leader that renews across an outage shows that etcd was not restored in it.
+                let was_acquired = spec["acquireTime"] != seen.spec["acquireTime"];
                 if raw.version() < seen.version || (was_cut_off && was_acquired && !self.leads()) {
                     tracing::warn!("the Lease shows that etcd may have been restored, so everything is read anew");
                     self.announce.send_modify(Standing::start_over);

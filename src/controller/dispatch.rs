@@ -64,6 +64,7 @@ impl State {
     fn sweep(&mut self) {
         self.sweep_reads(Grace::OneSweep);
         self.sweep_patches();
+        self.sweep_unreported();
         self.drop_expired_exceptions();
         self.slots.forget_renderings();
         self.queue.forget_held(|key| self.slots.get(key).is_some());

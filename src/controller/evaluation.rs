@@ -97,6 +97,9 @@ impl State {
             return;
         }
 
+        if vanishing && !(evaluation.errors.is_empty() && evaluation.missing.is_empty()) {
+            self.namespaces.unreported.entry(trigger.key.namespace.clone()).or_default().insert(id.clone());
+        }
         let problems = evaluation.errors.iter().chain(&evaluation.missing).filter(|_| !dormant && !vanishing);
         self.set_failure(id, None, summarise(problems));
         let mode = match (once, dormant) {

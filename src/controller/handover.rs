@@ -1,4 +1,5 @@
-//! Passes downstreams from a deleted policy to one in the other language that wants them, in place.
+//! Passes the downstreams of a deleted rule, in place, to a rule that wants them: one of the same policy, as after a
+//! rename, or one in the other language.
 
 use super::{confirm::Check, foundation::Base, queue::Lane, rules::RuleState, state::State};
 use crate::{
@@ -8,6 +9,10 @@ use crate::{
 
 fn other_language(policy: &PolicyId) -> Family {
     if policy.family.is_classic() { Family::Generating } else { Family::Classic }
+}
+
+fn may_pass(from: &PolicyId, to: &PolicyId) -> bool {
+    from == to || from.family == other_language(to)
 }
 
 impl State {
@@ -20,7 +25,7 @@ impl State {
 
     /// Whether a rule should say what it would want of triggers that it does not serve, in case it is an heir.
     pub fn may_inherit(&self, rule: &RuleId) -> bool {
-        let mut others = self.policies.iter().filter(|(id, _)| id.family == other_language(&rule.policy));
+        let mut others = self.policies.iter().filter(|(id, _)| may_pass(id, &rule.policy));
         others.any(|(id, policy)| policy.ledger.record.rules.keys().any(|name| self.is_retiring(id, name)))
     }
 
@@ -28,7 +33,7 @@ impl State {
         let (from, to) = (&owner.rule.policy, &heir.policy);
         // A tenant must not be able to keep a cluster policy's object from being cleaned up.
         let in_reach = from.is_namespaced() || !to.is_namespaced();
-        in_reach && from.family == other_language(to) && self.is_retiring(from, &owner.rule.name)
+        in_reach && may_pass(from, to) && self.is_retiring(from, &owner.rule.name)
     }
 
     /// Whether an object with the labels of the rule `named` is the rule's own downstream, or may become that.
@@ -37,15 +42,14 @@ impl State {
         let in_its_namespace = PolicyId { namespace: rule.policy.namespace.clone(), ..named.policy.clone() };
         let is_vague = !named.policy.family.is_classic();
         [&named.policy].into_iter().chain(is_vague.then_some(&in_its_namespace)).any(|policy| {
-            let may_inherit = *policy == rule.policy || policy.family == other_language(&rule.policy);
             (*policy == rule.policy && named.name == rule.name)
-                || (may_inherit && self.is_retiring(policy, &named.name))
+                || (may_pass(policy, &rule.policy) && self.is_retiring(policy, &named.name))
         })
     }
 
     /// A synchronized rule has its claims in place already, unless it looked for the objects and found them.
     pub fn wake_heirs(&mut self, of: &PolicyId) {
-        let is_heir = |state: &RuleState| state.rule.id.policy.family == other_language(of) && !state.rule.patches();
+        let is_heir = |state: &RuleState| may_pass(of, &state.rule.id.policy) && !state.rule.patches();
         self.requeue_items(Lane::Bulk, |state| is_heir(state) && !state.rule.synchronize, |_| true);
         self.requeue_items(Lane::Bulk, is_heir, |item| item.claims.is_empty() && !item.reads.is_empty());
     }

@@ -74,6 +74,7 @@ impl Probe {
                 .map(|rule| format!("{} is pending", rule.rule.id)),
             state.slots.iter().find(|(_, slot)| is_waiting(slot)).map(|(key, _)| format!("{key} waits for a timer")),
             patch.map(|(id, _)| format!("a patch of {} waits for a timer", id.rule)),
+            state.has_failing_watch().then(|| "a watch is taken to be failing".to_owned()),
             is_braking.then(|| "the brake is engaged".to_owned()),
             state.policies.values().any(|policy| policy.is_bookkeeping()).then(|| "bookkeeping is due".to_owned()),
             (!state.requests.orphans_pace.is_idle()).then(|| "old records are due to go".to_owned()),

@@ -98,8 +98,12 @@ impl State {
         let unknown =
             |rule: &RuleState| !rule.binding.unknown_triggers.is_empty() || !rule.binding.unknown_targets.is_empty();
         // A version that is no longer served may have been in discovery when that was last asked.
+        self.rules().any(unknown) || self.has_failing_watch()
+    }
+
+    pub fn has_failing_watch(&self) -> bool {
         let mut feeds = self.triggers.values().map(|watch| &watch.feed).chain(self.slots.feeds.values());
-        self.rules().any(unknown) || feeds.any(|feed| matches!(feed.health, Health::Failing(_)))
+        feeds.any(|feed| matches!(feed.health, Health::Failing(_)))
     }
 }
 

@@ -242,6 +242,11 @@ impl State {
                 let patches = std::mem::take(&mut entry.progress.patches);
                 entry.progress = Progress { start, namespaces, patches, ..Progress::default() };
             }
+            // Triggers that an edit brings into view must not be backfilled for a setting that is off now.
+            if backfilled.is_none() && entry.progress.start == Mark::default() {
+                entry.progress.start = entry.born;
+                entry.progress.checkpoints.retain(|_, checkpoint| checkpoint.version >= entry.born.version);
+            }
             toggled |= !is_new && entry.synchronize != rule.synchronize;
             (entry.synchronize, entry.orphan, entry.progress.backfilled) = (rule.synchronize, rule.orphan, backfilled);
             entry.kinds.extend(state.binding.targets.iter().cloned());

@@ -1,8 +1,12 @@
 //! Which namespaces exist, and their labels.
 
-use super::{queue::Lane, rules::Item, state::State};
+use super::{
+    queue::Lane,
+    rules::{Item, ItemId},
+    state::State,
+};
 use crate::{
-    ambient::HashMap,
+    ambient::{HashMap, HashSet},
     api::{raw::Raw, resource::Text},
     cluster::watch::Update,
 };
@@ -12,6 +16,8 @@ pub struct Namespaces {
     by_name: HashMap<Text, Namespace>,
     /// The highest resourceVersion seen.
     pub version: u64,
+    /// The items whose failure is not reported until this watch shows their trigger's namespace.
+    pub unreported: HashMap<Text, HashSet<ItemId>>,
 }
 
 pub struct Namespace {
@@ -57,6 +63,12 @@ impl Namespace {
 }
 
 impl State {
+    pub fn sweep_unreported(&mut self) {
+        let mut unreported = std::mem::take(&mut self.namespaces.unreported);
+        unreported.retain(|_, items| items.iter().any(|id| self.item(id).is_some()));
+        self.namespaces.unreported = unreported;
+    }
+
     pub fn on_namespace(&mut self, update: Update) {
         match update {
             Update::Listing => self.namespaces.by_name.values_mut().for_each(|known| known.in_this_list = false),
@@ -73,6 +85,9 @@ impl State {
                 let was_live = old.as_ref().is_some_and(|old| !old.terminating);
                 if !was_live || raw.is_terminating() {
                     self.wake_namespace(&name);
+                }
+                for id in self.namespaces.unreported.remove(&name).unwrap_or_default() {
+                    self.queue_item(id, Lane::Fresh);
                 }
                 if old.is_none_or(|old| !old.has_labels_of(&raw)) {
                     let inside = |item: &Item| item.trigger.key.namespace == name;

@@ -114,6 +114,9 @@ impl Patcher<'_> {
         };
         let mut state = self.shared.state.lock();
         state.count_outcome(outcome, began);
+        if outcome == Outcome::Patched {
+            state.save_progress(&self.job.id.rule.policy);
+        }
         // Not through `with_round`: a write that ends while we stop, or after an edit to the rule, counts too.
         let round = state.patches.works.get_mut(&self.job.id).and_then(|work| work.round.as_mut());
         if let Some(round) = round.filter(|_| outcome != Outcome::Failed) {
@@ -198,9 +201,7 @@ impl Patcher<'_> {
         match reply.map_err(|error| Miss::of(error, key)) {
             Ok(raw) => {
                 tracing::debug!(rule = %id.rule, "patched {key}");
-                let mut state = self.shared.state.lock();
-                state.save_progress(&id.rule.policy);
-                state.announce_patch(id, key, uid);
+                self.shared.state.lock().announce_patch(id, key, uid);
                 Ok(raw)
             }
             Err(Miss::Failed(message))

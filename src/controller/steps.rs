@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::resource::ObjectKey,
-    plan::{Desired, Likeness, Observed, Print, Removal, Takeover},
+    plan::{Desired, Likeness, Observed, Owner, Print, Removal, Takeover},
     policy::{Read, Rule, RuleId, Scope},
 };
 
@@ -230,8 +230,12 @@ impl State {
             self.emit_for(id, |policy, uid| Event::warning(policy, uid, format!("policy {} error: {note}", id.rule)));
         }
         self.finish_claim(key, id);
-        // Whoever else claims it gets a turn.
-        if self.slots.get(key).is_some_and(|slot| slot.claims.iter().any(|claim| claim.mode != Mode::Passive)) {
+        // Whoever else claims it gets a turn, and so does the clean-up that this claim held up.
+        let is_kept_in_step = |owner: &Owner| self.record(&owner.rule).is_some_and(|record| record.synchronize);
+        if self.slots.get(key).is_some_and(|slot| {
+            slot.claims.iter().any(|claim| claim.mode != Mode::Passive)
+                || (claim.mode == Mode::Once && slot.owner().is_some_and(is_kept_in_step))
+        }) {
             self.queue_slot(key, attempt.lane);
         }
         if let Some(item) = self.item_mut(id).filter(|_| claim.mode == Mode::Standing) {

@@ -10,3 +10,7 @@ mod network;
 mod plane;
 mod scenarios;
 mod server;
+
+/// The same as the binary's. With glibc's, a quarter of a history's time goes to allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

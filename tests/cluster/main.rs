@@ -14,6 +14,7 @@ mod chart;
 mod clean_up;
 mod clones;
 mod conflicts;
+mod contract;
 mod controls;
 mod deleted_namespaces;
 mod downtime;

@@ -94,6 +94,13 @@ impl Item {
         let mut item =
             Self { policy: policy.clone(), place, trigger: trigger.clone(), key, is_selected, outcome: Outcome::Skips };
         item.outcome = item.evaluate(store);
+        let mut exceptions = store.all(policy.name.exception_resource());
+        // A MutatingPolicy's exceptions are for its targets, which it has only once its conditions hold.
+        if exceptions.any(|exception| exception.key.name == policy.name.exception_name(team))
+            && (policy.name.language != Language::Mutating || item.wants())
+        {
+            item.outcome = Outcome::Excepted;
+        }
         item
     }
 
@@ -107,10 +114,6 @@ impl Item {
 
     fn evaluate(&self, store: &Store) -> Outcome {
         let (rule, policy, team) = (self.rule(), &self.policy.name, team_of(&self.trigger));
-        let mut exceptions = store.all(policy.exception_resource());
-        if exceptions.any(|exception| exception.key.name == policy.exception_name(team)) {
-            return Outcome::Excepted;
-        }
         let setting =
             |name: &str| store.find("configmaps", team, SETTINGS).map(|found| content_of(found)[name].clone());
         match rule.condition {

@@ -8,17 +8,19 @@ use tokio::time::{Instant, sleep};
 use super::{
     Oracle,
     actions::User,
-    policies::HUB,
+    policies::{HUB, SETTINGS},
     steps::{History, Obstacle, Step, TEAMS},
 };
 use crate::simulation::{
     chance::simulate,
     cluster::{Cluster, PATIENCE, QUIET_PERIOD},
-    server::Store,
+    server::{Key, Store},
 };
 
 /// Longer than a watch lasts, and than any timer that a settled controller may still have.
 const FINAL_SILENCE: Duration = Duration::from_secs(70);
+/// The ledger is written once more when a patch stops waiting for its target.
+const WAIT_FOR_TARGET: Duration = Duration::from_secs(120);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Longer than a leader waits between renewals, so that the snapshot holds an older Lease.
 const SNAPSHOT_AGE: Duration = Duration::from_secs(4);
@@ -86,12 +88,23 @@ impl Runner {
         if self.oracle(|oracle| oracle.has_obstacles()) {
             let user = User(&self.cluster);
             TEAMS.iter().for_each(|team| user.obstruct(team, Obstacle::None));
+            if self.oracle(|oracle| oracle.has_failing_patches()) {
+                TEAMS.iter().for_each(|team| user.put(&Key::new("configmaps", team, SETTINGS), 0, true));
+            }
+            self.cluster.plane().reconsider();
             self.oracle(|oracle| oracle.objects_in_the_way()).iter().for_each(|key| user.delete(key));
             self.settle().await?;
         }
+        let store = self.cluster.plane().server.store.clone();
+        if self.oracle(|oracle| oracle.lacks_a_target(&store)) {
+            sleep(WAIT_FOR_TARGET).await;
+        }
         let calls = self.cluster.plane().calls.len();
         sleep(FINAL_SILENCE).await;
-        let late = self.cluster.plane().calls.get(calls).cloned();
+        let plane = self.cluster.plane();
+        // An aggregated API arrives without a CRD to announce it, so a missing kind is looked for now and then.
+        let may_discover = plane.oracle.as_ref().is_some_and(|oracle| oracle.lacks_a_kind(&plane.server.store));
+        let late = plane.calls[calls..].iter().find(|call| !(may_discover && matches!(&*call.uri, "/api" | "/apis")));
         late.map_or(Ok(()), |call| Err(format!("{} {} came after it had settled", call.method, call.uri)))
     }
 

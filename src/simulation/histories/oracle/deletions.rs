@@ -30,7 +30,7 @@ enum Protection {
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Origin {
     Controller,
-    /// Restored from a backup, and not wanted since.
+    /// Restored from a backup ahead of its trigger.
     Backup,
     /// A user made it, or it was released.
     Foreign,
@@ -233,7 +233,8 @@ impl Deletions {
         for (key, object) in &mut objects {
             let Some(maker) = &object.maker else { continue };
             let mut protection = self.protection(key, maker, view);
-            if object.origin == Origin::Backup && view.items_at(key).any(Item::wants) {
+            let has_trigger = view.store.get(&maker.trigger).is_some();
+            if object.origin == Origin::Backup && (has_trigger || view.items_at(key).any(Item::wants)) {
                 object.origin = Origin::Controller;
             } else if object.origin == Origin::Backup {
                 protection = Protection::ForGood("it was restored, and its trigger may be yet to come");
@@ -242,9 +243,11 @@ impl Deletions {
             let is_excepted = |item: &Item| {
                 item.policy.name == maker.policy && is_named(item, maker) && item.outcome == Outcome::Excepted
             };
+            let is_invalid = view.policies.get(&maker.policy).is_some_and(|policy| policy.spec.is_invalid);
             object.may_stay |= matches!(protection, Protection::ForGood(_))
                 || !maker.is_labelled
                 || rule.is_some_and(|rule| rule.on_delete)
+                || (view.window.has_lost_ledgers && is_invalid)
                 || view.items.iter().any(is_excepted)
                 || (rule.is_none()
                     && (view.window.has_lost_ledgers

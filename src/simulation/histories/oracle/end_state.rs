@@ -3,7 +3,7 @@
 use super::{View, deletions::Deletions, lives::Certainty};
 use crate::simulation::histories::{
     model::{Item, Maker, Outcome, Policy, content_of, team_of},
-    policies::{HUB, Language},
+    policies::{Condition, HUB, Language},
 };
 
 pub fn check(view: &View<'_>, deletions: &Deletions, has_obstacles: bool) -> Result<(), String> {
@@ -104,7 +104,9 @@ fn check_status(policy: &Policy, view: &View<'_>, deletions: &Deletions, has_obs
             && is_alone
             && view.obstructed.contains(&item.key.namespace)
             && view.store.get(&item.key).is_none();
-        let is_undisputed = view.lives.serves(item) == Certainty::Yes;
+        // A rule that finds the object it looks for does not get as far as failing.
+        let may_stop_early = item.rule().condition == Condition::UnlessExists && view.store.get(&item.key).is_some();
+        let is_undisputed = view.lives.serves(item) == Certainty::Yes && !may_stop_early;
         is_undisputed && (is_refused || matches!(item.outcome, Outcome::Fails | Outcome::LacksSource))
     });
     let is_disputed = |item: &Item| {

@@ -16,8 +16,9 @@ use std::{
 
 use self::{deletions::Deletions, lives::Lives, once::OnceWork, passwords::Passwords};
 use super::{
-    model::{self, Item, Maker, Policy, is_downstream_key, kind_of_trigger},
+    model::{self, Item, Maker, Outcome, Policy, is_downstream_key, kind_of_trigger},
     policies::{JOURNAL, PolicyName, SETTINGS, SOURCE},
+    steps::TEAMS,
 };
 use crate::simulation::{
     plane::Actor,
@@ -200,9 +201,23 @@ impl Oracle {
         true
     }
 
-    /// Whether some write may be refused again and again, so that there is no silence to wait for.
+    /// Whether some work may fail again and again, so that there is no silence to wait for.
     pub fn has_obstacles(&self) -> bool {
-        !self.obstructed.is_empty() || !self.objects_in_the_way().is_empty()
+        !self.obstructed.is_empty() || !self.objects_in_the_way().is_empty() || self.has_failing_patches()
+    }
+
+    /// A patch reads live, so one that fails is tried again, where a generate rule waits for its watches.
+    pub fn has_failing_patches(&self) -> bool {
+        self.items.iter().any(|item| item.rule().patches() && item.outcome == Outcome::Fails)
+    }
+
+    pub fn lacks_a_target(&self, store: &Store) -> bool {
+        let rules = || self.policies.values().flat_map(|policy| &policy.spec.rules);
+        rules().any(|rule| rule.patches()) && TEAMS.iter().any(|team| store.find("configmaps", team, JOURNAL).is_none())
+    }
+
+    pub fn lacks_a_kind(&self, store: &Store) -> bool {
+        self.policies.values().any(|policy| policy.lacks_a_kind(store))
     }
 
     pub fn objects_in_the_way(&self) -> Vec<Key> {

@@ -137,9 +137,9 @@ impl OnceWork {
         }
     }
 
-    /// A rule in the other language runs for the triggers whose downstreams it may inherit.
+    /// A rule of the same policy or in the other language runs for the triggers whose downstreams it may inherit.
     fn grant_to_heirs(&mut self, of: &PolicyName, view: &View<'_>) {
-        for heir in view.policies.values().filter(|policy| policy.name.language != of.language) {
+        for heir in view.policies.values().filter(|policy| policy.name == *of || policy.name.language != of.language) {
             for rule in heir.spec.rules.iter().filter(|rule| rule.runs_once() && !rule.patches()) {
                 self.grant_all(heir, rule, view, |_| true);
             }
