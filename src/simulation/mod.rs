@@ -6,6 +6,7 @@
 pub mod chance;
 mod cluster;
 mod histories;
+mod kubectl;
 mod network;
 mod plane;
 mod scenarios;

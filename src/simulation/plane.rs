@@ -27,7 +27,6 @@ pub struct Call {
     pub at: Instant,
     pub method: String,
     pub uri: String,
-    pub code: u16,
 }
 
 pub struct Plane {
@@ -69,7 +68,7 @@ impl Plane {
             let (name, version) = (body["metadata"]["name"].as_str().unwrap_or_default(), self.server.store.version);
             self.note(format_args!("{actor:?} {method} {uri} {name} -> {} @{version}", reply.code));
             if let Actor::Replica(_) = actor {
-                self.calls.push(Call { at: Instant::now(), method: method.into(), uri: uri.into(), code: reply.code });
+                self.calls.push(Call { at: Instant::now(), method: method.into(), uri: uri.into() });
             }
         }
         if method == "DELETE" || actor == Actor::User {

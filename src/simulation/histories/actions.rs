@@ -1,6 +1,6 @@
 //! Carries out the steps that are a user's doing.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng, seq::SliceRandom};
@@ -14,7 +14,8 @@ use super::{
 };
 use crate::simulation::{
     cluster::{CRDS, Cluster, HOME, crd},
-    server::{Key, Object},
+    kubectl::Kubectl,
+    server::Key,
 };
 
 const QUOTA: &str = "objects";
@@ -28,46 +29,12 @@ impl From<&Address> for Key {
 pub struct User<'a>(pub &'a Cluster);
 
 impl User<'_> {
-    fn collection(resource: &str, namespace: &str) -> String {
-        let root = match resource.split_once('.') {
-            None => format!("/api/v1/{resource}"),
-            Some((plural @ ("policyexceptions" | "updaterequests"), "kyverno.io")) => {
-                format!("/apis/kyverno.io/v2/{plural}")
-            }
-            Some((plural, group @ "policies.kyverno.io")) => format!("/apis/{group}/v1beta1/{plural}"),
-            Some((plural, group)) => format!("/apis/{group}/v1/{plural}"),
-        };
-        let (prefix, plural) = root.rsplit_once('/').unwrap();
-        if namespace.is_empty() { root.clone() } else { format!("{prefix}/namespaces/{namespace}/{plural}") }
-    }
-
-    fn path(key: &Key) -> String {
-        format!("{}/{}", Self::collection(&key.resource, &key.namespace), key.name)
-    }
-
-    fn get(&self, key: &Key) -> Option<Arc<Object>> {
-        self.0.plane().server.store.get(key).cloned()
-    }
-
-    fn select(&self, which: impl Fn(&Object) -> bool) -> Vec<Arc<Object>> {
-        self.0.plane().server.store.everything().filter(|object| which(object)).cloned().collect()
-    }
-
-    fn create(&self, key: &Key, mut body: Value) {
-        body["metadata"]["name"] = key.name.as_str().into();
-        self.0.call("POST", &Self::collection(&key.resource, &key.namespace), &body);
-    }
-
-    fn patch(&self, key: &Key, patch: Value) {
-        self.0.call("PATCH", &Self::path(key), &patch);
-    }
-
-    fn create_or_patch(&self, key: &Key, body: Value) {
-        if self.get(key).is_some() { self.patch(key, body) } else { self.create(key, body) }
+    fn kubectl(&self) -> Kubectl<'_> {
+        Kubectl(self.0)
     }
 
     pub fn delete(&self, key: &Key) {
-        self.0.call("DELETE", &Self::path(key), &Value::Null);
+        self.kubectl().delete(key);
     }
 
     /// A number that no earlier call has given.
@@ -77,18 +44,21 @@ impl User<'_> {
 
     pub fn apply(&self, policy: &PolicyName, spec: &PolicySpec) {
         let key = Key::new(policy.resource(), &policy.namespace, &policy.name);
-        let old = self.get(&key);
+        let old = self.kubectl().get(&key);
         let mut body = old.as_ref().map_or_else(|| json!({"metadata": {}}), |old| old.value.clone());
         body["metadata"]["annotations"][SPEC] = json!((policy, spec)).to_string().into();
         body["spec"] = spec.to_json(policy);
-        let Some(old) = old else { return self.create(&key, body) };
-        body["metadata"]["resourceVersion"] = old.version.to_string().into();
-        self.0.call("PUT", &Self::path(&key), &body);
+        if let Some(old) = old {
+            body["metadata"]["resourceVersion"] = old.version.to_string().into();
+            self.kubectl().replace(&key, &body);
+        } else {
+            self.kubectl().create(&key, body);
+        }
     }
 
     pub fn suspend(&self, policy: &PolicyName, suspended: bool) {
         let annotations = json!({"offshoot.dev/suspend": suspended.to_string()});
-        self.patch(
+        self.kubectl().patch(
             &Key::new(policy.resource(), &policy.namespace, &policy.name),
             json!({"metadata": {"annotations": annotations}}),
         );
@@ -96,36 +66,41 @@ impl User<'_> {
 
     pub fn except(&self, policy: &PolicyName, team: &str, excepted: bool) {
         let key = Key::new(policy.exception_resource(), HUB, &policy.exception_name(team));
-        if excepted { self.create(&key, policy.exception(team)) } else { self.delete(&key) }
+        if excepted {
+            self.kubectl().create(&key, policy.exception(team));
+        } else {
+            self.delete(&key);
+        }
     }
 
     pub fn approve(&self) {
-        for record in self.select(|object| object.label("offshoot.dev/record") == Some("deletion")) {
-            self.patch(&record.key, json!({"metadata": {"annotations": {"offshoot.dev/approve": "true"}}}));
+        for record in self.kubectl().select(|object| object.label("offshoot.dev/record") == Some("deletion")) {
+            self.kubectl().patch(&record.key, json!({"metadata": {"annotations": {"offshoot.dev/approve": "true"}}}));
         }
     }
 
     pub fn touch(&self, key: &Key, labels: &[String]) {
         let labels: Value = labels.iter().map(String::as_str).chain(["trigger"]).map(|label| (label, "yes")).collect();
-        self.create_or_patch(key, json!({"metadata": {"labels": labels, "annotations": {"touched": self.counter()}}}));
+        self.kubectl()
+            .create_or_patch(key, json!({"metadata": {"labels": labels, "annotations": {"touched": self.counter()}}}));
         if *key.resource == *"namespaces" {
-            self.create(&Key::new("configmaps", &key.name, JOURNAL), json!({"data": {"log": "start"}}));
+            self.kubectl().create(&Key::new("configmaps", &key.name, JOURNAL), json!({"data": {"log": "start"}}));
         }
     }
 
     pub fn unlabel(&self, key: &Key, label: &str) {
-        self.patch(key, json!({"metadata": {"labels": {label: null}}}));
+        self.kubectl().patch(key, json!({"metadata": {"labels": {label: null}}}));
     }
 
     pub fn write_status(&self, key: &Key) {
         if key.resource.starts_with("widgets") {
-            self.0.call("PATCH", &format!("{}/status", Self::path(key)), &json!({"status": {"seen": self.counter()}}));
+            self.kubectl().patch_status(key, json!({"seen": self.counter()}));
         }
     }
 
     pub fn put(&self, key: &Key, value: u8, enabled: bool) {
         let data = data(key, &[("value", &format!("s{value}")), ("enabled", if enabled { "yes" } else { "no" })]);
-        self.create_or_patch(
+        self.kubectl().create_or_patch(
             key,
             json!({"metadata": {"annotations": {"offshoot.dev/allow-clone-to": "*"}}, "data": data}),
         );
@@ -136,19 +111,19 @@ impl User<'_> {
         if *key.resource == *"secrets" {
             body["type"] = "example.com/theirs".into();
         }
-        self.create(key, body);
+        self.kubectl().create(key, body);
     }
 
     pub fn tamper(&self, nth: usize, how: Tampering) {
-        let downstreams = self.select(|object| is_downstream_key(&object.key));
+        let downstreams = self.kubectl().select(|object| is_downstream_key(&object.key));
         let Some(key) = downstreams.get(nth % downstreams.len().max(1)).map(|object| &object.key) else { return };
         match how {
-            Tampering::Delete => self.delete(key),
+            Tampering::Delete => self.kubectl().delete(key),
             Tampering::EditData => {
-                self.patch(key, json!({"data": data(key, &[("value", "edited"), ("password", "edited")])}))
+                self.kubectl().patch(key, json!({"data": data(key, &[("value", "edited"), ("password", "edited")])}))
             }
-            Tampering::StripLabels => self.patch(key, json!({"metadata": {"labels": null}})),
-        }
+            Tampering::StripLabels => self.kubectl().patch(key, json!({"metadata": {"labels": null}})),
+        };
     }
 
     pub fn define_widgets(&self, group: &str, versions: &[String]) {
@@ -166,37 +141,37 @@ impl User<'_> {
             Obstacle::None => self.delete(&quota),
             Obstacle::Admission => drop(self.0.plane().server.refusing.insert(team.into())),
             Obstacle::Quota => {
-                self.create(&quota, json!({}));
-                let full = json!({"status": {"hard": {"count/configmaps": "0", "count/secrets": "0"}}});
-                self.0.call("PATCH", &format!("{}/status", Self::path(&quota)), &full);
+                self.kubectl().create(&quota, json!({}));
+                self.kubectl().patch_status(&quota, json!({"hard": {"count/configmaps": "0", "count/secrets": "0"}}));
             }
         }
     }
 
     pub async fn restore_namespace(&self, team: &str, order: u64) {
-        let Some(namespace) = self.get(&Key::new("namespaces", "", team)) else { return };
+        let Some(namespace) = self.kubectl().get(&Key::new("namespaces", "", team)) else { return };
         let mut backup =
-            self.select(|object| object.key.namespace == team && !object.key.resource.starts_with("events"));
+            self.kubectl().select(|object| object.key.namespace == team && !object.key.resource.starts_with("events"));
         self.delete(&namespace.key);
-        while self.get(&namespace.key).is_some() {
+        while self.kubectl().get(&namespace.key).is_some() {
             sleep(Duration::from_millis(200)).await;
         }
         let mut rng = ChaCha8Rng::seed_from_u64(order);
         backup.shuffle(&mut rng);
         for object in [namespace].into_iter().chain(backup) {
-            self.create(&object.key, object.value.clone());
+            self.kubectl().create(&object.key, object.value.clone());
             sleep(Duration::from_millis(if rng.random_ratio(1, 4) { 700 } else { 1 })).await;
         }
     }
 
     pub fn lose_ledgers(&self, corrupts: bool) {
-        for ledger in
-            self.select(|object| object.key.namespace == HOME && object.label("offshoot.dev/ledger").is_some())
+        for ledger in self
+            .kubectl()
+            .select(|object| object.key.namespace == HOME && object.label("offshoot.dev/ledger").is_some())
         {
             if corrupts {
-                self.patch(&ledger.key, json!({"data": {"ledger.json": "{"}}))
+                self.kubectl().patch(&ledger.key, json!({"data": {"ledger.json": "{"}}));
             } else {
-                self.delete(&ledger.key)
+                self.delete(&ledger.key);
             }
         }
     }

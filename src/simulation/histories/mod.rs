@@ -8,7 +8,7 @@ mod generator;
 mod model;
 mod oracle;
 mod policies;
-mod regressions;
+
 mod runner;
 mod steps;
 
@@ -24,6 +24,7 @@ use runner::{run, shrink};
 use steps::History;
 
 const DEFAULT_SEEDS: Range<u64> = 0..500;
+const SEEDS_PER_REGRESSION: u64 = 4;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("OFFSHOOT_SEEDS") else { return DEFAULT_SEEDS };
@@ -58,6 +59,22 @@ fn random_histories_hold() {
         panic!("seed {seed} fails, and so does this part of its history:\n\n{small}\n{violation}\n");
     }
     println!("{} histories hold, in {:.1?}", seeds.end - seeds.start, began.elapsed());
+}
+
+/// Each file in `regressions/` is a history that once failed, shrunk, under a comment that says what must hold.
+#[test]
+fn histories_that_once_failed_hold() {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/src/simulation/histories/regressions");
+    let files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let history: History = std::fs::read_to_string(&file).unwrap().parse().unwrap();
+        // Any change to the controller shifts what one seed draws, so the race is given several to show under.
+        for seed in history.seed..history.seed + SEEDS_PER_REGRESSION {
+            let violation = run(&History { seed, ..history.clone() }, false).violation;
+            assert_eq!(violation, None, "{} under seed {seed}", file.display());
+        }
+    }
 }
 
 /// Prints everything that happens in the history that `OFFSHOOT_HISTORY` names.
@@ -95,7 +112,11 @@ fn survey() {
             && seeds.contains(&seed)
         {
             if let Some(v) = run(&generator::history(seed), false).violation {
-                let n = { let mut f = failed.lock(); f.push(seed); f.len() };
+                let n = {
+                    let mut f = failed.lock();
+                    f.push(seed);
+                    f.len()
+                };
                 if n <= most {
                     let small = shrink(generator::history(seed));
                     let o = run(&small, true);

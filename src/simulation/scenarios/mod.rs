@@ -1,1 +1,8 @@
+//! Situations written by hand, for outcomes that a random history leaves open or seldom reaches.
 
+mod deleting;
+mod looping;
+mod patching;
+mod repeating;
+mod requests;
+mod stage;

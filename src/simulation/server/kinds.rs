@@ -92,7 +92,8 @@ impl Kinds {
 
     /// The aggregated discovery document of the core group, or of all the others.
     pub fn discovery(&self, of_core: bool) -> Value {
-        let mut groups: Vec<(&str, Vec<(&str, Vec<Value>)>)> = Vec::new();
+        type ResourcesByVersion<'a> = Vec<(&'a str, Vec<Value>)>;
+        let mut groups: Vec<(&str, ResourcesByVersion<'_>)> = Vec::new();
         for kind in self.0.iter().filter(|kind| kind.group.is_empty() == of_core) {
             let versions = entry(&mut groups, &kind.group);
             for version in &kind.versions {

@@ -7,7 +7,7 @@ mod sides;
 
 use sides::{Session, Side};
 
-use crate::fixtures::*;
+use crate::fixtures::{plane::Plane, *};
 
 const NAMESPACES: &str = "/api/v1/namespaces";
 const MAPS: &str = "/api/v1/namespaces/shop/configmaps";
@@ -141,19 +141,14 @@ fn refusals(session: &mut Session) {
 fn custom_kinds(session: &mut Session) {
     let crd = |versions: &[&str]| {
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let version = |name: &&str| {
-            json!({"name": name, "served": true, "storage": *name == "v1", "schema": schema, "subresources": {"status": {}}})
-        };
+        let version = |name: &&str| json!({"name": name, "served": true, "storage": *name == "v1", "schema": schema, "subresources": {"status": {}}});
         let (names, versions) = (json!({"kind": "Gear", "plural": "gears"}), versions.iter().map(version));
-        let spec =
-            json!({"group": "a.example", "scope": "Namespaced", "names": names, "versions": Value::from_iter(versions)});
+        let spec = json!({"group": "a.example", "scope": "Namespaced", "names": names, "versions": Value::from_iter(versions)});
         json!({"metadata": {"name": "gears.a.example"}, "spec": spec})
     };
     let [gears, gears_v2] = ["v1", "v2"].map(|version| format!("/apis/a.example/{version}/namespaces/shop/gears"));
     let (definition, big) = (format!("{CRDS}/gears.a.example"), format!("{gears}/big"));
-    let gear = |name: &str| {
-        json!({"apiVersion": "a.example/v1", "kind": "Gear", "metadata": {"name": name}, "spec": {"teeth": 1}, "status": {"seen": 1}})
-    };
+    let gear = |name: &str| json!({"apiVersion": "a.example/v1", "kind": "Gear", "metadata": {"name": name}, "spec": {"teeth": 1}, "status": {"seen": 1}});
     session.call("GET", &gears, Value::Null);
     session.call("POST", CRDS, crd(&["v1"]));
     session.call_until(200, "GET", &gears, Value::Null);
@@ -161,7 +156,11 @@ fn custom_kinds(session: &mut Session) {
     session.call("PUT", &big, gear("big"));
     session.call("PATCH", &big, json!({"spec": {"teeth": 2}, "status": {"seen": 2}}));
     session.call("PATCH", &big, json!({"metadata": {"finalizers": ["example.com/keep"]}}));
-    session.patch_a_second_later(&format!("{big}/status"), "user", json!({"spec": {"teeth": 3}, "status": {"seen": 3}}));
+    session.patch_a_second_later(
+        &format!("{big}/status"),
+        "user",
+        json!({"spec": {"teeth": 3}, "status": {"seen": 3}}),
+    );
 
     session.call("GET", &gears_v2, Value::Null);
     session.call("PATCH", &definition, crd(&["v1", "v2"]));

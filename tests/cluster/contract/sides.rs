@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::server::Server;
-use crate::fixtures::*;
+use crate::fixtures::{
+    api::{Api, JSON, MERGE_PATCH},
+    *,
+};
 
 pub enum Side {
     Real(Api),
@@ -60,7 +63,8 @@ impl Session {
 
     pub fn call(&mut self, method: &str, uri: &str, body: Value) -> Value {
         let separator = if uri.contains('?') { '&' } else { '?' };
-        let manager = if matches!(method, "GET" | "DELETE") { String::new() } else { format!("{separator}fieldManager=user") };
+        let manager =
+            if matches!(method, "GET" | "DELETE") { String::new() } else { format!("{separator}fieldManager=user") };
         let (code, reply) = self.side.send(method, &format!("{uri}{manager}"), &body);
         // Of a deletion, the controller reads only the code.
         let essence = if method == "DELETE" && code == 200 { Value::Null } else { self.essence(&reply) };
@@ -91,7 +95,8 @@ impl Session {
             Side::Simulated(server) => server.now += 1,
         }
         let after = self.side.send("PATCH", &format!("{uri}?fieldManager={manager}"), &patch).1;
-        let [before_entries, entries] = [&before, &after].map(|object| object["metadata"]["managedFields"].as_array().unwrap());
+        let [before_entries, entries] =
+            [&before, &after].map(|object| object["metadata"]["managedFields"].as_array().unwrap());
         let describe = |entry: &Value| {
             let is_new = before_entries.iter().all(|earlier| earlier["time"] != entry["time"]);
             let data = entry["fieldsV1"]["f:data"].as_object().into_iter().flat_map(|fields| fields.keys());

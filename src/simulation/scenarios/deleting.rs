@@ -1,0 +1,167 @@
+//! What is deleted, what waits behind the brake, and what stays.
+
+use super::stage::*;
+
+#[test]
+fn every_edit_that_drops_many_downstreams_waits_behind_the_brake() {
+    let filter = |resources: Value| json!({"any": [{"resources": resources}]});
+    let edits = [
+        ("/match", filter(json!({"kinds": ["Namespace"], "names": ["taem-*"]}))),
+        ("/match", filter(json!({"kinds": ["Namespace"], "selector": {"matchLabels": {"no": "one"}}}))),
+        ("/match", filter(json!({"kinds": ["ServiceAccount"], "names": ["nobody"]}))),
+        ("/exclude", filter(json!({"names": ["team-*"]}))),
+        ("/preconditions", json!({"all": [{"key": "a", "operator": "Equals", "value": "b"}]})),
+    ];
+    for edit in edits {
+        play(async |stage| {
+            let rule = generate_rule("deny", for_teams());
+            stage.apply("policy", [rule.clone()]);
+            stage.settle().await;
+
+            stage.apply("policy", [with(rule.clone(), [edit.clone()])]);
+            wait(6).await;
+            assert!(stage.message(&cluster_policy("policy")).contains("4 downstreams will be deleted"), "{edit:?}");
+
+            stage.apply("policy", [rule]);
+            stage.settle().await;
+            assert_eq!((stage.calls("DELETE"), stage.message(&cluster_policy("policy"))), (0, "Ready".into()));
+        });
+    }
+}
+
+#[test]
+fn triggers_that_go_one_by_one_pass_the_brake() {
+    play(async |stage| {
+        let accounts = TEAMS.map(|team| service_account(team, "app"));
+        accounts.iter().for_each(|account| stage.create(account, json!({})));
+        stage.apply("policy", [generate_rule("deny", json!({"kinds": ["ServiceAccount"]}))]);
+        stage.settle().await;
+
+        accounts.iter().for_each(|account| stage.delete(account));
+        wait(2).await;
+        assert_eq!(stage.calls("DELETE"), TEAMS.len());
+    });
+}
+
+#[test]
+fn a_namespace_that_is_restored_secret_first_keeps_its_password() {
+    play(async |stage| {
+        let (team, settings, login) =
+            (namespace("team-a"), config_map("team-a", "settings"), secret("team-a", "login"));
+        let lookup = json!([{"name": "settings", "configMap": {"name": "settings", "namespace": "{{request.name}}"}}]);
+        let data = json!({"stringData": {"user": "{{settings.data.user}}", "password": "{{random('[a-z]{8}')}}"}});
+        let rule = generate_rule("login", json!({"kinds": ["Namespace"], "names": ["team-a"]}));
+        stage.create(&settings, json!({"data": {"user": "shop"}}));
+        stage.apply(
+            "policy",
+            [with(rule, [("/context", lookup), ("/generate/kind", json!("Secret")), ("/generate/data", data)])],
+        );
+        stage.settle().await;
+        let backup = stage.field(&login, "");
+        assert!(backup["data"]["password"].is_string());
+
+        stage.delete(&team);
+        stage.until("the namespace is gone", || !stage.exists(&team)).await;
+        stage.create(&team, json!({}));
+        stage.create(&login, backup.clone());
+        wait(60).await;
+        stage.create(&settings, json!({"data": {"user": "shop"}}));
+        stage.settle().await;
+
+        assert_eq!((stage.calls("DELETE"), stage.field(&login, "/data")), (0, backup["data"].clone()));
+    });
+}
+
+#[test]
+fn a_trigger_that_goes_with_its_crd_keeps_its_downstream() {
+    play(async |stage| {
+        stage.define_widgets("a.example", &["v1"]);
+        stage.define_widgets("b.example", &["v1"]);
+        stage.create(&Key::new("widgets.a.example", "team-a", "one"), json!({}));
+        stage.apply("policy", [generate_rule("note", json!({"kinds": ["Widget"]}))]);
+        stage.settle().await;
+
+        stage.delete(&widget_crd("a.example"));
+        stage.settle().await;
+        stage.while_down(async |_| ()).await;
+        assert!(stage.exists(&config_map("team-a", "note")));
+    });
+}
+
+#[test]
+fn the_last_word_on_orphaning_counts_when_the_policy_goes_at_once() {
+    for is_during_failover in [false, true] {
+        play(async |stage| {
+            let rule = generate_rule("deny", json!({"kinds": ["Namespace"], "names": ["team-a"]}));
+            stage.apply("policy", [rule.clone()]);
+            stage.cluster.start_replica();
+            stage.settle().await;
+
+            if is_during_failover {
+                stage.cluster.crash_leader();
+            }
+            stage.apply("policy", [with(rule, [("/generate/orphanDownstreamOnPolicyDelete", json!(true))])]);
+            stage.delete(&cluster_policy("policy"));
+            stage.cluster.running();
+            stage.settle().await;
+            assert!(stage.exists(&config_map("team-a", "deny")));
+        });
+    }
+}
+
+#[test]
+fn a_lookup_that_is_no_longer_needed_holds_up_no_deletion() {
+    play(async |stage| {
+        let (account, other) = (service_account("team-a", "app"), service_account("team-b", "other"));
+        let lookup =
+            json!([{"name": "settings", "configMap": {"name": "settings", "namespace": "{{request.namespace}}"}}]);
+        let once = with(
+            generate_rule("once", json!({"kinds": ["ServiceAccount"], "names": ["app"]})),
+            [
+                ("/context", lookup),
+                ("/generate/synchronize", json!(false)),
+                ("/generate/data/data/value", json!("{{settings.data.value}}")),
+            ],
+        );
+        stage.create(&config_map("team-a", "settings"), json!({"data": {"value": "found"}}));
+        stage.create(&other, json!({}));
+        stage.apply("once", [once.clone()]);
+        stage.apply("kept", [generate_rule("kept", json!({"kinds": ["ServiceAccount"], "names": ["other"]}))]);
+        stage.settle().await;
+
+        stage.cluster.plane().network.faults.push((CallFault::SlowRead, 0));
+        stage.create(&account, json!({}));
+        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        stage.apply(
+            "once",
+            [with(once, [("/preconditions", json!({"all": [{"key": 1, "operator": "Equals", "value": 2}]}))])],
+        );
+        stage.delete(&other);
+        stage.settle().await;
+        assert!(!stage.exists(&config_map("team-b", "kept")));
+    });
+}
+
+#[test]
+fn a_cache_that_stays_behind_is_reported_and_deletes_nothing() {
+    play(async |stage| {
+        let (account, policy) = (service_account("team-a", "app"), cluster_policy("policy"));
+        let lookup = json!([{"name": "settings", "configMap": {"name": "settings", "namespace": "team-b"}}]);
+        let is_enabled = json!({"all": [{"key": "{{settings.data.enabled}}", "operator": "Equals", "value": "yes"}]});
+        let rule = generate_rule("note", json!({"kinds": ["ServiceAccount"]}));
+        stage.create(&config_map("team-b", "settings"), json!({"data": {"enabled": "yes"}}));
+        stage.create(&account, json!({}));
+        stage.apply("policy", [with(rule, [("/context", lookup), ("/preconditions", is_enabled)])]);
+        stage.settle().await;
+
+        stage.patch(&config_map("team-b", "settings"), json!({"data": {"enabled": "no"}}));
+        stage.cluster.plane().network.faults.push((CallFault::ServerError, 0));
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        stage.cluster.plane().strike_watches("configmaps", WatchFault::Lag(50));
+        stage.patch(&config_map("team-b", "settings"), json!({"data": {"enabled": "yes"}}));
+
+        stage.until("the status says so", || stage.message(&policy).contains("differs from the API server")).await;
+        stage.settle().await;
+        assert_eq!((stage.calls("DELETE"), stage.message(&policy)), (0, "Ready".into()));
+    });
+}
