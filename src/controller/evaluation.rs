@@ -167,10 +167,7 @@ impl State {
         let namespace = self.namespaces.get(&trigger.key.namespace);
         if namespace.is_none() && !trigger.key.namespace.is_empty() && state.tests_namespace_labels() && !item.one_off {
             result.undecided = true;
-            return result;
-        }
-        if trigger.too_deep {
-            result.rendering.evaluation.errors.push(Problem::at("", format!("cannot read the trigger: {TooDeep}")));
+            result.extents.push(Extent::default());
             return result;
         }
 
@@ -214,7 +211,11 @@ impl State {
             rendering
         };
         let operations = if result.dormant { Operations::EITHER } else { item.operations };
-        result.rendering = render(operations);
+        if trigger.too_deep {
+            result.rendering.evaluation.errors.push(Problem::at("", format!("cannot read the trigger: {TooDeep}")));
+        } else {
+            result.rendering = render(operations);
+        }
         let inapplicable =
             |rendering: &Rendering| !rendering.evaluation.applies && rendering.evaluation.errors.is_empty();
         if rule.synchronize && !item.one_off && inapplicable(&result.rendering) {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{slots::Claim, state::State};
+use super::{rules::ItemId, slots::Claim, state::State};
 use crate::{
     api::resource::ObjectKey,
     plan::{Execution, Observed},
@@ -54,6 +54,19 @@ impl State {
             if record.is_some_and(|record| record.executions.0.remove(&execution.id)) {
                 self.save_progress(&id);
             }
+        }
+    }
+
+    /// For a claim that is about to end. Its Job or Pod may then be deleted before it finishes, and be owed a run.
+    pub fn forget_unfinished_execution(&mut self, key: &ObjectKey, item: &ItemId) {
+        let Some(slot) = self.slots.get(key).filter(|slot| slot.observed.is_some() && !slot.has_finished) else {
+            return;
+        };
+        let claim = slot.claims.iter().find(|claim| claim.item == *item);
+        let Some(execution) = claim.and_then(|claim| claim.execution.as_deref()) else { return };
+        let record = self.policies.get_mut(&item.rule.policy).map(|policy| &mut policy.ledger.record);
+        if record.is_some_and(|record| record.executions.0.remove(&execution.id)) {
+            self.save_progress(&item.rule.policy);
         }
     }
 

@@ -166,7 +166,8 @@ impl State {
     }
 
     pub fn finish_promotion(&mut self) {
-        if self.role == Role::Promoted && self.is_synced(Base::Ledgers) {
+        let has_read_requests = self.foundation.feeds.get(&Base::Requests).is_none_or(Feed::is_settled);
+        if self.role == Role::Promoted && self.is_synced(Base::Ledgers) && has_read_requests {
             self.role = Role::Leader;
             self.find_lost_ledgers();
             let slots: Vec<ObjectKey> = self.slots.iter().map(|(key, _)| key.clone()).collect();

@@ -95,10 +95,8 @@ impl State {
     }
 
     fn awaits_a_kind(&self) -> bool {
-        let unknown =
-            |rule: &RuleState| !rule.binding.unknown_triggers.is_empty() || !rule.binding.unknown_targets.is_empty();
         // A version that is no longer served may have been in discovery when that was last asked.
-        self.rules().any(unknown) || self.has_failing_watch()
+        self.rules().any(RuleState::lacks_a_kind) || self.has_failing_watch()
     }
 
     pub fn has_failing_watch(&self) -> bool {

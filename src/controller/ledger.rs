@@ -13,9 +13,11 @@ use super::{
     ledger_format::{Progress, Record, RuleRecord, Unreadable, key_of},
     marks::Mark,
     pace::{Pace, TICK},
-    policies::{LivePolicy, PolicyState},
+    policies::PolicyState,
     progress::reach_of,
     queue::Lane,
+    records::ROLLOUT,
+    rules::RuleState,
     slots::Slot,
     state::{Role, Shared, State},
 };
@@ -24,6 +26,7 @@ use crate::{
         object::Digest,
         raw::Raw,
         resource::{ObjectKey, Resource, Text, well_known},
+        update_request::COMPLETED,
     },
     cluster::{ApiError, Client, Write},
     policy::{Family, PolicyId, Problem, RuleId},
@@ -51,6 +54,8 @@ pub struct Ledger {
     pub has_unstored_progress: bool,
     /// The policy had one before, so work that is done once is taken to have been done.
     was_lost: bool,
+    /// We have reported the policy as not ready. It had a ledger if that was for the sake of only some of its rules.
+    may_be_lost: bool,
     /// The version and the digest of the ConfigMap's data, as we last wrote it and as the watch last showed it.
     written: (u64, Digest),
     seen: (u64, Digest),
@@ -191,10 +196,20 @@ impl State {
         }
     }
 
-    /// For when the ledgers have been read. A policy's status shows whether we have run it, and so stored one.
+    /// For when the ledgers and the UpdateRequests have been read.
     pub fn find_lost_ledgers(&mut self) {
-        for policy in self.policies.values_mut().filter(|policy| policy.ledger.stored_as.is_none()) {
-            policy.ledger.was_lost = policy.live.as_ref().is_some_and(LivePolicy::was_run_by_us);
+        let records = self.requests.records_by_policy();
+        for (id, policy) in self.policies.iter_mut().filter(|(_, policy)| policy.ledger.stored_as.is_none()) {
+            let Some(live) = &policy.live else { continue };
+            // Beside Kyverno the status is not ours, and only the record of a roll-out shows that we ran the policy.
+            let mut own_records = records.get(id).into_iter().flat_map(|records| records.values());
+            let has_rolled_out = own_records.any(|record| {
+                record.role.as_deref() == Some(ROLLOUT)
+                    && record.status.state == COMPLETED
+                    && record.created >= live.created
+            });
+            policy.ledger.was_lost = has_rolled_out || live.was_run_by_us();
+            policy.ledger.may_be_lost = live.was_reported_not_ready_by_us();
         }
     }
 
@@ -217,6 +232,9 @@ impl State {
             record.crd = crd.clone();
         }
         // Work that is done once must not be done again for all that happened while Kyverno ran the policy.
+        let runs_in_part = live.compiled.as_ref().is_ok_and(|compiled| compiled.rules.len() > policy.rules.len())
+            || policy.rules.values().any(RuleState::lacks_a_kind);
+        policy.ledger.was_lost |= std::mem::take(&mut policy.ledger.may_be_lost) && runs_in_part;
         let was_lost = !policy.rules.is_empty() && std::mem::take(&mut policy.ledger.was_lost);
         let is_takeover = was_lost || (old.rules.is_empty() && !before && live.served_by_kyverno);
         let (served_from, namespaces) =
@@ -224,6 +242,10 @@ impl State {
         let mut toggled = false;
         for (name, state) in &mut policy.rules {
             let rematched = std::mem::take(&mut state.rematched) && state.rule.patches();
+            if rematched {
+                // A trigger that the edit makes match has not changed, and neither has its namespace.
+                state.items.values_mut().for_each(|item| item.applied = None);
+            }
             let (rule, is_new) = (&state.rule, reborn || !record.rules.contains_key(name));
             let entry = record.rules.entry(name.clone()).or_default();
             if is_new {

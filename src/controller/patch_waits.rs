@@ -66,7 +66,7 @@ impl State {
         let was_unmatched = item.eligible && item.applied == Some(false);
         let (labels, version) = (namespace.labels.clone(), namespace.version);
         if self.note_namespace_labels(id, &labels, version) && was_unmatched {
-            self.note_change(id, Change::new(Operations::CREATE), lane);
+            self.note_change(id, Change::new(Operations::EITHER), lane);
         }
     }
 

@@ -87,6 +87,11 @@ impl LivePolicy {
         };
         was_run && condition["status"] == "True" && !self.served_by_kyverno
     }
+
+    pub fn was_reported_not_ready_by_us(&self) -> bool {
+        let condition = self.condition();
+        condition["status"] == "False" && condition["observedGeneration"] == self.generation && !self.served_by_kyverno
+    }
 }
 
 impl PolicyState {

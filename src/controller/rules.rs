@@ -161,6 +161,10 @@ impl RuleState {
         self.rule.tests_namespace_labels() || self.exceptions.iter().any(|exception| exception.tests_namespace_labels())
     }
 
+    pub fn lacks_a_kind(&self) -> bool {
+        !self.binding.unknown_triggers.is_empty() || !self.binding.unknown_targets.is_empty()
+    }
+
     pub fn may_make(&self, resource: &Resource) -> bool {
         self.binding.has_open_targets || self.binding.targets.iter().any(|own| own.is(&resource.group, &resource.kind))
     }

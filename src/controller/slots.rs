@@ -284,6 +284,7 @@ impl State {
     }
 
     pub fn withdraw(&mut self, key: &ObjectKey, item: &ItemId, end: ClaimEnd, lane: Lane) {
+        self.forget_unfinished_execution(key, item);
         self.slots.note_claim_end(key, item, end);
         if let Some(slot) = self.slots.get_mut(key) {
             slot.claims.retain(|claim| claim.item != *item);

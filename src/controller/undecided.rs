@@ -60,6 +60,10 @@ impl Undecided {
 
     /// The UID of a trigger that might want the object.
     pub fn might_want(&self, key: &ObjectKey) -> Option<&Text> {
+        // An extent of a cluster-scoped object may name a namespace, which then means nothing.
+        if key.namespace.is_empty() {
+            return self.by_extent.iter().map(|(_, uid)| uid).find(|uid| self.might_want_by(uid, key));
+        }
         let placed_in = |namespace: Text| {
             let from = self.by_extent.range((namespace.clone(), Text::default())..);
             from.take_while(move |(placed, _)| *placed == namespace).map(|(_, uid)| uid)

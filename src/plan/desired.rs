@@ -235,7 +235,7 @@ impl Desired {
 
     /// Identifies one run of a Job or Pod, by its trigger and content but not by its random values.
     pub fn execution(&self, seal: &Seal) -> Option<Execution> {
-        let mut object = platform::runs_to_completion(&self.key.resource).then(|| self.object.clone())?;
+        let mut object = platform::is_meant_to_end(&self.key.resource, &self.object).then(|| self.object.clone())?;
         for pointer in &self.varying {
             object.pointer_mut(pointer).map(Value::take);
         }

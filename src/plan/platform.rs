@@ -183,8 +183,13 @@ pub(super) fn owns_data(entry: &Value) -> bool {
     DATA_FIELDS.iter().any(|field| keys(field).any(|key| key != "."))
 }
 
-/// Whether objects of the kind do their work and end.
-pub(super) fn runs_to_completion(resource: &Resource) -> bool {
+/// Whether an object does its work and ends. A Pod that always restarts ends only by being evicted.
+pub(super) fn is_meant_to_end(resource: &Resource, object: &Value) -> bool {
+    let is_restarted = !matches!(object["spec"]["restartPolicy"].as_str(), Some("Never" | "OnFailure"));
+    runs_to_completion(resource) && !(resource.is("", "Pod") && is_restarted)
+}
+
+fn runs_to_completion(resource: &Resource) -> bool {
     resource.is("batch", "Job") || resource.is("", "Pod")
 }
 

@@ -139,7 +139,7 @@ impl User<'_> {
         self.0.plane().server.refusing.remove(team);
         match obstacle {
             Obstacle::None => self.delete(&quota),
-            Obstacle::Admission => drop(self.0.plane().server.refusing.insert(team.into())),
+            Obstacle::Admission => _ = self.0.plane().server.refusing.insert(team.into()),
             Obstacle::Quota => {
                 self.kubectl().create(&quota, json!({}));
                 self.kubectl().patch_status(&quota, json!({"hard": {"count/configmaps": "0", "count/secrets": "0"}}));

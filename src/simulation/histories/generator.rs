@@ -16,7 +16,19 @@ use crate::simulation::network::{CallFault, WatchFault};
 const BURSTS: usize = 5;
 const LABELS: [&str; 4] = ["on", "on", "gold", "away"];
 
+/// A coincidence that evenly drawn steps would seldom bring about. Some histories lean towards one.
+#[derive(Clone, Copy, PartialEq)]
+enum Theme {
+    /// Work that is done once, for triggers in selected namespaces, which change while no controller runs.
+    Downtime,
+    /// Rules that go while other rules wait for their lookups.
+    Handover,
+    /// Other people's Secrets under the names that rules want.
+    Squatting,
+}
+
 struct Generator {
+    theme: Option<Theme>,
     rng: ChaCha8Rng,
     steps: Vec<Step>,
     /// What was last applied under each name.
@@ -28,9 +40,18 @@ struct Generator {
 
 pub fn history(seed: u64) -> History {
     let (rng, usual_trigger) = (ChaCha8Rng::seed_from_u64(seed), TriggerKind::default());
-    let mut generator =
-        Generator { rng, steps: Vec::new(), policies: BTreeMap::new(), triggers: Vec::new(), usual_trigger };
+    let mut generator = Generator {
+        theme: None,
+        rng,
+        steps: Vec::new(),
+        policies: BTreeMap::new(),
+        triggers: Vec::new(),
+        usual_trigger,
+    };
     generator.usual_trigger = generator.trigger_kind();
+    if generator.one_in(4) {
+        generator.theme = Some(generator.pick(&[Theme::Downtime, Theme::Handover, Theme::Squatting]));
+    }
     generator.open();
     (0..BURSTS).for_each(|_| generator.burst());
     History { seed, steps: generator.steps }
@@ -83,17 +104,20 @@ impl Generator {
 
     /// A few changes close together, amid faults or with no controller running.
     fn burst(&mut self) {
-        let is_down = self.one_in(4);
+        let is_down = self.one_in(if self.theme == Some(Theme::Downtime) { 2 } else { 4 });
         if is_down {
             let stop = self.pick(&[Step::StopLeader, Step::StopLeader, Step::CrashLeader]);
             self.steps.push(stop);
         }
-        let has_faults = self.one_in(2);
+        let (has_faults, theme) = (self.one_in(2), self.theme);
         for _ in 0..=self.below(5) {
             if has_faults && self.one_in(2) {
                 self.fault();
             }
-            self.change();
+            match theme {
+                Some(theme) if self.one_in(2) => self.change_on(theme),
+                _ => self.change(),
+            }
             let wait = self.pick(&[0, 0, 3, 10, 30, 300, 1_200, 4_000]);
             self.steps.extend((wait > 0).then_some(Step::Wait(wait)));
         }
@@ -199,6 +223,28 @@ impl Generator {
         self.steps.push(step);
     }
 
+    fn change_on(&mut self, theme: Theme) {
+        let team = self.team();
+        match theme {
+            Theme::Downtime if self.one_in(2) => self.touch(address("namespaces", "", team)),
+            Theme::Downtime => {
+                let nth = self.below(8);
+                self.steps.push(Step::Tamper(nth, Tampering::Delete));
+            }
+            Theme::Handover => {
+                let Some(policy) = self.known_policy() else { return };
+                let mut spec = self.policies[&policy].clone();
+                (0..4).for_each(|spared| self.steps.push(Step::FailCall(CallFault::SlowRead, spared)));
+                spec.rules[0].name = format!("r{}", self.steps.len());
+                self.apply(policy, spec);
+            }
+            Theme::Squatting => {
+                let key = address("secrets", team, self.pick(&["one", "two"]));
+                self.steps.extend([Step::Delete(key.clone()), Step::Plant(key)]);
+            }
+        }
+    }
+
     fn trigger_kind(&mut self) -> TriggerKind {
         self.pick(&[TriggerKind::Namespace, TriggerKind::ServiceAccount, TriggerKind::Widget])
     }
@@ -254,6 +300,19 @@ impl Generator {
         rule.body = if self.one_in(6) { Body::Patch } else { self.body() };
         (0..self.below(4)).for_each(|_| self.edit_rule(&mut rule));
         rule.select = if rule.select == Select::Mistyped { Select::All } else { rule.select };
+        match self.theme {
+            Some(Theme::Downtime) => {
+                rule.synchronize = false;
+                rule.select = Select::NamespaceLabelled;
+            }
+            Some(Theme::Handover) => {
+                rule.synchronize = place == 0;
+                rule.condition = Condition::Enabled;
+                rule.target.is_secret = place > 0;
+            }
+            Some(Theme::Squatting) => rule.target.is_secret = true,
+            None => {}
+        }
         rule
     }
 

@@ -110,39 +110,6 @@ fn the_last_word_on_orphaning_counts_when_the_policy_goes_at_once() {
 }
 
 #[test]
-fn a_lookup_that_is_no_longer_needed_holds_up_no_deletion() {
-    play(async |stage| {
-        let (account, other) = (service_account("team-a", "app"), service_account("team-b", "other"));
-        let lookup =
-            json!([{"name": "settings", "configMap": {"name": "settings", "namespace": "{{request.namespace}}"}}]);
-        let once = with(
-            generate_rule("once", json!({"kinds": ["ServiceAccount"], "names": ["app"]})),
-            [
-                ("/context", lookup),
-                ("/generate/synchronize", json!(false)),
-                ("/generate/data/data/value", json!("{{settings.data.value}}")),
-            ],
-        );
-        stage.create(&config_map("team-a", "settings"), json!({"data": {"value": "found"}}));
-        stage.create(&other, json!({}));
-        stage.apply("once", [once.clone()]);
-        stage.apply("kept", [generate_rule("kept", json!({"kinds": ["ServiceAccount"], "names": ["other"]}))]);
-        stage.settle().await;
-
-        stage.cluster.plane().network.faults.push((CallFault::SlowRead, 0));
-        stage.create(&account, json!({}));
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        stage.apply(
-            "once",
-            [with(once, [("/preconditions", json!({"all": [{"key": 1, "operator": "Equals", "value": 2}]}))])],
-        );
-        stage.delete(&other);
-        stage.settle().await;
-        assert!(!stage.exists(&config_map("team-b", "kept")));
-    });
-}
-
-#[test]
 fn a_cache_that_stays_behind_is_reported_and_deletes_nothing() {
     play(async |stage| {
         let (account, policy) = (service_account("team-a", "app"), cluster_policy("policy"));

@@ -51,6 +51,7 @@ fn a_finished_job_runs_again_only_when_what_is_rendered_changes() {
             with(
                 generate_rule("migrate", json!({"kinds": ["Namespace"], "names": ["team-a"]})),
                 [
+                    ("/exclude", json!({"any": [{"resources": {"selector": {"matchLabels": {"skip": "yes"}}}}]})),
                     ("/generate/apiVersion", json!("batch/v1")),
                     ("/generate/kind", json!("Job")),
                     ("/generate/data", json!({"spec": spec})),
@@ -63,6 +64,12 @@ fn a_finished_job_runs_again_only_when_what_is_rendered_changes() {
         stage.delete(&job);
         stage.settle().await;
         assert!(stage.exists(&job), "one that had not finished is made again");
+
+        for label in [json!("yes"), Value::Null] {
+            stage.patch(&namespace("team-a"), json!({"metadata": {"labels": {"skip": label}}}));
+            stage.settle().await;
+        }
+        assert!(stage.exists(&job), "and so is one that the controller deleted before it had finished");
 
         stage.kubectl().patch_status(&job, json!({"conditions": [{"type": "Complete", "status": "True"}]}));
         stage.delete(&job);
@@ -83,7 +90,7 @@ fn a_restart_annotation_and_injected_data_are_not_drift() {
         let workload = [
             ("/generate/apiVersion", json!("apps/v1")),
             ("/generate/kind", json!("Deployment")),
-            ("/generate/data", json!({"spec": {"template": {"spec": {"containers": [{"image": "app"}]}}}})),
+            ("/generate/data", json!({"spec": {"template": {"metadata": {"labels": {"app": "app"}}}}})),
         ];
         let empty = [("/generate/data", json!({"metadata": {"labels": {"inject": "bundle"}}}))];
         let rules =

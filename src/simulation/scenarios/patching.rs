@@ -38,20 +38,41 @@ fn a_named_target_is_patched_if_it_appears_within_two_minutes() {
 
 #[test]
 fn labelling_a_namespace_runs_the_rule_for_its_triggers_once() {
+    for operations in [json!(["CREATE", "UPDATE"]), json!(["UPDATE"])] {
+        play(async |stage| {
+            let (account, selector) = (service_account("team-a", "app"), json!({"matchLabels": {"on": "yes"}}));
+            let resources =
+                json!({"kinds": ["ServiceAccount"], "namespaceSelector": selector, "operations": operations});
+            stage.create_journal("team-a");
+            stage.apply("policy", [append_rule(resources)]);
+            stage.settle().await;
+            stage.create(&account, json!({}));
+            stage.patch(&account, json!({"metadata": {"labels": {"edited": "yes"}}}));
+            stage.settle().await;
+
+            for label in ["on", "other"] {
+                stage.patch(&namespace("team-a"), json!({"metadata": {"labels": {label: "yes"}}}));
+                stage.settle().await;
+            }
+            stage.while_down(async |_| ()).await;
+            assert_eq!(stage.runs_in("team-a"), 1, "{operations}");
+        });
+    }
+}
+
+#[test]
+fn widening_a_namespace_selector_patches_nothing() {
     play(async |stage| {
-        let selector = json!({"matchLabels": {"on": "yes"}});
+        let rule = |selector: Value| append_rule(json!({"kinds": ["ServiceAccount"], "namespaceSelector": selector}));
         stage.create_journal("team-a");
-        stage.apply("policy", [append_rule(json!({"kinds": ["ServiceAccount"], "namespaceSelector": selector}))]);
+        stage.apply("policy", [rule(json!({"matchLabels": {"on": "yes"}}))]);
         stage.settle().await;
         stage.create(&service_account("team-a", "app"), json!({}));
         stage.settle().await;
 
-        for label in ["on", "other"] {
-            stage.patch(&namespace("team-a"), json!({"metadata": {"labels": {label: "yes"}}}));
-            stage.settle().await;
-        }
-        stage.while_down(async |_| ()).await;
-        assert_eq!(stage.runs_in("team-a"), 1);
+        stage.apply("policy", [rule(json!({"matchLabels": {"kubernetes.io/metadata.name": "team-a"}}))]);
+        stage.settle().await;
+        assert_eq!(stage.runs_in("team-a"), 0);
     });
 }
 
@@ -71,7 +92,7 @@ fn without_target_constraints_only_what_passes_the_match_conditions_is_patched()
 }
 
 #[test]
-fn a_failure_of_the_first_run_does_not_outlast_a_run_that_succeeds() {
+fn a_policy_that_reads_its_trigger_makes_no_first_run_without_one() {
     play(async |stage| {
         let targets = json!({"resourceRules": [
             {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "resourceNames": ["journal"]},

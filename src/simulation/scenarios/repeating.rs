@@ -55,6 +55,34 @@ fn lost_ledgers_repeat_nothing() {
 }
 
 #[test]
+fn a_lost_ledger_is_noticed_beside_kyverno_and_for_a_policy_that_is_not_ready() {
+    for is_beside_kyverno in [true, false] {
+        play(async |stage| {
+            let (policy, note) = (cluster_policy("policy"), config_map("team-a", "note"));
+            stage.create_journal("team-a");
+            stage.create(&service_account("team-a", "app"), json!({}));
+            if is_beside_kyverno {
+                let resource = "validatingwebhookconfigurations.admissionregistration.k8s.io";
+                stage.create(&Key::new(resource, "", "kyverno-resource-validating-webhook-cfg"), json!({}));
+                stage.apply("policy", [unsynchronized("note", for_teams())]);
+                stage.kubectl().patch_status(&policy, json!({"conditions": [{"type": "Ready", "status": "True"}]}));
+            } else {
+                let existing = [("/mutate/mutateExistingOnPolicyUpdate", json!(true))];
+                let unknown = with(append_rule(json!({"kinds": ["Widget"]})), [("/name", json!("unknown"))]);
+                stage.apply("policy", [with(append_rule(json!({"kinds": ["ServiceAccount"]})), existing), unknown]);
+            }
+            stage.settle().await;
+            stage.kubectl().delete(&note);
+
+            let ledger = stage.kubectl().select(|object| object.label("offshoot.dev/ledger").is_some())[0].key.clone();
+            stage.while_down(async |stage| stage.delete(&ledger)).await;
+            assert_eq!((stage.runs_in("team-a"), stage.exists(&note)), (usize::from(!is_beside_kyverno), false));
+            assert!(stage.has_event("LedgerLost", "taken to have run"));
+        });
+    }
+}
+
+#[test]
 fn changes_after_a_restore_of_etcd_are_served() {
     play(async |stage| {
         stage.apply("policy", [generate_rule("deny", for_teams())]);

@@ -129,7 +129,10 @@ impl Session {
 
     pub fn refuse_writes_in(&mut self, namespace: &str) {
         let api = match &mut self.side {
-            Side::Simulated(server) => return drop(server.refusing.insert(namespace.into())),
+            Side::Simulated(server) => {
+                server.refusing.insert(namespace.into());
+                return;
+            }
             Side::Real(api) => api,
         };
         let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["configmaps"], "operations": ["CREATE", "UPDATE"]});
