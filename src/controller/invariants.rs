@@ -54,8 +54,7 @@ impl Probe {
                 is_unreported || trouble.hold_until.is_some_and(|until| until > Instant::now())
             })
         };
-        let is_braking =
-            state.policies.iter().any(|(id, policy)| policy.engaged_brake().is_some() && !state.is_suspended(id));
+        let is_braking = state.policies.values().any(|policy| policy.engaged_brake().is_some());
         let is_unreported = |id: &ItemId| {
             state.policies.get(&id.rule.policy).is_some_and(|policy| !may_retry || !policy.failures.has(id))
         };

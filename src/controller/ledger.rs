@@ -259,6 +259,10 @@ impl State {
             if rematched || (rule.patches() && (backfills || is_takeover)) {
                 entry.born = served_from;
             }
+            // No version is later than a takeover's, so a rule that generates would never see a trigger change.
+            if entry.born.is_takeover() && !rule.patches() {
+                entry.born.version = record.first_seen;
+            }
             if is_new || backfills || rematched || entry.synchronize != rule.synchronize {
                 let start = if backfills { Mark::default() } else { served_from };
                 let patches = std::mem::take(&mut entry.progress.patches);

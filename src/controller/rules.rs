@@ -16,6 +16,7 @@ use crate::{
         resource::{ObjectKey, Resource, Text},
         selection::Selection,
     },
+    plan::Observed,
     policy::{Admission, Binding, Exception, Operations, Read, Rule, RuleId, Scope},
 };
 
@@ -380,7 +381,23 @@ impl State {
         self.set_failure(id, None, None);
         let lane = if end.is_trigger_event() { Lane::Fresh } else { Lane::Bulk };
         item.claims.iter().for_each(|key| self.withdraw(key, id, end, lane));
-        self.wake_held(&id.trigger).iter().for_each(|key| self.slots.note_claim_end(key, id, end));
+        let held = self.wake_held(&id.trigger);
+        held.iter().for_each(|key| self.slots.note_claim_end(key, id, end));
+
+        // A copy that was restored after its trigger went is waiting for that trigger's own copy.
+        let watches = self.rule(&id.rule).into_iter().flat_map(|rule| &rule.seeded);
+        let went_by = watches.filter_map(|selection| self.triggers.get(selection)).map(|watch| watch.version).min();
+        let may_be_younger = |observed: &Observed| match end {
+            ClaimEnd::NotListed => true,
+            ClaimEnd::TriggerLeft | ClaimEnd::Excepted => Some(observed.version) > went_by,
+            ClaimEnd::TriggerChanged | ClaimEnd::InputChanged => false,
+        };
+        for key in item.claims.iter().chain(&held) {
+            let Some(slot) = self.slots.get_mut(key) else { continue };
+            if slot.observed.as_ref().is_some_and(|observed| observed.is_copy && may_be_younger(observed)) {
+                slot.forget_claim_end();
+            }
+        }
     }
 
     pub fn end_rule(&mut self, id: &Arc<RuleId>) {

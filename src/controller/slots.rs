@@ -139,6 +139,12 @@ impl Slot {
         self.trouble.as_ref()?.claim_end.as_ref()
     }
 
+    pub fn forget_claim_end(&mut self) {
+        if let Some(trouble) = &mut self.trouble {
+            trouble.claim_end = None;
+        }
+    }
+
     pub fn trouble_mut(&mut self) -> &mut Trouble {
         self.trouble.get_or_insert_default()
     }
@@ -182,6 +188,10 @@ impl Slots {
         let new_lineage = lineage(&observed);
         let slot = self.get_or_add(key);
         let old = std::mem::replace(&mut slot.observed, observed);
+        let is_new_copy = |new: &Observed| new.is_copy && old.as_ref().is_none_or(|old| old.uid != new.uid);
+        if slot.observed.as_ref().is_some_and(is_new_copy) {
+            slot.forget_claim_end();
+        }
         let still_proven = slot.observed.as_ref().is_some_and(|new| new.proven_owner().is_some());
         if let Some((old, owner)) =
             old.as_ref().filter(|old| !still_proven && !old.unstamped).and_then(|old| Some((old, old.proven_owner()?)))
@@ -213,8 +223,12 @@ impl Slots {
     }
 
     pub fn suspend_claim(&mut self, key: &ObjectKey, item: &ItemId) {
-        let claims = self.get_mut(key).into_iter().flat_map(|slot| &mut slot.claims);
-        claims.filter(|claim| claim.item == *item).for_each(|claim| claim.print = None);
+        let Some(slot) = self.get_mut(key) else { return };
+        let claim = slot.claims.iter_mut().find(|claim| claim.item == *item);
+        // The write that failed is no longer wanted, so its failure must not be reported until the next retry.
+        if claim.is_some_and(|claim| claim.print.take().is_some()) {
+            slot.cancel_backoff();
+        }
     }
 
     /// Only the item that the object names, or one that was being served, has a say in why it goes.

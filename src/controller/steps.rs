@@ -275,6 +275,10 @@ impl State {
             }
             self.finish_claim(key, &id);
         }
+        // The winner's claim has ended, so the next claimant has to find out what it is waiting for.
+        if winner.mode == Mode::Once && !blame.is_empty() {
+            self.queue_slot(key, Lane::Bulk);
+        }
         blame.extend(self.ongoing_fight(key).map(|message| (winner.item.clone(), message)));
         self.clear_trouble(key, blame);
         self.note_execution(key);

@@ -197,6 +197,9 @@ impl Cluster {
         if let Some(call) = plane.calls.last().filter(|call| call.at + QUIET_PERIOD > Instant::now() && !may_retry) {
             return Some(format!("it still makes calls, such as {} {}", call.method, call.uri));
         }
+        if plane.network.last_slow_reply.is_some_and(|arrival| arrival + QUIET_PERIOD > Instant::now()) {
+            return Some("a reply is still on its way".into());
+        }
         let sound = plane.network.watches.values().filter(|watch| !watch.is_faulty()).count();
         if sound != expected {
             return Some(format!("{sound} of {expected} watches are sound"));

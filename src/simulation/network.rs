@@ -23,6 +23,7 @@ use super::{
 use crate::cluster::Connection;
 
 const LATENCY_MS: u64 = 4;
+const SLOW_REPLY_MS: u64 = 6_000;
 
 /// Each strikes one of the controller's calls.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -98,6 +99,8 @@ pub struct Network {
     pub is_down: bool,
     /// By the replica's number. Each start is a replica of its own.
     pub replicas: Vec<Reach>,
+    /// When the last reply that is held back arrives.
+    pub last_slow_reply: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -149,7 +152,13 @@ impl Wire {
             return self.watch(&uri);
         }
         let (reply, fault) = self.call(method, &uri, &body)?;
-        sleep(millis_up_to(if fault == Some(CallFault::SlowRead) { 6_000 } else { LATENCY_MS })).await;
+        let is_slow = fault == Some(CallFault::SlowRead);
+        let arrival = Instant::now() + millis_up_to(if is_slow { SLOW_REPLY_MS } else { LATENCY_MS });
+        if is_slow {
+            let network = &mut self.plane.lock().network;
+            network.last_slow_reply = network.last_slow_reply.max(Some(arrival));
+        }
+        sleep_until(arrival).await;
         Ok(respond(reply))
     }
 

@@ -168,6 +168,14 @@ pub fn items(policies: &BTreeMap<PolicyName, Arc<Policy>>, store: &Store) -> Vec
     items
 }
 
+/// Whether a rule that runs on a deletion, and so has no items, makes objects of this kind and name.
+pub fn may_be_wanted_on_delete(policies: &BTreeMap<PolicyName, Arc<Policy>>, key: &Key) -> bool {
+    let rules = policies.values().flat_map(|policy| &policy.spec.rules);
+    rules
+        .filter(|rule| rule.on_delete && !rule.patches())
+        .any(|rule| rule.target.resource() == &*key.resource && key.name.starts_with(rule.target.stem()))
+}
+
 pub fn triggers(store: &Store) -> Vec<&Arc<Object>> {
     let resources =
         ["namespaces", "serviceaccounts"].into_iter().chain(WIDGETS).filter(|resource| is_served(store, resource));

@@ -103,7 +103,9 @@ impl Runner {
         sleep(FINAL_SILENCE).await;
         let plane = self.cluster.plane();
         // An aggregated API arrives without a CRD to announce it, so a missing kind is looked for now and then.
-        let may_discover = plane.oracle.as_ref().is_some_and(|oracle| oracle.lacks_a_kind(&plane.server.store));
+        // A discovery that an outage cut short is tried again, too.
+        let may_discover = plane.oracle.as_ref().is_some_and(|oracle| oracle.lacks_a_kind(&plane.server.store))
+            || steps.iter().any(|step| matches!(step, Step::CutOffLeader | Step::RestartServer(_)));
         let late = plane.calls[calls..].iter().find(|call| !(may_discover && matches!(&*call.uri, "/api" | "/apis")));
         late.map_or(Ok(()), |call| Err(format!("{} {} came after it had settled", call.method, call.uri)))
     }

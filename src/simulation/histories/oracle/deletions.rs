@@ -11,8 +11,8 @@ use super::{View, lives::Certainty};
 use crate::simulation::{
     cluster::BRAKE,
     histories::{
-        model::{self, Item, Maker, Outcome, Policy},
-        policies::{Language, PolicyName, RuleSpec},
+        model::{self, Item, Maker, Outcome, Policy, may_be_wanted_on_delete},
+        policies::{Condition, HUB, Language, PolicyName, RuleSpec},
     },
     server::{Change, Key, Object},
 };
@@ -67,7 +67,7 @@ pub struct Deletions {
     dropped: BTreeSet<(PolicyName, Key)>,
     /// Each rule's versions in this window, the newest last. That one outlives the rule.
     versions: BTreeMap<(PolicyName, String), Vec<RuleSpec>>,
-    /// The names that someone else's object has held since the controller last made one there.
+    /// The names that someone else's object has held since a GeneratingPolicy, which takes nothing over, last made one.
     contested: BTreeSet<Key>,
     /// The namespaces that have refused creates for the whole of this window.
     always_obstructed: BTreeSet<String>,
@@ -127,7 +127,7 @@ impl Deletions {
         let has_other_type = after.value["type"].as_str().is_some_and(|name| name != "Opaque");
         if is_foreign || maker.as_ref().is_some_and(|maker| !maker.is_labelled) {
             self.contested.insert(key.clone());
-        } else if by_controller {
+        } else if by_controller && maker.as_ref().is_some_and(|maker| maker.policy.language != Language::Classic) {
             self.contested.remove(key);
         }
         let object = Downstream {
@@ -202,7 +202,10 @@ impl Deletions {
             _ if policy.is_some_and(|policy| policy.spec.is_invalid) => Protection::ForNow("its policy is invalid"),
             _ if policy.is_some_and(|policy| policy.is_suspended()) => Protection::ForNow("its policy is suspended"),
             _ if made_for.is_some_and(|item| item.outcome == Outcome::Fails) => Protection::ForNow("its trigger fails"),
-            _ if others.any(|item| item.outcome == Outcome::Fails) => {
+            // A rule that finds the object it looks for does not get as far as failing.
+            _ if others
+                .any(|item| item.outcome == Outcome::Fails && item.rule().condition != Condition::UnlessExists) =>
+            {
                 Protection::ForNow("a failing trigger may want it")
             }
             _ => Protection::None,
@@ -218,6 +221,7 @@ impl Deletions {
                 .iter()
                 .any(|item| may_matter(&item.policy.name) && matches!(item.outcome, Outcome::Fails | Outcome::Unsure))
             || view.policies.get(&maker.policy).is_some_and(|policy| policy.lacks_a_kind(view.store))
+            || view.may_hold_a_deletions_claim(key)
     }
 
     pub fn evaluate(&mut self, view: &View<'_>, is_one_input: bool) {
@@ -240,15 +244,15 @@ impl Deletions {
                 protection = Protection::ForGood("it was restored, and its trigger may be yet to come");
             }
             let rule = view.policies.get(&maker.policy).and_then(|policy| policy.rule(&maker.rule));
-            let is_excepted = |item: &Item| {
-                item.policy.name == maker.policy && is_named(item, maker) && item.outcome == Outcome::Excepted
-            };
+            let team = if maker.trigger.namespace.is_empty() { &maker.trigger.name } else { &maker.trigger.namespace };
+            let exception = view.store.find(maker.policy.exception_resource(), HUB, &maker.policy.exception_name(team));
             let is_invalid = view.policies.get(&maker.policy).is_some_and(|policy| policy.spec.is_invalid);
             object.may_stay |= matches!(protection, Protection::ForGood(_))
                 || !maker.is_labelled
                 || rule.is_some_and(|rule| rule.on_delete)
-                || (view.window.has_lost_ledgers && is_invalid)
-                || view.items.iter().any(is_excepted)
+                // Only the ledger says which kinds a rule used to make.
+|| (view.window.has_lost_ledgers && (is_invalid || rule.is_some_and(|rule| rule.target.resource() != &*key.resource)))
+                || exception.is_some()
                 || (rule.is_none()
                     && (view.window.has_lost_ledgers
                         || self.versions_of(maker).any(|rule| keeps_on_deletion(rule, maker))));
@@ -283,7 +287,9 @@ impl Deletions {
         let Some(maker) = object.maker.as_ref().filter(|_| object.origin != Origin::Foreign) else {
             return Err(format!("{key} was deleted, and the controller never made it"));
         };
-        let was_wanted = self.dropped.iter().any(|(_, dropped)| dropped == key) || view.items_at(key).any(Item::wants);
+        let was_wanted = self.dropped.iter().any(|(_, dropped)| dropped == key)
+            || view.items_at(key).any(Item::wants)
+            || may_be_wanted_on_delete(view.policies, key);
         if object.is_immutable && was_wanted {
             let is_refused = self.always_obstructed.contains(&key.namespace) && !object.was_exposed;
             return if is_refused {

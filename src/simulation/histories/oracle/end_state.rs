@@ -54,6 +54,7 @@ fn is_open(item: &Item, view: &View<'_>, deletions: &Deletions) -> bool {
     view.obstructed.contains(&key.namespace)
         || view.items_at(key).any(is_unpredictable)
         || view.items.iter().any(may_hold_it)
+        || view.may_hold_a_deletions_claim(key)
         || deletions.maker_at(key).is_some_and(may_prevail)
         || deletions.unwritable().any(|taken| taken == key)
         || (deletions.is_contested(key)

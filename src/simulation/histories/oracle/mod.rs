@@ -34,6 +34,8 @@ struct Window {
     has_lost_ledgers: bool,
     /// A user has changed something other than a downstream.
     has_new_input: bool,
+    /// The downstreams that users have deleted, each with its maker.
+    deleted: BTreeMap<Key, Option<Maker>>,
 }
 
 /// The cluster as the model sees it at one moment.
@@ -50,6 +52,13 @@ struct View<'a> {
 impl View<'_> {
     fn items_at(&self, key: &Key) -> impl Iterator<Item = &Item> {
         self.items.iter().filter(move |item| item.key == *key)
+    }
+
+    /// Whether the work for a deleted trigger may still be waiting to write the object.
+    fn may_hold_a_deletions_claim(&self, key: &Key) -> bool {
+        let is_held_up =
+            self.obstructed.contains(&key.namespace) || self.policies.values().any(|policy| policy.is_suspended());
+        is_held_up && model::may_be_wanted_on_delete(self.policies, key)
     }
 }
 
@@ -121,7 +130,12 @@ impl Oracle {
 
     /// `is_one_input` says that one change to a policy, an exception, a source or a lookup is behind what is new.
     pub fn evaluate(&mut self, server: &Server, is_one_input: bool) {
-        let quotas = server.store.all("resourcequotas").map(|quota| quota.key.namespace.clone());
+        // A restored quota has no status, and is not in force.
+        let quotas = server
+            .store
+            .all("resourcequotas")
+            .filter(|quota| quota.value["status"].is_object())
+            .map(|quota| quota.key.namespace.clone());
         self.obstructed = server.refusing.iter().cloned().chain(quotas).collect();
         let earlier = std::mem::replace(&mut self.items, model::items(&self.policies, &server.store));
         self.lives.note_holders(&server.store);
@@ -143,6 +157,10 @@ impl Oracle {
                 }
             }
             (_, Some(after)) if after.label("offshoot.dev/ledger").is_some() => self.once.note_ledger(after),
+            // A status that says that the ledger cannot be written no longer shows that the policy has run.
+            _ if self.window.has_lost_ledgers && key.resource.contains("policies") => {
+                self.once.note_lost_ledgers(&view!(self, store))
+            }
             (_, Some(after)) if key.name == JOURNAL => self.once.check_patch(after)?,
             (before, after) if is_downstream_key(key) => {
                 let view = view!(self, store);
@@ -194,6 +212,7 @@ impl Oracle {
             self.deletions.note_trigger(either, &self.items);
             self.once.note_trigger(either, event, &view!(self, store));
         } else if is_downstream_key(key) {
+            self.window.deleted.extend(change.after.is_none().then(|| (key.clone(), Maker::of(either))));
             self.deletions.note_change(change, false);
         } else if key.name == JOURNAL {
             self.once.note_new_journal();
@@ -221,7 +240,10 @@ impl Oracle {
     }
 
     pub fn objects_in_the_way(&self) -> Vec<Key> {
-        self.deletions.unwritable().filter(|key| self.items.iter().any(|item| item.key == **key)).cloned().collect()
+        let is_wanted = |key: &&Key| {
+            self.items.iter().any(|item| item.key == **key) || model::may_be_wanted_on_delete(&self.policies, key)
+        };
+        self.deletions.unwritable().filter(is_wanted).cloned().collect()
     }
 
     /// Compares a cluster that has come to rest with the model. If they agree, a new window begins.

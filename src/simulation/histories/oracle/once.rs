@@ -42,6 +42,8 @@ pub struct OnceWork {
     unmatched: BTreeSet<Id>,
     /// The signatures of the rules that were synchronized at some moment of this window.
     synchronized: BTreeSet<String>,
+    /// The triggers that went in this window. A watch that is behind still shows them to a rule that is younger.
+    gone: Vec<Arc<Object>>,
     last_patch: Option<Id>,
 }
 
@@ -77,6 +79,7 @@ impl OnceWork {
     }
 
     pub fn note_trigger(&mut self, trigger: &Arc<Object>, event: TriggerEvent, view: &View<'_>) {
+        self.gone.extend(matches!(event, TriggerEvent::Deleted | TriggerEvent::Nothing).then(|| trigger.clone()));
         for policy in view.policies.values() {
             for (place, rule) in policy.spec.rules.iter().enumerate().filter(|(_, rule)| rule.runs_once()) {
                 let has_changed = || view.lives.has_changed(policy, &rule.name, trigger);
@@ -112,6 +115,7 @@ impl OnceWork {
                 self.synchronized.insert(rule.signature(&policy.name));
                 continue;
             }
+            self.gone.clone().iter().for_each(|trigger| self.grant(policy, rule, trigger));
             let earlier = old.filter(|old| !old.spec.is_invalid).and_then(|old| old.rule(&rule.name));
             if rule.existing && earlier != Some(rule) {
                 self.grant_all(policy, rule, view, |_| true);
@@ -178,6 +182,8 @@ impl OnceWork {
 
     /// For when a leader has ended without storing its ledgers.
     pub fn allow_replay(&mut self) {
+        // The next leader may find the work done, write nothing, and so not store its ledger either.
+        self.allowances.values_mut().for_each(|allowance| allowance.was_written = false);
         self.note_new_journal();
         for (id, policy_uid) in std::mem::take(&mut self.unstored) {
             let allowance = self.allowances.entry(id).or_default();
@@ -266,14 +272,17 @@ impl OnceWork {
 
     pub fn check_nothing_is_owed(&self, view: &View<'_>) -> Result<(), String> {
         let may_be_lost = view.window.is_disturbed || view.window.has_stop;
-        let is_due = |item: &&Item| !(is_held_up(item, view) || (item.rule().on_delete && may_be_lost));
+        let is_due = |item: &&Item| {
+            !(is_held_up(item, view) || (item.rule().on_delete && may_be_lost) || is_out_of_order(item, view))
+        };
         self.owed.values().find(is_due).map_or(Ok(()), |item| {
             Err(format!("{} has not run for {}", item.rule().signature(&item.policy.name), item.trigger.key))
         })
     }
 
     pub fn settle(&mut self, view: &View<'_>) {
-        self.owed.retain(|_, item| !item.rule().on_delete);
+        self.owed.retain(|_, item| !item.rule().on_delete && !is_out_of_order(item, view));
+        self.gone.clear();
         let rules =
             || view.policies.values().flat_map(|policy| policy.spec.rules.iter().map(move |rule| (policy, rule)));
         for (id, mut allowance) in std::mem::take(&mut self.allowances) {
@@ -301,6 +310,18 @@ impl OnceWork {
         let synchronized = rules().filter(|(_, rule)| !rule.runs_once());
         self.synchronized = synchronized.map(|(policy, rule)| rule.signature(&policy.name)).collect();
     }
+}
+
+/// Whether the controller cannot tell that the downstream went before the trigger changed. A list does not say when it
+/// went, and an event is compared only with the change of the trigger that it was made for.
+fn is_out_of_order(item: &Item, view: &View<'_>) -> bool {
+    let is_its = |maker: &Maker| {
+        maker.policy == item.policy.name && maker.rule == item.rule().name && maker.trigger_uid == item.trigger.uid()
+    };
+    view.window
+        .deleted
+        .get(&item.key)
+        .is_some_and(|maker| view.window.is_disturbed || !maker.as_ref().is_some_and(is_its))
 }
 
 fn has_namespace(key: &Key, view: &View<'_>) -> bool {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::View;
 use crate::simulation::{
-    histories::model::{Content, Maker, content_of},
+    histories::model::{Content, Maker, content_of, may_be_wanted_on_delete},
     server::{Key, Object},
 };
 
@@ -51,7 +51,12 @@ impl Passwords {
         };
         let has_no_cause = earlier.is_some_and(|earlier| {
             let is_pinned = earlier.maker.is_pinned || maker.is_pinned;
+            let is_another_deletion =
+                earlier.maker.trigger_uid != maker.trigger_uid && may_be_wanted_on_delete(view.policies, &after.key);
+            let is_another_rule = earlier.maker.rule != maker.rule && earlier.maker.trigger != maker.trigger;
             earlier.maker.policy == maker.policy
+                && !is_another_deletion
+                && !is_another_rule
                 && earlier.content == now.content
                 && !is_pinned
                 && earlier.password.is_string()
