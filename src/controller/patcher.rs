@@ -259,6 +259,8 @@ impl<'a> Patcher<'a> {
                 return Err(Ending::Behind(format!("the patch has to wait: {stale}")));
             }
             self.confirmed = true;
+            // The cache that agreed may hold a new version of the policy, whose rules are not yet in place.
+            self.shared.state.lock().catch_up();
         }
         self.with_work(|_| ())
     }

@@ -276,7 +276,8 @@ impl State {
             self.finish_claim(key, &id);
         }
         // The winner's claim has ended, so the next claimant has to find out what it is waiting for.
-        if winner.mode == Mode::Once && !blame.is_empty() {
+        let has_standing_claim = |slot: &Slot| slot.claims.iter().any(|claim| claim.mode == Mode::Standing);
+        if winner.mode == Mode::Once && self.slots.get(key).is_some_and(has_standing_claim) {
             self.queue_slot(key, Lane::Bulk);
         }
         blame.extend(self.ongoing_fight(key).map(|message| (winner.item.clone(), message)));
