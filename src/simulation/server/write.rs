@@ -137,7 +137,8 @@ fn replace(server: &mut Server, request: &Request, before: &Object, body: Value)
     }
     if before.is_terminating() && !is_held(&before.key, &after) {
         server.store.remove(&before.key);
-        return Ok(Reply::ok(request.show(before)));
+        let last = Object::new(before.key.clone(), after, before.version, before.managers.clone());
+        return Ok(Reply::ok(request.show(&last)));
     }
     Ok(Reply::ok(save(server, request, before.key.clone(), Some(before), after)))
 }

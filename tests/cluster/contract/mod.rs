@@ -91,8 +91,7 @@ fn lists_and_watches(session: &mut Session) {
     session.call("PATCH", &format!("{MAPS}/a"), labelled("a", "blue"));
     session.call("PATCH", &format!("{MAPS}/b"), labelled("b", "red"));
     session.watch(&format!("{MAPS}?labelSelector=team%3Dred"), &start);
-    session.watch(&format!("{MAPS}?fieldSelector=metadata.name%3Dc&allowWatchBookmarks=true"), &start);
-    session.watch_from_long_ago(&format!("{MAPS}?labelSelector=team"));
+    session.watch_amid_writes_to(&format!("{MAPS}/d"), &format!("{MAPS}?fieldSelector=metadata.name%3Dc"), &start);
 }
 
 fn times_of_writes(session: &mut Session) {
@@ -153,6 +152,7 @@ fn custom_kinds(session: &mut Session) {
     session.call("POST", CRDS, crd(&["v1"]));
     session.call_until(200, "GET", &gears, Value::Null);
     session.call("POST", &gears, gear("big"));
+    session.watch_from_long_ago(&format!("{gears}?labelSelector=team"));
     session.call("PUT", &big, gear("big"));
     session.call("PATCH", &big, json!({"spec": {"teeth": 2}, "status": {"seen": 2}}));
     session.call("PATCH", &big, json!({"metadata": {"finalizers": ["example.com/keep"]}}));

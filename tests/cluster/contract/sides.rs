@@ -33,14 +33,29 @@ impl Side {
         }
     }
 
-    fn events(&mut self, uri: &str) -> Vec<Value> {
+    /// `busy` is an object that is written to while the watch is open.
+    fn events(&mut self, uri: &str, busy: Option<&str>) -> Vec<Value> {
+        let touch = json!({"metadata": {"annotations": {"touched": "yes"}}});
+        let untouch = json!({"metadata": {"annotations": null}});
         let lines = match self {
-            Self::Real(api) => match api.send("GET", uri, None).body {
-                Value::String(lines) => lines,
-                only_event => only_event.to_string(),
-            },
+            Self::Real(api) => std::thread::scope(|scope| {
+                let watch = scope.spawn(|| api.send("GET", uri, None).body);
+                eventually("the watch ends", || {
+                    for (object, patch) in std::iter::zip(busy.iter().cycle(), [&touch, &untouch]) {
+                        api.send("PATCH", object, Some((MERGE_PATCH, patch))).accepted();
+                    }
+                    watch.is_finished()
+                });
+                match watch.join().unwrap() {
+                    Value::String(lines) => lines,
+                    only_event => only_event.to_string(),
+                }
+            }),
             Self::Simulated(server) => {
                 let mut watch = server.watch(uri).unwrap();
+                for (object, patch) in std::iter::zip(busy.iter().cycle(), [&touch, &untouch]) {
+                    server.call("PATCH", object, patch);
+                }
                 watch.take_events(&server.store) + &watch.bookmark()
             }
         };
@@ -107,10 +122,19 @@ impl Session {
         self.answers.push((format!("PATCH {uri} by {manager}: {patch}"), answer));
     }
 
-    /// The real server sends a bookmark two seconds before a watch ends, and may send others.
     pub fn watch(&mut self, uri: &str, from: &str) {
-        let seconds = if uri.contains("Bookmarks") { 6 } else { 1 };
-        let events = self.side.events(&format!("{uri}&watch=true&timeoutSeconds={seconds}&resourceVersion={from}"));
+        let events = self.side.events(&format!("{uri}&watch=true&timeoutSeconds=1&resourceVersion={from}"), None);
+        self.note_events(uri, &events);
+    }
+
+    /// The real server sends a bookmark two seconds before a watch ends, if any object of the kind has changed.
+    pub fn watch_amid_writes_to(&mut self, object: &str, uri: &str, from: &str) {
+        let query = format!("watch=true&allowWatchBookmarks=true&timeoutSeconds=6&resourceVersion={from}");
+        let events = self.side.events(&format!("{uri}&{query}"), Some(object));
+        self.note_events(uri, &events);
+    }
+
+    fn note_events(&mut self, uri: &str, events: &[Value]) {
         let describe = |event: &Value| {
             let object = &event["object"];
             json!([event["type"], object["metadata"]["name"], object["metadata"]["labels"], object["code"]])
@@ -120,6 +144,7 @@ impl Session {
         self.answers.push((format!("WATCH {uri}"), events.into()));
     }
 
+    /// For a custom kind, whose cache on the real server began long after the first version.
     pub fn watch_from_long_ago(&mut self, uri: &str) {
         if let Side::Simulated(server) = &mut self.side {
             server.store.compact();

@@ -53,7 +53,10 @@ impl Passwords {
             let is_pinned = earlier.maker.is_pinned || maker.is_pinned;
             let is_another_deletion =
                 earlier.maker.trigger_uid != maker.trigger_uid && may_be_wanted_on_delete(view.policies, &after.key);
-            let is_another_rule = earlier.maker.rule != maker.rule && earlier.maker.trigger != maker.trigger;
+            let has_earlier_rule =
+                view.policies.get(&maker.policy).is_some_and(|policy| policy.rule(&earlier.maker.rule).is_some());
+            let is_another_rule =
+                earlier.maker.rule != maker.rule && (has_earlier_rule || earlier.maker.trigger != maker.trigger);
             earlier.maker.policy == maker.policy
                 && !is_another_deletion
                 && !is_another_rule
