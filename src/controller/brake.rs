@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use tokio::time::Instant;
 
 use super::{
     events::Event,
@@ -18,6 +19,8 @@ use crate::{
     policy::PolicyId,
 };
 
+/// As long as the longest backoff, after which a lookup that failed for a moment has answered.
+const COUNT_TOGETHER_FOR: Duration = Duration::from_secs(300);
 const TEND_EVERY: Duration = Duration::from_millis(500);
 
 #[derive(Debug, Clone, Copy)]
@@ -33,6 +36,8 @@ pub struct BrakeOptions {
 pub struct Deletions {
     pub waiting: HashSet<ObjectKey>,
     cleared: HashSet<ObjectKey>,
+    /// How many were let through while some triggers had no verdict, and when. Theirs count together with these.
+    passed_in_part: Option<(usize, Instant)>,
 }
 
 impl Deletions {
@@ -70,14 +75,18 @@ impl State {
             doomed.filter(|key| !policy.deletions.cleared.contains(*key)).cloned().collect();
         let (limit, count, is_starting) = (self.options.brake.limit, doomed.len(), self.warm_up != WarmUp::Over);
         let stored = policy.ledger.record.brake.clone();
+        let earlier = policy.deletions.passed_in_part.filter(|(_, at)| at.elapsed() < COUNT_TOGETHER_FOR);
+        let total = count + earlier.map_or(0, |(passed, _)| passed);
+        let is_partial = policy.rules.values().any(|rule| !rule.undecided.is_empty());
         let brake = match stored {
             // The last leader had let them go, and did not get to the end.
             Some(brake) if brake.released && is_starting && count <= brake.count => None,
             Some(brake) if !brake.released && count <= brake.count.saturating_add(limit) => Some(brake),
-            _ if count <= limit => None,
+            _ if total <= limit => None,
             _ => Some(self.engage(id, count)),
         };
         let Some(policy) = self.policies.get_mut(id) else { return false };
+        policy.deletions.passed_in_part = (brake.is_none() && is_partial).then(|| (total, Instant::now()));
         if brake.is_none() {
             policy.deletions.cleared.extend(doomed);
             return false;

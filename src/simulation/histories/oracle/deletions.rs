@@ -249,7 +249,7 @@ impl Deletions {
             let is_invalid = view.policies.get(&maker.policy).is_some_and(|policy| policy.spec.is_invalid);
             object.may_stay |= matches!(protection, Protection::ForGood(_))
                 || !maker.is_labelled
-                || rule.is_some_and(|rule| rule.on_delete)
+                || self.versions_of(maker).any(|rule| rule.on_delete)
                 // Only the ledger says which kinds a rule used to make.
 || (view.window.has_lost_ledgers && (is_invalid || rule.is_some_and(|rule| rule.target.resource() != &*key.resource)))
                 || exception.is_some()

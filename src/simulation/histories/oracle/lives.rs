@@ -94,7 +94,8 @@ impl Lives {
             };
             let life = self.rules.entry((uid.into(), rule.name.clone())).or_insert(new);
             let earlier = old.and_then(|old| old.rule(&rule.name));
-            life.is_recorded &= earlier.is_some();
+            // A rule that stops patching and starts to generate is as good as new.
+            life.is_recorded &= earlier.is_some_and(|earlier| !earlier.patches() || rule.patches());
             if !life.is_recorded {
                 life.latest = now.0;
             }
