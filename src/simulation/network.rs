@@ -24,6 +24,8 @@ use crate::cluster::Connection;
 
 const LATENCY_MS: u64 = 4;
 const SLOW_REPLY_MS: u64 = 6_000;
+/// The controller gives up on a call that gets no answer after this long.
+const CLIENT_DEADLINE: Duration = Duration::from_secs(40);
 
 /// Each strikes one of the controller's calls.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -99,7 +101,7 @@ pub struct Network {
     pub is_down: bool,
     /// By the replica's number. Each start is a replica of its own.
     pub replicas: Vec<Reach>,
-    /// When the last reply that is held back arrives.
+    /// When the last call that is held back ends.
     pub last_slow_reply: Option<Instant>,
 }
 
@@ -112,6 +114,10 @@ pub struct Reach {
 }
 
 impl Network {
+    fn note_slow_reply(&mut self, arrival: Instant) {
+        self.last_slow_reply = self.last_slow_reply.max(Some(arrival));
+    }
+
     fn take_fault(&mut self, method: &str) -> Option<CallFault> {
         let due = self.faults.iter().position(|(fault, spared)| *spared == 0 && fault.can_strike(method));
         self.faults.iter_mut().for_each(|(_, spared)| *spared = spared.saturating_sub(1));
@@ -146,6 +152,9 @@ impl Wire {
         let body = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or(Value::Null);
         sleep(millis_up_to(LATENCY_MS)).await;
         if self.plane.lock().network.replicas[self.replica].is_cut_off {
+            if !uri.contains("/leases") && !uri.contains("watch=true") {
+                self.plane.lock().network.note_slow_reply(Instant::now() + CLIENT_DEADLINE);
+            }
             std::future::pending::<()>().await;
         }
         if uri.contains("watch=true") {
@@ -155,8 +164,7 @@ impl Wire {
         let is_slow = fault == Some(CallFault::SlowRead);
         let arrival = Instant::now() + millis_up_to(if is_slow { SLOW_REPLY_MS } else { LATENCY_MS });
         if is_slow {
-            let network = &mut self.plane.lock().network;
-            network.last_slow_reply = network.last_slow_reply.max(Some(arrival));
+            self.plane.lock().network.note_slow_reply(arrival);
         }
         sleep_until(arrival).await;
         Ok(respond(reply))

@@ -6,7 +6,10 @@ use serde_json::Value;
 
 use super::View;
 use crate::simulation::{
-    histories::model::{Content, Maker, content_of, may_be_wanted_on_delete},
+    histories::{
+        model::{Content, Item, Maker, content_of, may_be_wanted_on_delete},
+        policies::Condition,
+    },
     server::{Key, Object},
 };
 
@@ -41,12 +44,14 @@ impl Passwords {
         let last = self.by_key.insert(after.key.clone(), now.clone());
         // A deleted object takes its stamp along, so only a controller that has run all the while knows its password.
         let has_memory = !(view.window.is_disturbed || view.window.has_stop || view.window.has_new_input);
+        // A rule that makes one unless one exists lets go of an object that has lost its labels.
+        let is_kept_in_step = |item: &Item| item.rule().synchronize && item.rule().condition != Condition::UnlessExists;
         let earlier = match before {
             Some(before) => Maker::stamp_of(before).and_then(|stamp| self.by_stamp.get(stamp)),
             None => last.as_ref().filter(|last| {
                 has_memory
                     && last.maker.trigger_uid == maker.trigger_uid
-                    && view.items_at(&after.key).all(|item| item.rule().synchronize)
+                    && view.items_at(&after.key).all(is_kept_in_step)
             }),
         };
         let has_no_cause = earlier.is_some_and(|earlier| {
