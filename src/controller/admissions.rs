@@ -76,7 +76,7 @@ fn version_of(object: &Value) -> u64 {
 }
 
 /// The same for every report of one change, which the API server makes again when it retries.
-fn event_id(admission: &Admission, request: &Value, trigger: &Trigger) -> Text {
+pub(super) fn event_id(admission: &Admission, request: &Value, trigger: &Trigger) -> Text {
     let cause = admission.cause();
     let is_stored = matches!(cause.subresource, "" | "status") && admission.operation != Operation::Connect;
     let version = version_of(&request["oldObject"]) * u64::from(admission.operation == Operation::Update);

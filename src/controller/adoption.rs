@@ -13,7 +13,7 @@ use crate::{
     policy::{PolicyId, RuleId},
 };
 
-fn mark(uid: &str, origin: u64) -> u64 {
+pub(super) fn mark(uid: &str, origin: u64) -> u64 {
     Digest::of(&("adopted", uid, origin)).short()
 }
 

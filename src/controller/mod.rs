@@ -50,6 +50,8 @@ mod patch_target;
 mod patch_waits;
 mod patcher;
 mod patches;
+#[cfg(test)]
+mod pins;
 mod policies;
 mod progress;
 mod questions;

@@ -122,13 +122,13 @@ async fn write(
     Ok(())
 }
 
-fn name_of(role: &str, policy: &PolicyId, trigger: &str) -> Text {
+pub(super) fn name_of(role: &str, policy: &PolicyId, trigger: &str) -> Text {
     let digest = Digest::of(&(policy, trigger)).short();
     format!("{role}-{digest:016x}").into()
 }
 
 /// Each mass deletion has its own, so that an approval cannot outlast what it was given for.
-fn brake_name(policy: &PolicyId, brake: &Brake) -> Text {
+pub(super) fn brake_name(policy: &PolicyId, brake: &Brake) -> Text {
     name_of(labels::BRAKE_RECORD, policy, &brake.engaged.to_string())
 }
 

@@ -9,6 +9,8 @@ mod desired;
 mod ignored;
 mod observed;
 mod patched;
+#[cfg(test)]
+mod pins;
 mod platform;
 mod render;
 mod stamp;

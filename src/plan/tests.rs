@@ -16,7 +16,7 @@ use crate::{
     },
 };
 
-fn seal() -> Seal {
+pub(super) fn seal() -> Seal {
     Seal::new(b"0123456789abcdef", "cluster").unwrap()
 }
 
@@ -41,7 +41,7 @@ fn rendered(policy: &Value, objects: &str, nonce: u64, earlier: &[Desired]) -> V
     rendering.desired
 }
 
-fn desired(changes: &str) -> Desired {
+pub(super) fn desired(changes: &str) -> Desired {
     rendered(&policy_with("", changes), "[]", 1, &[]).remove(0)
 }
 

@@ -40,6 +40,8 @@ mod ordinary;
 #[cfg(test)]
 mod patch_tests;
 mod patching;
+#[cfg(test)]
+mod pins;
 mod projection;
 mod rights;
 mod scope;

@@ -19,6 +19,7 @@ pub fn catalog() -> Catalog {
         ("v1", "ServiceAccount", "serviceaccounts", true),
         ("v1", "ResourceQuota", "resourcequotas", true),
         ("apps/v1", "Deployment", "deployments", true),
+        ("batch/v1", "Job", "jobs", true),
         ("rbac.authorization.k8s.io/v1", "ClusterRole", "clusterroles", false),
     ]
     .into_iter()
