@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::{
     connection::Connection,
     error::ApiError,
-    lease::Term,
     outbound::{self, Failure, Outbound},
+    term::Term,
     transport::{self, DEADLINE, RateLimit, Verb},
 };
 use crate::{

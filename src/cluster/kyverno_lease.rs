@@ -9,7 +9,8 @@ use tokio::time::Instant;
 
 use super::{
     client::Client,
-    watch::{Health, Task, Update, follow},
+    task::Task,
+    watch::{Health, Update, follow},
 };
 use crate::{
     ambient,

@@ -13,6 +13,7 @@ use super::{
     connection::Connection,
     error::ApiError,
     kyverno_lease::{KYVERNO_LEASE, KyvernoLease, Sighting, is_kyverno, new_identity},
+    term::{Standing, Term},
     watch::{Health, Update, follow},
 };
 use crate::{
@@ -26,65 +27,12 @@ use crate::{
 
 const RELEASE_WITHIN: Duration = Duration::from_millis(500);
 
-#[derive(Debug, Clone, Copy, Default)]
-struct Standing {
-    /// How many terms have ended.
-    losses: u64,
-    /// While we hold the Lease: until when we may write without renewing it.
-    write_until: Option<Instant>,
-}
-
-impl Standing {
-    fn lose(&mut self) {
-        self.losses += u64::from(self.write_until.take().is_some());
-    }
-
-    /// Ends a standby's term too, so that it builds its caches anew.
-    fn start_over(&mut self) {
-        self.write_until = None;
-        self.losses += 1;
-    }
-
-    /// A server that was away may come back with etcd restored. The next renewal shows whether it did.
-    fn stop_writing(&mut self) {
-        self.write_until = self.write_until.map(|_| Instant::now());
-    }
-}
-
 pub struct LeaseOptions {
     pub namespace: String,
     pub name: String,
     pub duration: Duration,
     /// Where Kyverno's background controller has its own.
     pub kyverno_namespace: String,
-}
-
-/// One spell of waiting for the Lease and then holding it. It ends when another replica takes over, or etcd is restored.
-#[derive(Clone)]
-pub struct Term {
-    standing: watch::Receiver<Standing>,
-    losses: u64,
-}
-
-impl Term {
-    pub fn may_write(&self) -> bool {
-        self.allows(&self.standing.borrow())
-    }
-
-    fn allows(&self, standing: &Standing) -> bool {
-        standing.losses == self.losses && standing.write_until.is_some_and(|until| Instant::now() < until)
-    }
-
-    /// Waits until we hold the Lease and have renewed it lately; for ever if the term is over.
-    pub async fn writable(&self) {
-        if self.standing.clone().wait_for(|standing| self.allows(standing)).await.is_err() {
-            std::future::pending().await
-        }
-    }
-
-    pub async fn ended(&self) {
-        let _ = self.standing.clone().wait_for(|standing| standing.losses != self.losses).await;
-    }
 }
 
 pub struct Election {
@@ -137,7 +85,7 @@ impl Election {
     }
 
     pub fn term(&self) -> Term {
-        Term { losses: self.standing.borrow().losses, standing: self.standing.clone() }
+        Term::current(&self.standing)
     }
 
     pub fn is_running(&self) -> bool {

@@ -11,6 +11,8 @@ mod limiter;
 pub mod outbound;
 mod reviews;
 pub mod schemas;
+mod task;
+mod term;
 mod transport;
 pub mod watch;
 
@@ -18,6 +20,8 @@ pub use client::{Client, Write};
 pub use connection::Connection;
 pub use error::ApiError;
 pub use reviews::Reviewed;
+pub use task::Task;
+pub use term::Term;
 pub use transport::RateLimit;
 
 /// The format of Kubernetes' `MicroTime`, which insists on six decimals.

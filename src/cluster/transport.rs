@@ -8,7 +8,7 @@ use kube::client::Body;
 use tokio::time::{Instant, timeout};
 use tower::{BoxError, service_fn};
 
-use super::{lease::Term, limiter::Limiter};
+use super::{limiter::Limiter, term::Term};
 use crate::telemetry::Metrics;
 
 /// Longer than the 30 seconds that the server gives an admission webhook, so that its own error reaches us.

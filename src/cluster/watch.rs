@@ -7,12 +7,9 @@ use kube::{
     Api,
     runtime::watcher::{self, Event},
 };
-use tokio::{
-    task::AbortHandle,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 
-use super::{backoff, client::Client, error::ApiError, transport::DEADLINE};
+use super::{backoff, client::Client, error::ApiError, task::Task, transport::DEADLINE};
 use crate::api::{raw::Raw, resource::well_known, selection::Selection};
 
 /// Lists start with small pages, which grow once the size of the objects is known.
@@ -52,22 +49,6 @@ impl Health {
             Self::Denied(_) => "denied",
             Self::Failing(_) => "failing",
         }
-    }
-}
-
-/// Stops its task when dropped.
-#[derive(Debug)]
-pub struct Task(AbortHandle);
-
-impl Task {
-    pub fn spawn(future: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(future).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
     }
 }
 

@@ -194,7 +194,7 @@ impl State {
     fn remember_requester(&mut self, rule: &Arc<RuleId>, uid: &Text, admission: Admission) -> Option<ItemId> {
         let id = ItemId { trigger: uid.clone(), rule: rule.clone() };
         let item = self.item_mut(&id).filter(|item| item.admission.is_none() || item.applied == Some(false))?;
-        (item.admission, item.operations, item.applied) = (Some(Arc::new(admission)), Operations::EITHER, None);
+        (item.admission, item.operations, item.applied) = (Some(Arc::new(admission)), Operations::ANY_LIVE, None);
         self.policies.get_mut(&rule.policy)?.ledger.demand_saving();
         self.signals.ledger.notify_one();
         self.queue_item(id.clone(), Lane::Fresh);

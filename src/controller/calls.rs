@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::state::{Link, State};
 use crate::{
     ambient::HashMap,
-    cluster::{backoff, watch::Task},
+    cluster::{Task, backoff},
     policy::{Call, PolicyId, Read, Unavailable},
 };
 

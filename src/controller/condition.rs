@@ -8,7 +8,7 @@ use super::{
     slots::Mode,
     state::State,
 };
-use crate::{api::resource::ObjectKey, plan::Print};
+use crate::{api::resource::ObjectKey, plan::Fingerprint};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize)]
 pub enum Condition {
@@ -75,8 +75,9 @@ impl State {
         let (slot, item) = (self.slots.get(key), self.item(id));
         let is_made = slot.and_then(|slot| slot.owner()).is_some_and(|owner| owner.is_of(&id.rule.policy));
         let claim = slot.and_then(|slot| slot.claims.iter().find(|claim| claim.item == *id));
-        let is_right = slot
-            .is_some_and(|slot| self.winner(slot).and_then(|own| own.print).map(Print::short) == Some(slot.settled));
+        let is_right = slot.is_some_and(|slot| {
+            self.winner(slot).and_then(|own| own.fingerprint).map(Fingerprint::short) == Some(slot.settled)
+        });
         match (claim.map(|claim| claim.mode), item.map(|item| item.standing)) {
             (_, Some(Standing::Excepted)) => Condition::Excepted,
             (Some(Mode::Standing), _) if is_right => Condition::InSync,

@@ -135,7 +135,7 @@ impl State {
         }
         let same =
             self.slots.get(key).and_then(|slot| slot.observed.as_ref()).is_some_and(|old| old.is_like(&observed));
-        let foreign_roll = observed.roll().is_some_and(|roll| {
+        let foreign_roll = observed.seed().is_some_and(|roll| {
             self.slots.get(key).is_none_or(|slot| slot.claims.iter().all(|claim| claim.roll.as_deref() != Some(roll)))
         });
         if foreign_roll {

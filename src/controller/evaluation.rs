@@ -15,7 +15,7 @@ use super::{
 use crate::{
     ambient::{self, HashSet},
     api::{object::Digest, raw::TooDeep, resource::ObjectKey},
-    plan::{self, Desired, Lineage, Owner, Rendering, Roll},
+    plan::{self, Desired, Lineage, Owner, RandomSeed, Rendering},
     policy::{self, Candidate, Entropy, Environment, Extent, Operations, Problem, Read, Request, RuleId},
 };
 
@@ -57,7 +57,7 @@ impl State {
 
         let Some(item) = self.item_mut(id) else { return };
         if once && dormant && follows_surroundings && evaluation.applies && item.applied == Some(false) {
-            (item.operations, dormant) = (Operations::EITHER, false);
+            (item.operations, dormant) = (Operations::ANY_LIVE, false);
         }
         // A requester is worth remembering only if the rule applied to them.
         if decided && !evaluation.applies && item.applied.is_none() && !item.one_off && item.admission.take().is_some()
@@ -113,7 +113,7 @@ impl State {
         }
         let is_suspended = self.is_suspended(&id.rule.policy);
         for source in
-            desired.iter().filter_map(|own| own.unmarked_source.as_ref()).filter(|_| !dormant && !is_suspended)
+            desired.iter().filter_map(|own| own.unlabelled_source.as_ref()).filter(|_| !dormant && !is_suspended)
         {
             self.note_unmarked_source(source);
         }
@@ -180,16 +180,17 @@ impl State {
             exceptions: &state.exceptions,
             lookups: &lookups,
         };
-        let lineage = Lineage { rule, trigger: &trigger.key, trigger_uid: &trigger.uid, depth, seal: &self.seal };
+        let lineage =
+            Lineage { rule, trigger: &trigger.key, trigger_uid: &trigger.uid, depth, signing_key: &self.seal };
         let (object, old_object) = (trigger.object(), item.old.as_ref().map(|old| old.object()));
         let namespace_labels = namespace.map(|namespace| &*namespace.labels).unwrap_or_default();
         // A deletion can reach us twice, by watch and by UpdateRequest, and must render the same names both times.
         let nonce = if item.one_off { Digest::of(&(&id.trigger, &rule.id)).short() } else { ambient::random() };
-        let fresh = Roll::new(nonce, ambient::now().as_second());
+        let fresh = RandomSeed::new(nonce, ambient::now().as_second());
         let admission = item.admission.as_deref();
         let candidate = Candidate { resource: &trigger.key.resource, object: &object, namespace_labels, admission };
         let request = |operations| Request { trigger: candidate, old_object: old_object.as_ref(), operations };
-        let render_with = |operations, roll: &Roll| {
+        let render_with = |operations, roll: &RandomSeed| {
             let earlier = |desired: &[Desired]| self.earlier_rolls(state, item, desired);
             plan::render(request(operations), environment, lineage, roll, earlier)
         };
@@ -210,7 +211,7 @@ impl State {
             }
             rendering
         };
-        let operations = if result.dormant { Operations::EITHER } else { item.operations };
+        let operations = if result.dormant { Operations::ANY_LIVE } else { item.operations };
         if trigger.too_deep {
             result.rendering.evaluation.errors.push(Problem::at("", format!("cannot read the trigger: {TooDeep}")));
         } else {
@@ -219,8 +220,8 @@ impl State {
         let inapplicable =
             |rendering: &Rendering| !rendering.evaluation.applies && rendering.evaluation.errors.is_empty();
         if rule.synchronize && !item.one_off && inapplicable(&result.rendering) {
-            if !result.dormant && rule.tells_operations_apart() && item.operations != Operations::EITHER {
-                (result.rendering, result.dormant) = (render(Operations::EITHER), true);
+            if !result.dormant && rule.tells_operations_apart() && item.operations != Operations::ANY_LIVE {
+                (result.rendering, result.dormant) = (render(Operations::ANY_LIVE), true);
             }
             // The change that made it apply, and the object before it, were lost with the last process.
             result.undecided = rule.reads_old_object && item.changed_at == 0;
@@ -250,7 +251,7 @@ impl State {
     }
 
     /// What is stored comes before what is only claimed, so that a restored password wins over a new one.
-    fn earlier_rolls(&self, state: &RuleState, item: &Item, desired: &[Desired]) -> Vec<(ObjectKey, Roll)> {
+    fn earlier_rolls(&self, state: &RuleState, item: &Item, desired: &[Desired]) -> Vec<(ObjectKey, RandomSeed)> {
         let (trigger, policy) = (&item.trigger.key, &state.rule.id.policy);
         let lineage = Owner::lineage_of(policy, &trigger.resource.kind, &trigger.namespace, &trigger.name);
         let mut seen = HashSet::default();
@@ -266,7 +267,7 @@ impl State {
                 owner.rule.policy == *policy && (!item.one_off || owner.trigger_uid == item.trigger.uid)
             };
             let observed = slot.observed.as_ref().filter(|observed| observed.proven_owner().is_some_and(fits))?;
-            Some((*key, observed.roll()?))
+            Some((*key, observed.seed()?))
         });
         let claimed = slots.iter().flat_map(|(key, slot)| {
             let own = slot.claims.iter().filter(|claim| claim.item.rule == state.rule.id);
@@ -285,11 +286,11 @@ impl State {
         for object in &desired {
             let key =
                 ObjectKey::new(&object.key.resource, self.text(&object.key.namespace), self.text(&object.key.name));
-            let roll = object.stamp.roll.clone().map(Box::new);
+            let roll = object.stamp.seed.clone().map(Box::new);
             let execution = object.execution(&self.seal).filter(|_| mode != Mode::Once).map(Box::new);
             let claim = Claim {
                 item: id.clone(),
-                print: Some(object.print),
+                fingerprint: Some(object.fingerprint),
                 roll,
                 execution,
                 mode,

@@ -25,7 +25,7 @@ impl State {
     /// The object in a slot, and the runs that it stands for.
     fn executions_at(&self, key: &ObjectKey) -> Option<(&Observed, Vec<(PolicyId, Execution)>)> {
         let slot = self.slots.get(key)?;
-        let is_met = |claim: &&Claim| claim.print.is_some_and(|print| print.short() == slot.settled);
+        let is_met = |claim: &&Claim| claim.fingerprint.is_some_and(|fingerprint| fingerprint.short() == slot.settled);
         let met = slot.claims.iter().filter(is_met);
         let executions = met.filter_map(|claim| Some((claim.item.rule.policy.clone(), **claim.execution.as_ref()?)));
         Some((slot.observed.as_ref()?, executions.collect()))

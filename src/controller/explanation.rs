@@ -201,7 +201,7 @@ impl State {
         let is_its = |owner: &Owner| owner.rule == id.rule && owner.trigger_uid == id.trigger;
         let made = self.slots.iter().filter(|(_, slot)| match slot.claims.iter().find(|claim| claim.item == *id) {
             Some(claim) => claim.roll.is_some(),
-            None => slot.observed.as_ref().is_some_and(|own| own.roll().is_some()) && slot.owner().is_some_and(is_its),
+            None => slot.observed.as_ref().is_some_and(|own| own.seed().is_some()) && slot.owner().is_some_and(is_its),
         });
         let mut spare: Vec<_> =
             made.map(|(key, _)| key).filter(|key| wanted.iter().all(|(own, _)| own != *key)).collect();

@@ -23,7 +23,7 @@ use crate::{
         raw::Raw,
         resource::{ObjectKey, well_known},
     },
-    cluster::{Client, watch::Task},
+    cluster::{Client, Task},
     policy::{self, PolicyId, Rights},
     telemetry::Metrics,
 };

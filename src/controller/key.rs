@@ -8,7 +8,7 @@ use crate::{
     ambient,
     api::resource::{ObjectKey, well_known},
     cluster::{Client, Write, backoff},
-    plan::Seal,
+    plan::SigningKey,
 };
 
 const NAME: &str = "offshoot-key";
@@ -18,7 +18,7 @@ const FIELD: &str = "v1";
 #[derive(Clone)]
 pub struct Key {
     bytes: Vec<u8>,
-    pub seal: Seal,
+    pub seal: SigningKey,
     /// Otherwise it is a new one, which has sealed nothing.
     pub is_stored: bool,
 }
@@ -35,14 +35,14 @@ impl Key {
             system.context("cannot identify the cluster")?.context("namespace kube-system is not there yet")?;
         let key = ObjectKey::new(&well_known::SECRET, namespace, NAME);
         let Some(secret) = client.get(&key).await.with_context(|| format!("cannot read {key}"))? else {
-            return Ok(Self { seal: Seal::new(&otherwise, system.uid())?, bytes: otherwise, is_stored: false });
+            return Ok(Self { seal: SigningKey::new(&otherwise, system.uid())?, bytes: otherwise, is_stored: false });
         };
         let secret = secret.parse(&key.resource)?;
         let bytes = secret["data"][FIELD].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
         let bytes = bytes.filter(|bytes| bytes.len() >= 16);
         let bytes = bytes
             .ok_or_else(|| anyhow!("{key} has no key in data.{FIELD}: restore it, or delete it to get a new one"))?;
-        Ok(Self { seal: Seal::new(&bytes, system.uid())?, bytes, is_stored: true })
+        Ok(Self { seal: SigningKey::new(&bytes, system.uid())?, bytes, is_stored: true })
     }
 
     /// Stores this key, unless another replica's is there. Returns the one that is.

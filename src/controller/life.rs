@@ -24,10 +24,9 @@ use super::{
 };
 use crate::{
     cluster::{
-        Client, Connection, RateLimit, kyverno_lease,
+        Client, Connection, RateLimit, Task, Term, kyverno_lease,
         lease::{Election, LeaseOptions},
         outbound::Outbound,
-        watch::Task,
     },
     telemetry::{Metrics, server},
     webhook,
@@ -176,7 +175,7 @@ impl Life {
         let election = Election::join(lease, connection, connect).await?;
         // What a deposed leader knows is out of date, so each term starts from nothing.
         loop {
-            let term = election.term();
+            let term: Term = election.term();
             let (shared, timers) =
                 Shared::new(options.clone(), client.during(term.clone()), key.seal.clone(), metrics.clone());
             probe.observe(&shared);

@@ -64,7 +64,7 @@ impl History {
         let changed = self.version > mark.version && !is_status_alone;
         let status = Operations::STATUS.when(self.version > mark.version && self.status_touched >= mark.time);
         if mark == Mark::default() {
-            Operations::EITHER
+            Operations::ANY_LIVE
         } else if self.created > mark.time || (changed && self.created == mark.time) {
             Operations::CREATE | Operations::UPDATE.when(self.edited) | status
         } else {

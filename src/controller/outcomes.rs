@@ -62,7 +62,7 @@ impl State {
     }
 
     pub fn wrote(&mut self, key: &ObjectKey, order: &Order, raw: &Raw, outcome: Outcome) {
-        let (id, print) = (&order.item, order.desired.print);
+        let (id, fingerprint) = (&order.item, order.desired.fingerprint);
         tracing::debug!(rule = %id.rule, "{} {key}", outcome.label());
         self.observe(key, raw);
         let slot = self.slots.get_or_add(key);
@@ -71,17 +71,17 @@ impl State {
             None => order.desired.content_of(&Observed::read(raw, key, &self.seal)),
         };
         let standing = slot.claims.iter().any(|claim| claim.item == *id && claim.mode == Mode::Standing);
-        if standing && slot.settled == print.short() {
+        if standing && slot.settled == fingerprint.short() {
             let trouble = slot.trouble_mut();
             let repairs = Repetition::after(trouble.repairs);
             trouble.repairs = Some(repairs);
             trouble.hold_until = Some(repairs.next_allowed());
-            trouble.rival = order.observed.as_ref().and_then(|observed| observed.rival()).map(Box::from);
+            trouble.rival = order.observed.as_ref().and_then(|observed| observed.last_other_writer()).map(Box::from);
         }
         if !standing {
             self.save_progress(&id.rule.policy);
-        } else if returned != print.content {
-            slot.receipt = self.seal.receipt(print.content, returned);
+        } else if returned != fingerprint.content {
+            slot.receipt = self.seal.receipt(fingerprint.content, returned);
             let receipt = slot.receipt;
             self.record_receipt(&id.rule.policy, receipt);
         }
@@ -195,7 +195,7 @@ impl State {
         applied: bool,
         began: Instant,
     ) {
-        let operation = match of.iter().next().and_then(|cause| cause.operation) {
+        let operation = match of.causes().next().and_then(|cause| cause.operation) {
             Some(Operation::Create) => "create",
             Some(Operation::Delete) => "delete",
             _ => "update",
@@ -258,7 +258,7 @@ mod tests {
         api::resource::well_known,
         cluster::Client,
         controller::{Options, state::Shared},
-        plan::Seal,
+        plan::SigningKey,
         telemetry::Metrics,
     };
 
@@ -267,7 +267,7 @@ mod tests {
         let (options, metrics) = (Arc::new(Options::for_tests()), Arc::new(Metrics::new().unwrap()));
         let never_called = kube::Config::new("http://127.0.0.1:1".parse().unwrap());
         let client = Client::connect(never_called, options.rate_limit, 60, metrics.clone()).unwrap();
-        let (shared, timers) = Shared::new(options, client, Seal::new(b"key", "cluster").unwrap(), metrics);
+        let (shared, timers) = Shared::new(options, client, SigningKey::new(b"key", "cluster").unwrap(), metrics);
         let mut timers = pin!(kube::runtime::scheduler(timers));
         let key = ObjectKey::new(&well_known::CONFIG_MAP, "team", "failing");
 

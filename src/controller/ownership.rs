@@ -21,14 +21,14 @@ impl State {
     pub fn adopt(&mut self, key: &ObjectKey, lane: Lane) {
         let Some(slot) = self.slots.get(key) else { return };
         let Some(owner) = slot.owner() else { return };
-        let dormant = slot.claims.iter().filter(|claim| claim.mode == Mode::Passive && claim.print.is_some());
+        let dormant = slot.claims.iter().filter(|claim| claim.mode == Mode::Passive && claim.fingerprint.is_some());
         for id in dormant
             .filter(|claim| self.is_made_for(owner, &claim.item))
             .map(|claim| claim.item.clone())
             .collect::<Vec<_>>()
         {
             if let Some(item) = self.item_mut(&id) {
-                item.operations = Operations::EITHER;
+                item.operations = Operations::ANY_LIVE;
             }
             self.evaluate_item(&id, lane);
         }

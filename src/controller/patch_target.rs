@@ -22,7 +22,7 @@ use crate::{
     api::{object::Object, raw::Raw, resource::ObjectKey},
     cluster::ApiError,
     plan::{self, SCALE},
-    policy::{self, Aim, Cause, Patched, Subject},
+    policy::{self, Cause, Patched, Subject, TargetSelector},
 };
 
 const MAX_CONFLICTS: usize = 8;
@@ -75,9 +75,9 @@ impl Patcher<'_> {
         self.with_work(|work| work.round.as_deref_mut().map(act))?.ok_or(Ending::Interrupted)
     }
 
-    pub async fn patch_target(&mut self, cause: Cause<'_>, aim: &Aim, found: Raw) -> Result<(), Ending> {
+    pub async fn patch_target(&mut self, cause: Cause<'_>, aim: &TargetSelector, found: Raw) -> Result<(), Ending> {
         let key = ObjectKey::new(&aim.selection.resource, found.namespace(), found.name());
-        let (passed_over, written) = aim.marks(found.uid());
+        let (passed_over, written) = aim.digests(found.uid());
         let doomed = self.shared.state.lock().namespaces.presence(&key.namespace) == Presence::Terminating;
         if self.with_round(|round| round.done.contains(&passed_over) || round.done.contains(&written))? || doomed {
             return Ok(());
@@ -139,7 +139,7 @@ impl Patcher<'_> {
     async fn try_patch(
         &mut self,
         cause: Cause<'_>,
-        aim: &Aim,
+        aim: &TargetSelector,
         key: &ObjectKey,
         known: Option<Raw>,
         mark: u64,
@@ -164,7 +164,8 @@ impl Patcher<'_> {
         if sent.is_some_and(|sent| sent == plan::written_digest(&before)) {
             return Ok((raw, Outcome::Patched));
         }
-        let (rule, entropy, subject) = (&self.job.rule, self.entropy, Subject { cause, aim, object: &before });
+        let (rule, entropy, subject) =
+            (&self.job.rule, self.entropy, Subject { cause, selector: aim, object: &before });
         let after = self.evaluate(|request, environment| policy::patch(rule, request, subject, environment, entropy));
         let after = match after.await.map_err(|problem| Miss::Failed(problem.to_string()))? {
             Patched::Into(after) => after,

@@ -66,7 +66,7 @@ impl State {
         let was_unmatched = item.eligible && item.applied == Some(false);
         let (labels, version) = (namespace.labels.clone(), namespace.version);
         if self.note_namespace_labels(id, &labels, version) && was_unmatched {
-            self.note_change(id, Change::new(Operations::EITHER), lane);
+            self.note_change(id, Change::new(Operations::ANY_LIVE), lane);
         }
     }
 
@@ -79,7 +79,7 @@ impl State {
         };
         let (resource, object) = (&item.trigger.key.resource, item.trigger.object());
         let candidate = Candidate { resource, object: &object, namespace_labels, admission: None };
-        let matches = Operations::EITHER.iter().any(|cause| state.rule.matcher.matches(candidate, cause));
+        let matches = Operations::ANY_LIVE.causes().any(|cause| state.rule.matcher.matches(candidate, cause));
         item.namespace_version = version;
         if item.applied.replace(matches) == Some(true) && !matches {
             self.save_progress(&id.rule.policy);

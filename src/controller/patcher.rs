@@ -21,7 +21,7 @@ use crate::{
         selection::Selection,
     },
     cluster::{ApiError, Client},
-    policy::{self, Aim, Aiming, Answers, Candidate, Cause, Entropy, Environment, Request},
+    policy::{self, Answers, Candidate, Cause, Entropy, Environment, Request, TargetSearch, TargetSelector},
 };
 
 /// Rules whose patches trigger each other would otherwise never end.
@@ -129,7 +129,7 @@ impl<'a> Patcher<'a> {
         self.read_namespace()
             .await
             .map_err(|error| Ending::Failed(None, format!("cannot read its namespace: {error}")))?;
-        let Aiming { cause, aims, errors } = self.choose_round().await?;
+        let TargetSearch { cause, selectors: aims, errors } = self.choose_round().await?;
         errors.into_iter().for_each(|problem| self.fail(None, problem.to_string()));
         let Some(cause) = cause else { return Ok(()) };
         self.applied = true;
@@ -162,7 +162,7 @@ impl<'a> Patcher<'a> {
     }
 
     /// The cache will do, but for a namespace that the trigger's own change may have relabelled.
-    async fn is_in_chosen_namespace(&mut self, aim: &Aim, namespace: &str) -> bool {
+    async fn is_in_chosen_namespace(&mut self, aim: &TargetSelector, namespace: &str) -> bool {
         if !aim.tests_namespace_labels() {
             return true;
         }
@@ -179,7 +179,7 @@ impl<'a> Patcher<'a> {
     }
 
     /// A change that the rule applies to starts a new round. Any other leaves an unfinished one to go on.
-    async fn choose_round(&mut self) -> Result<Aiming, Ending> {
+    async fn choose_round(&mut self) -> Result<TargetSearch, Ending> {
         if let Some(change) = self.job.change.clone() {
             let round = Round::new(change);
             let aiming = self.aim(&round.change.clone(), round.entropy).await;
@@ -194,17 +194,17 @@ impl<'a> Patcher<'a> {
         }
         match self.with_work(|work| work.round.as_ref().map(|round| (round.change.clone(), round.entropy)))? {
             Some((change, entropy)) => Ok(self.aim(&change, entropy).await),
-            None => Ok(Aiming::default()),
+            None => Ok(TargetSearch::default()),
         }
     }
 
-    async fn aim(&mut self, change: &Change, entropy: Entropy) -> Aiming {
+    async fn aim(&mut self, change: &Change, entropy: Entropy) -> TargetSearch {
         (self.change, self.entropy, self.depth) = (change.clone(), entropy, change.depth);
         let rule = &self.job.rule;
-        self.evaluate(|request, environment| policy::aim(rule, request, environment, entropy)).await
+        self.evaluate(|request, environment| policy::find_targets(rule, request, environment, entropy)).await
     }
 
-    async fn patch_aim(&mut self, cause: Cause<'_>, aim: &Aim) -> Result<(), Ending> {
+    async fn patch_aim(&mut self, cause: Cause<'_>, aim: &TargetSelector) -> Result<(), Ending> {
         let mut next_page = Some(String::new());
         while let Some(token) = next_page.take() {
             let found = match self.client.page(&aim.selection, &token).await {

@@ -118,10 +118,10 @@ impl State {
         let (rule, known) = (state.rule.clone(), state.items.get(&trigger.uid).map(|item| item.trigger.clone()));
         let item =
             state.items.entry(trigger.uid.clone()).or_insert_with(|| Item { applied, ..Item::new(trigger.clone()) });
-        let changes = rule.notices(happened.unwrap_or(since_birth));
+        let changes = rule.relevant_operations(happened.unwrap_or(since_birth));
         item.eligible |= rule.serves_existing || applied.is_some() || changes != Operations::NONE;
         item.trigger = trigger.clone();
-        item.changed_at = if happened.is_some_and(|own| rule.notices(own) != Operations::NONE) {
+        item.changed_at = if happened.is_some_and(|own| rule.relevant_operations(own) != Operations::NONE) {
             trigger.history.version
         } else {
             item.changed_at
@@ -133,7 +133,7 @@ impl State {
         let missed = old.as_ref().map_or(Operations::NONE, |old| trigger.changes_since(old));
         let recalled = happened.is_none().then(|| self.recall_patch(&id, trigger, known.is_some()));
         let is_ours = matches!(trigger.maker, Maker::Us { edited: false, .. }) && trigger.is_skipped_by(&rule);
-        let relevant = |operations| rule.notices(operations).when(!is_ours);
+        let relevant = |operations| rule.relevant_operations(operations).when(!is_ours);
 
         let owed = relevant(recalled.unwrap_or_default());
         if owed != Operations::NONE {

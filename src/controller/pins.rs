@@ -17,7 +17,7 @@ use crate::{
         raw::Raw,
         resource::{ObjectKey, well_known},
     },
-    plan::Seal,
+    plan::SigningKey,
     policy::{Admission, Family, PolicyId, Projection},
 };
 
@@ -42,8 +42,8 @@ fn object(generation: u64) -> Value {
 
 fn trigger(generation: u64) -> Trigger {
     let key = ObjectKey::new(&well_known::CONFIG_MAP, "team", "in");
-    let seal = Seal::new(b"0123456789abcdef", "cluster").unwrap();
-    Trigger::read(&Raw::from(&object(generation)), key, "uid-1".into(), &Projection::default(), &seal)
+    let signing_key = SigningKey::new(b"0123456789abcdef", "cluster").unwrap();
+    Trigger::read(&Raw::from(&object(generation)), key, "uid-1".into(), &Projection::default(), &signing_key)
 }
 
 #[test]

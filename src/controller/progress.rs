@@ -60,7 +60,7 @@ impl RuleRecord {
 }
 
 pub fn reach_of(rule: &Rule) -> String {
-    format!("{:x}", rule.reach)
+    format!("{:x}", rule.match_digest)
 }
 
 /// The commonest kinds of trigger have none that is ever written, which spares the ledger their revisions.
@@ -79,10 +79,10 @@ impl State {
         let (rule, history) = (&state.rule, trigger.history);
         let since_birth =
             if rule.synchronize { record.changes(rule, trigger, record.born) } else { history.since(record.born) };
-        let since_birth = rule.notices(since_birth);
+        let since_birth = rule.relevant_operations(since_birth);
         let eligible = rule.serves_existing || since_birth != Operations::NONE;
         let operations = if rule.synchronize {
-            let existing = Operations::EITHER.when(rule.serves_existing && history.created <= record.born.time);
+            let existing = Operations::ANY_LIVE.when(rule.serves_existing && history.created <= record.born.time);
             let unlisted = Operations::CREATE.when(record.passed_over.contains(&trigger.uid));
             existing | since_birth.without(unlisted).when(!has_item)
         } else {
@@ -93,10 +93,10 @@ impl State {
                 eligible && progress.unmatched.is_none() && namespace.is_some_and(|n| n.version > progress.namespaces);
             let is_owed = progress.owed.contains(&trigger.uid)
                 || (!progress.more_owed.is_empty() && progress.more_owed.0.contains(&trigger_mark(&trigger.uid)));
-            let missed = rule.notices(record.changes(rule, trigger, checkpoint));
+            let missed = rule.relevant_operations(record.changes(rule, trigger, checkpoint));
             // An item knows what is left to do for it, unless the rule is setting out to serve every trigger anew.
             let is_news = !has_item || checkpoint == Mark::default();
-            (missed | Operations::EITHER.when(is_owed || may_be_relabelled)).when(is_news)
+            (missed | Operations::ANY_LIVE.when(is_owed || may_be_relabelled)).when(is_news)
         };
         (operations, eligible || operations != Operations::NONE || record.was_unmatched(&trigger.uid))
     }

@@ -110,7 +110,7 @@ impl Run<'_> {
                     }
                     let noted = self.rehearse_write(&order).await;
                     noted.map_err(|error| Failure::of(Some(&order.item), "read", key, &error))?;
-                    attempt.written = Some(order.desired.print);
+                    attempt.written = Some(order.desired.fingerprint);
                     false
                 }
                 Step::Remove { item, removal, .. } if is_dry => {
@@ -120,7 +120,7 @@ impl Run<'_> {
                 Step::Write(order) => match self.write(&order).await {
                     Ok((raw, outcome)) => {
                         shared.state.lock().wrote(key, &order, &raw, outcome);
-                        (self.outcome, attempt.written) = (Some(outcome), Some(order.desired.print));
+                        (self.outcome, attempt.written) = (Some(outcome), Some(order.desired.fingerprint));
                         false
                     }
                     Err(error) if error.is_namespace_gone(&key.namespace) => {
@@ -194,8 +194,8 @@ impl Run<'_> {
         take(&mut update, &["metadata", "annotations", labels::STAMP]);
         let how = if order.desired.stamp.applied { Write::TryApply } else { Write::TryUpdate };
         let Ok(reply) = client.write(how, self.key, &update).await else { return };
-        let content = Observed::read(&reply, self.key, &self.shared.seal).print.content;
-        if let Some(receipt) = order.trial.filter(|_| observed.print.content == content) {
+        let content = Observed::read(&reply, self.key, &self.shared.seal).fingerprint.content;
+        if let Some(receipt) = order.trial.filter(|_| observed.fingerprint.content == content) {
             self.shared.state.lock().record_receipt(&order.item.rule.policy, receipt);
         }
     }

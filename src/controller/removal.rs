@@ -76,7 +76,7 @@ impl State {
         owner.filter(|owner| owner.rule.policy == *policy).is_some_and(|owner| {
             slot.claim_end().is_none_or(|(_, end)| !end.is_trigger_event())
                 && self.namespaces.presence(&key.namespace) == Presence::Live
-                && !slot.claims.iter().any(|claim| claim.print.is_some() && self.is_made_for(owner, &claim.item))
+                && !slot.claims.iter().any(|claim| claim.fingerprint.is_some() && self.is_made_for(owner, &claim.item))
                 && matches!(self.verdict(key, slot, owner), Verdict::Decided(Removal::Delete, _))
         })
     }

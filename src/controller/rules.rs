@@ -280,7 +280,7 @@ impl State {
         }
         let known = state.items.get(&trigger.uid).map(|item| item.trigger.clone());
         let missed = known.as_ref().map_or(Operations::NONE, |known| trigger.changes_since(known));
-        let seen = rule.notices(happened.unwrap_or(missed));
+        let seen = rule.relevant_operations(happened.unwrap_or(missed));
         let recalled = happened.is_none().then(|| self.recall(id, trigger, known.is_some()));
         let applied = self.recall_applied(id, trigger, happened);
         let view_changed = known.is_none_or(|known| known.view != trigger.view || known.maker != trigger.maker);
@@ -319,7 +319,7 @@ impl State {
         let id = ItemId { trigger: trigger.uid.clone(), rule: rule.clone() };
         let admission = self.item(&id).is_none().then(|| self.recall_requester(rule, &trigger.uid)).flatten();
         let Some(state) = self.rule_mut(rule) else { return };
-        let operations = Operations::EITHER.when(admission.is_some());
+        let operations = Operations::ANY_LIVE.when(admission.is_some());
         let new = || Item { operations, admission, ..Item::new(trigger.clone()) };
         let item = state.items.entry(trigger.uid.clone()).or_insert_with(new);
         item.trigger = trigger.clone();

@@ -17,7 +17,7 @@ use super::{
 use crate::{
     ambient::{HashMap, HashSet},
     api::resource::{ObjectKey, Resource, well_known},
-    plan::{Desired, Execution, Observed, Owner, Print, Roll},
+    plan::{Desired, Execution, Fingerprint, Observed, Owner, RandomSeed},
 };
 
 /// A trigger's rules are evaluated together, and its downstreams written together soon after.
@@ -59,8 +59,8 @@ pub struct Slot {
 pub struct Claim {
     pub item: ItemId,
     /// Nothing while the item cannot be evaluated.
-    pub print: Option<Print>,
-    pub roll: Option<Box<Roll>>,
+    pub fingerprint: Option<Fingerprint>,
+    pub roll: Option<Box<RandomSeed>>,
     /// Only for a Job or Pod that is kept in step.
     pub execution: Option<Box<Execution>>,
     pub mode: Mode,
@@ -183,7 +183,7 @@ impl Slots {
     /// Returns the object that was there.
     pub fn set_observed(&mut self, key: &ObjectKey, observed: Option<Observed>) -> Option<Observed> {
         let lineage = |observed: &Option<Observed>| {
-            observed.as_ref().filter(|observed| observed.roll().is_some())?.owner.as_ref().map(|owner| owner.lineage)
+            observed.as_ref().filter(|observed| observed.seed().is_some())?.owner.as_ref().map(|owner| owner.lineage)
         };
         let new_lineage = lineage(&observed);
         let slot = self.get_or_add(key);
@@ -226,7 +226,7 @@ impl Slots {
         let Some(slot) = self.get_mut(key) else { return };
         let claim = slot.claims.iter_mut().find(|claim| claim.item == *item);
         // The write that failed is no longer wanted, so its failure must not be reported until the next retry.
-        if claim.is_some_and(|claim| claim.print.take().is_some()) {
+        if claim.is_some_and(|claim| claim.fingerprint.take().is_some()) {
             slot.cancel_backoff();
         }
     }
@@ -248,9 +248,11 @@ impl Slots {
         }
     }
 
-    pub fn take_rendering(&mut self, key: &ObjectKey, print: Print) -> Option<Desired> {
-        let rendering =
-            self.recent.iter_mut().find(|objects| objects.get(key).is_some_and(|own| own.print == print))?;
+    pub fn take_rendering(&mut self, key: &ObjectKey, fingerprint: Fingerprint) -> Option<Desired> {
+        let rendering = self
+            .recent
+            .iter_mut()
+            .find(|objects| objects.get(key).is_some_and(|own| own.fingerprint == fingerprint))?;
         rendering.remove(key)
     }
 
@@ -271,8 +273,8 @@ impl State {
         let (item, active) = (claim.item.clone(), claim.mode != Mode::Passive);
         match slot.claims.iter_mut().find(|own| own.item == claim.item) {
             Some(own) if *own == claim => {
-                let is_right =
-                    claim.print.is_some_and(|print| print.short() == slot.settled) && slot.turn == Turn::Idle;
+                let is_right = claim.fingerprint.is_some_and(|fingerprint| fingerprint.short() == slot.settled)
+                    && slot.turn == Turn::Idle;
                 return self.metrics.writes_skipped.inc_by(is_right.into());
             }
             Some(own) => *own = claim,

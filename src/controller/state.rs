@@ -34,11 +34,11 @@ use crate::{
     ambient::{HashMap, HashSet},
     api::{resource::Text, selection::Selection},
     cluster::{
-        Client,
+        Client, Task,
         schemas::SchemaCache,
-        watch::{self, Health, Task, Update},
+        watch::{self, Health, Update},
     },
-    plan::{Seal, TriggerKind},
+    plan::{SigningKey, TriggerKind},
     policy::{PolicyId, RuleId},
     telemetry::Metrics,
 };
@@ -46,7 +46,7 @@ use crate::{
 pub struct Shared {
     pub state: Mutex<State>,
     pub client: Client,
-    pub seal: Seal,
+    pub seal: SigningKey,
     pub signals: Arc<Signals>,
     pub live: LiveReads,
     pub schemas: SchemaCache,
@@ -54,7 +54,7 @@ pub struct Shared {
 
 impl Shared {
     /// Also returns the requests to wake a downstream later, for the dispatcher to schedule.
-    pub fn new(options: Arc<Options>, client: Client, seal: Seal, metrics: Arc<Metrics>) -> (Arc<Self>, Timers) {
+    pub fn new(options: Arc<Options>, client: Client, seal: SigningKey, metrics: Arc<Metrics>) -> (Arc<Self>, Timers) {
         let (timers, requests) = futures::channel::mpsc::unbounded();
         let signals = Arc::<Signals>::default();
         let shared = Arc::new_cyclic(|shared| {
@@ -128,7 +128,7 @@ pub enum Role {
 pub struct State {
     pub link: Link,
     pub options: Arc<Options>,
-    pub seal: Seal,
+    pub seal: SigningKey,
     pub metrics: Arc<Metrics>,
     pub signals: Arc<Signals>,
     pub role: Role,

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::resource::ObjectKey,
-    plan::{Desired, Likeness, Observed, Owner, Print, Removal, Takeover},
+    plan::{Carryover, Desired, Fingerprint, Likeness, Observed, Owner, Removal},
     policy::{Read, Rule, RuleId, Scope},
 };
 
@@ -44,7 +44,7 @@ pub struct Order {
     pub scope: Scope,
     pub desired: Desired,
     pub observed: Option<Observed>,
-    pub takeover: Takeover,
+    pub takeover: Carryover,
     /// The rule read a Secret, so what the server quotes may be secret too.
     pub handles_secrets: bool,
     /// If the write would change nothing but our marks, this receipt spares it.
@@ -57,7 +57,7 @@ pub struct Attempt {
     pub fetched: bool,
     pub confirmed: Vec<Check>,
     pub tried: bool,
-    pub written: Option<Print>,
+    pub written: Option<Fingerprint>,
 }
 
 impl State {
@@ -119,17 +119,17 @@ impl State {
             return Step::Rest;
         }
         // A terminating object is repaired too: a finalizer can keep it in force for ever.
-        let Some(print) = winner.print else {
+        let Some(fingerprint) = winner.fingerprint else {
             self.blame(key, Vec::new());
             return Step::Rest;
         };
-        let receipt = observed.and_then(|observed| self.proof_of_right(slot, observed, print, &id.rule));
+        let receipt = observed.and_then(|observed| self.proof_of_right(slot, observed, fingerprint, &id.rule));
         let has_run = observed.is_none() && self.has_run_to_its_end(winner);
-        if receipt.is_some() || attempt.written == Some(print) || has_run {
+        if receipt.is_some() || attempt.written == Some(fingerprint) || has_run {
             if let Some(slot) = self.slots.get_mut(key) {
                 slot.receipt = receipt.unwrap_or(slot.receipt);
             }
-            self.settle(key, winner, print);
+            self.settle(key, winner, fingerprint);
             return Step::Right;
         }
         if self.waits_for_resume(key, &id.rule.policy) {
@@ -154,15 +154,15 @@ impl State {
         }
         // An unproven trigger may have turned out to be a downstream since it was evaluated.
         let stale = self.item(id).is_none_or(|item| item.queued.is_some() || item.trigger.maker == Maker::Unproven);
-        let desired = self.slots.take_rendering(key, print).filter(|_| !stale).or_else(|| {
+        let desired = self.slots.take_rendering(key, fingerprint).filter(|_| !stale).or_else(|| {
             self.evaluate_item(id, attempt.lane);
-            self.slots.take_rendering(key, print)
+            self.slots.take_rendering(key, fingerprint)
         });
         // If it wants something else now, that evaluation has queued the slot again.
         let Some(desired) = desired else { return Step::Rest };
         let likeness = self.likeness(id, &desired);
         if likeness.is_some_and(|likeness| self.try_to_adopt(winner, &desired, likeness)) {
-            self.settle(key, winner, print);
+            self.settle(key, winner, fingerprint);
             return Step::Right;
         }
         let trial = if let Some(Likeness::Unproven(receipt)) = likeness {
@@ -174,35 +174,35 @@ impl State {
     }
 
     /// If the object is right: the receipt that explains its content, or zero where it needs none.
-    fn proof_of_right(&self, slot: &Slot, observed: &Observed, print: Print, rule: &RuleId) -> Option<u64> {
-        if observed.print.marks != print.marks {
+    fn proof_of_right(&self, slot: &Slot, observed: &Observed, fingerprint: Fingerprint, rule: &RuleId) -> Option<u64> {
+        if observed.fingerprint.ownership != fingerprint.ownership {
             return None;
         }
-        if observed.contents().any(|content| content == print.content) {
+        if observed.contents().any(|content| content == fingerprint.content) {
             return Some(0);
         }
-        let mut receipts = observed.contents().map(|content| self.seal.receipt(print.content, content));
+        let mut receipts = observed.contents().map(|content| self.seal.receipt(fingerprint.content, content));
         receipts.find(|receipt| self.has_receipt(&rule.policy, *receipt) || slot.receipt == *receipt)
     }
 
     fn order(&self, key: &ObjectKey, id: &ItemId, desired: Desired) -> Option<Order> {
         let (slot, rule, item) = (self.slots.get(key)?, self.rule(&id.rule)?, self.item(id)?);
-        let takeover = slot.observed.as_ref().map_or_else(Takeover::default, |observed| {
+        let takeover = slot.observed.as_ref().map_or_else(Carryover::default, |observed| {
             let remembered =
                 slot.trouble.as_ref().and_then(|t| t.proven.as_ref()).filter(|(uid, _)| *uid == observed.uid);
             match (observed.proven_owner(), remembered, &observed.owner) {
-                (Some(owner), ..) => Takeover {
+                (Some(owner), ..) => Carryover {
                     taken: owner.taken,
                     // Kyverno and the other language would draw other random values.
-                    pinned: (owner.pinned && observed.roll() == desired.stamp.roll.as_ref())
+                    pinned: (owner.pinned && observed.seed() == desired.stamp.seed.as_ref())
                         || ((observed.unstamped || owner.rule.policy.family != id.rule.policy.family)
                             && desired.has_varying_values()),
                 },
-                (None, Some((_, taken)), _) => Takeover { taken: *taken, pinned: false },
+                (None, Some((_, taken)), _) => Carryover { taken: *taken, pinned: false },
                 (None, None, Some(owner)) if owner.is_of(&id.rule.policy) => {
-                    Takeover { taken: owner.taken, pinned: desired.has_varying_values() }
+                    Carryover { taken: owner.taken, pinned: desired.has_varying_values() }
                 }
-                _ => Takeover { taken: true, pinned: false },
+                _ => Carryover { taken: true, pinned: false },
             }
         });
         let reads_secret = item.reads.iter().any(|read| matches!(&**read, Read::Objects(s) if s.resource.is_secret()));
@@ -246,12 +246,12 @@ impl State {
     }
 
     /// The object is as the winner wants it. The other claimants learn that they lost.
-    fn settle(&mut self, key: &ObjectKey, winner: &Claim, print: Print) {
+    fn settle(&mut self, key: &ObjectKey, winner: &Claim, fingerprint: Fingerprint) {
         let Some(slot) = self.slots.get_mut(key) else { return };
-        slot.settled = print.short();
+        slot.settled = fingerprint.short();
         let (mut blame, mut finished) = (Vec::new(), Vec::new());
         for claim in slot.claims.iter().filter(|claim| claim.mode != Mode::Passive) {
-            let differs = claim.print.is_some_and(|own| own.content != print.content);
+            let differs = claim.fingerprint.is_some_and(|own| own.content != fingerprint.content);
             let lost = if claim.item.rule != winner.item.rule {
                 // Both languages want the same while a user moves from one to the other.
                 let is_heir = claim.item.rule.policy.family != winner.item.rule.policy.family
@@ -299,7 +299,8 @@ impl State {
     pub fn drop_for_namespace(&mut self, key: &ObjectKey, for_good: bool) {
         let Some(slot) = self.slots.get(key) else { return };
         let unmet = |claim: &Claim| {
-            claim.mode != Mode::Passive && claim.print.is_some_and(|print| print.short() != slot.settled)
+            claim.mode != Mode::Passive
+                && claim.fingerprint.is_some_and(|fingerprint| fingerprint.short() != slot.settled)
         };
         if for_good
             && (slot.claims.iter().any(unmet)

@@ -106,12 +106,12 @@ impl Trial {
         let Self { rule, key, object, namespace_labels, catalog, scope, settings, exceptions, .. } = self;
         let admission = self.admission.as_deref();
         let trigger = Candidate { resource: &key.resource, object, namespace_labels, admission };
-        let request = Request { trigger, old_object: Some(object), operations: Operations::EITHER };
+        let request = Request { trigger, old_object: Some(object), operations: Operations::ANY_LIVE };
         let environment = Environment { catalog, scope, settings, exceptions, lookups };
         let mut findings = Findings::default();
         let applies = if rule.patches() {
-            let aiming = policy::aim(rule, request, environment, entropy);
-            findings.targets = aiming.aims.iter().map(ToString::to_string).collect();
+            let aiming = policy::find_targets(rule, request, environment, entropy);
+            findings.targets = aiming.selectors.iter().map(ToString::to_string).collect();
             findings.problems = aiming.errors;
             aiming.cause.is_some()
         } else {

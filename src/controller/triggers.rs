@@ -21,7 +21,7 @@ use crate::{
         selection::Selection,
     },
     cluster::watch::Update,
-    plan::{APPLY_MANAGER, MANAGER, PATCH_MANAGER, Seal, Stamp},
+    plan::{APPLY_MANAGER, MANAGER, PATCH_MANAGER, SigningKey, Stamp},
     policy::{Matcher, Operations, Projection, Rule, RuleId},
 };
 
@@ -56,7 +56,7 @@ pub enum Maker {
 }
 
 impl Trigger {
-    pub fn read(raw: &Raw, key: ObjectKey, uid: Text, projection: &Projection, seal: &Seal) -> Self {
+    pub fn read(raw: &Raw, key: ObjectKey, uid: Text, projection: &Projection, seal: &SigningKey) -> Self {
         let parsed = raw.parse(&key.resource);
         let stamp = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, &key, seal));
         let maker = match stamp {

@@ -91,7 +91,7 @@ impl State {
             (Some(_), _) => Operations::UPDATE,
             (None, _) if rule.admission.is_some() => Operations::NONE,
             (None, _) if rule.patches() && rule.serves_existing => Operations::EXISTING,
-            (None, _) => Operations::EITHER,
+            (None, _) => Operations::ANY_LIVE,
         };
         let old = stored.request().and_then(|request| self.trigger_from(&request["oldObject"], &item.trigger.key));
         let item = self.item_mut(&id)?;

@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 
-use super::{desired::Desired, observed::Observed, stamp::Seal};
+use super::{desired::Desired, observed::Observed, stamp::SigningKey};
 use crate::api::{
     object::{items, put},
     raw::Raw,
 };
 
-/// How an object without a stamp compares, when it has the labels, annotations and ties that the rule sets.
+/// How an object without a stamp compares, when it has the labels, annotations, owners and finalizers that the rule sets.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Likeness {
     Same,
@@ -27,7 +27,7 @@ fn is_within(part: &Value, whole: &Value) -> bool {
 }
 
 impl Desired {
-    pub fn likeness(&self, observed: &Observed, seal: &Seal) -> Option<Likeness> {
+    pub fn likeness(&self, observed: &Observed, signing_key: &SigningKey) -> Option<Likeness> {
         let mut object = self.object.clone();
         for pointer in &self.varying {
             object.pointer_mut(pointer).map(Value::take);
@@ -40,11 +40,11 @@ impl Desired {
         }
         put(&mut object, &["status"], Value::Null);
         let raw: Raw = serde_json::from_str(&object.to_string()).ok()?;
-        let wanted = Observed::read(&raw, &self.key, seal);
-        let likeness = if wanted.print.content == self.content_of(observed) && self.varying.is_empty() {
+        let wanted = Observed::read(&raw, &self.key, signing_key);
+        let likeness = if wanted.fingerprint.content == self.content_of(observed) && self.varying.is_empty() {
             Likeness::Same
         } else {
-            Likeness::Unproven(seal.receipt(wanted.print.content, observed.print.content))
+            Likeness::Unproven(signing_key.receipt(wanted.fingerprint.content, observed.fingerprint.content))
         };
         is_within(&wanted.theirs(), &observed.theirs()).then_some(likeness)
     }

@@ -15,18 +15,18 @@ use crate::api::{
     object::{Digest, Object, items},
 };
 
-/// Marks are never stored, so a quick hash will do, under a key that nobody who edits labels can know.
-static MARKS_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+/// The ownership digest is never stored, so a quick hash will do, under a key that nobody who edits labels can know.
+static OWNERSHIP_HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub struct Print {
+pub struct Fingerprint {
     /// The body, with the labels and annotations that the rule sets.
     pub content: Digest,
     /// The labels and the stamp that say where it came from.
-    pub marks: u64,
+    pub ownership: u64,
 }
 
-impl Print {
+impl Fingerprint {
     /// `body` holds content only; `metadata` is an object to read labels and annotations from.
     pub(super) fn of(body: &Value, metadata: &Value, stamp: &Stamp) -> Self {
         let pick = |map, owned: &[String]| -> BTreeMap<&str, &str> {
@@ -43,13 +43,13 @@ impl Print {
         let intent = Stamp { taken: false, pinned: false, ..stamp.clone() };
         Self {
             content: Digest::of(&(body, own_labels, own_annotations)),
-            marks: MARKS_HASHER.hash_one((ownership, intent)),
+            ownership: OWNERSHIP_HASHER.hash_one((ownership, intent)),
         }
     }
 
-    /// Both parts in a number, for remembering which print an object last had.
+    /// Both parts in a number, for remembering which fingerprint an object last had.
     pub fn short(self) -> u64 {
-        self.content.short() ^ self.marks
+        self.content.short() ^ self.ownership
     }
 }
 

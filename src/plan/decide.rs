@@ -1,7 +1,7 @@
 //! What becomes of a downstream that nothing wants any more.
 
 use super::{
-    desired::Takeover,
+    desired::Carryover,
     observed::{Observed, Owner, Provenance},
 };
 use crate::api::{object::items, resource::Resource};
@@ -53,10 +53,10 @@ pub fn is_replaceable(resource: &Resource) -> bool {
 }
 
 /// Why this very object may not be deleted to make it anew, with the remedy.
-pub fn obstacle_to_replacing(observed: &Observed, takeover: Takeover) -> Option<String> {
+pub fn obstacle_to_replacing(observed: &Observed, carryover: Carryover) -> Option<String> {
     let theirs = observed.theirs();
     let finalizers: Vec<&str> = items(&theirs["metadata"]["finalizers"]).iter().filter_map(|f| f.as_str()).collect();
-    if takeover.taken {
+    if carryover.taken {
         Some("it is not replaced, because someone else made it: delete it, or generate another name".into())
     } else if !finalizers.is_empty() {
         Some(format!("it cannot be replaced while it has the finalizer {}: remove that", finalizers.join(", ")))

@@ -3,11 +3,11 @@
 use serde_json::{Map, Value, json};
 
 use super::{
-    content::{Print, drop_nulls, split_envelope},
+    content::{Fingerprint, drop_nulls, split_envelope},
     ignored,
     observed::Observed,
     platform::{self, Addition},
-    stamp::{Owned, Roll, Seal, Stamp},
+    stamp::{Owned, RandomSeed, SigningKey, Stamp},
 };
 use crate::{
     api::{
@@ -46,20 +46,20 @@ pub struct Lineage<'a> {
     pub trigger_uid: &'a str,
     /// The length of the chain of downstreams that ends in the trigger.
     pub depth: u8,
-    pub seal: &'a Seal,
+    pub signing_key: &'a SigningKey,
 }
 
 #[derive(Debug, Clone)]
 pub struct Desired {
     pub key: ObjectKey,
-    pub print: Print,
+    pub fingerprint: Fingerprint,
     pub stamp: Stamp,
     /// Its source, if that lacks the label by which Kyverno knows one.
-    pub unmarked_source: Option<ObjectKey>,
+    pub unlabelled_source: Option<ObjectKey>,
     /// The server is to refuse a field that the kind lacks.
     pub refuses_unknown_fields: bool,
     pub(super) object: Value,
-    pub(super) site: Digest,
+    pub(super) instance_id: Digest,
     /// Pointers to the values that come from `random()` or the time.
     pub(super) varying: Vec<String>,
 }
@@ -74,14 +74,14 @@ pub struct Execution {
 
 /// What a write must know about the object that it replaces.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Takeover {
+pub struct Carryover {
     pub taken: bool,
     pub pinned: bool,
 }
 
 impl Desired {
-    pub(super) fn new(wanted: Wanted, lineage: Lineage<'_>, roll: Option<&Roll>) -> Result<Self, String> {
-        let Wanted { key, mut body, source, origin, site } = wanted;
+    pub(super) fn new(wanted: Wanted, lineage: Lineage<'_>, seed: Option<&RandomSeed>) -> Result<Self, String> {
+        let Wanted { key, mut body, source, origin, instance_id } = wanted;
         let resource = &*key.resource;
         if body["kind"].as_str().is_some_and(|kind| kind != resource.kind) {
             return Err(format!("data.kind differs from the target's kind, {}: remove it", resource.kind));
@@ -147,27 +147,35 @@ impl Desired {
         put(&mut metadata, &["metadata", "labels"], own_labels.into());
         put(&mut metadata, &["metadata", "annotations"], annotations.into());
         // A source's owners would have the copy collected, and its finalizers would never be removed from it.
-        let ties = ["ownerReferences", "finalizers"].map(|field| (field, items(&envelope["metadata"][field])));
-        let ties: Vec<_> = ties.into_iter().filter(|(_, list)| !cloned && !list.is_empty()).collect();
-        ties.iter().for_each(|(field, list)| put(&mut metadata, &["metadata", field], list.to_vec().into()));
+        let owners_and_finalizers =
+            ["ownerReferences", "finalizers"].map(|field| (field, items(&envelope["metadata"][field])));
+        let owners_and_finalizers: Vec<_> =
+            owners_and_finalizers.into_iter().filter(|(_, list)| !cloned && !list.is_empty()).collect();
+        owners_and_finalizers
+            .iter()
+            .for_each(|(field, list)| put(&mut metadata, &["metadata", field], list.to_vec().into()));
 
         let mut stamp = Stamp {
-            cluster: lineage.seal.cluster.clone(),
+            cluster: lineage.signing_key.cluster.clone(),
             rule: (**rule).clone(),
             trigger: lineage.trigger.name.to_string(),
             origin: Stamp::origin_text(origin),
             applied: lineage.rule.server_side_apply,
             depth: lineage.depth,
-            ties: if ties.is_empty() { String::new() } else { Digest::of(&ties).text() },
+            owners_and_finalizers: if owners_and_finalizers.is_empty() {
+                String::new()
+            } else {
+                Digest::of(&owners_and_finalizers).text()
+            },
             cloned,
             owned,
             ..Stamp::default()
         };
-        stamp.roll = roll.map(|roll| Roll {
-            result: lineage.seal.fingerprint(Print::of(&body, &metadata, &stamp).content),
-            ..roll.clone()
+        stamp.seed = seed.map(|seed| RandomSeed {
+            result: lineage.signing_key.fingerprint(Fingerprint::of(&body, &metadata, &stamp).content),
+            ..seed.clone()
         });
-        let print = Print::of(&body, &metadata, &stamp);
+        let fingerprint = Fingerprint::of(&body, &metadata, &stamp);
 
         let mut object = body;
         put(&mut object, &["apiVersion"], resource.api_version().into());
@@ -179,9 +187,19 @@ impl Desired {
         if !cloned && envelope["status"].is_object() {
             put(&mut object, &["status"], envelope["status"].clone());
         }
-        let unmarked_source = source.and_then(|own| Some(ObjectKey::new(&own.resource, own.namespace, own.unmarked?)));
+        let unlabelled_source =
+            source.and_then(|own| Some(ObjectKey::new(&own.resource, own.namespace, own.unlabelled_name?)));
         platform::drop_harmless_slips(resource, &mut object);
-        Ok(Self { key, print, stamp, unmarked_source, refuses_unknown_fields, object, site, varying: Vec::new() })
+        Ok(Self {
+            key,
+            fingerprint,
+            stamp,
+            unlabelled_source,
+            refuses_unknown_fields,
+            object,
+            instance_id,
+            varying: Vec::new(),
+        })
     }
 
     /// A Secret's values, as they are sent.
@@ -218,9 +236,9 @@ impl Desired {
     }
 
     /// Whether an update has to carry over something that only the object itself shows.
-    pub fn needs_live(&self, takeover: Takeover, observed: &Observed) -> bool {
+    pub fn needs_live(&self, carryover: Carryover, observed: &Observed) -> bool {
         let keeps_data = self.tolerated(observed).is_some_and(|(addition, _)| *addition == Addition::Data);
-        takeover.pinned || !self.stamp.owned.except.is_empty() || keeps_data
+        carryover.pinned || !self.stamp.owned.except.is_empty() || keeps_data
     }
 
     /// What others have added to the object where the rule says nothing, and the digest of the rest.
@@ -230,35 +248,35 @@ impl Desired {
 
     /// The digest of as much of an object as the rule answers for.
     pub fn content_of(&self, observed: &Observed) -> Digest {
-        self.tolerated(observed).map_or(observed.print.content, |(_, rest)| *rest)
+        self.tolerated(observed).map_or(observed.fingerprint.content, |(_, rest)| *rest)
     }
 
     /// Identifies one run of a Job or Pod, by its trigger and content but not by its random values.
-    pub fn execution(&self, seal: &Seal) -> Option<Execution> {
+    pub fn execution(&self, signing_key: &SigningKey) -> Option<Execution> {
         let mut object = platform::is_meant_to_end(&self.key.resource, &self.object).then(|| self.object.clone())?;
         for pointer in &self.varying {
             object.pointer_mut(pointer).map(Value::take);
         }
         let trigger = object["metadata"]["labels"][labels::TRIGGER_UID].clone();
         let removes_itself = object["spec"]["ttlSecondsAfterFinished"].is_number();
-        Some(Execution { id: seal.receipt(Digest::of(&released(object)), Digest::of(&trigger)), removes_itself })
+        Some(Execution { id: signing_key.receipt(Digest::of(&released(object)), Digest::of(&trigger)), removes_itself })
     }
 
     /// The body for a create or an apply. From `live` come pinned random values, and what another writer may own.
-    pub fn body(&self, takeover: Takeover, live: Option<&Value>, seal: &Seal) -> Value {
+    pub fn body(&self, carryover: Carryover, live: Option<&Value>, signing_key: &SigningKey) -> Value {
         let mut object = self.object.clone();
         for (pointer, live) in self.stamp.owned.except.iter().zip(live.into_iter().cycle()) {
             ignored::carry_over(&mut object, live, pointer);
         }
-        for pointer in self.varying.iter().filter(|_| takeover.pinned) {
+        for pointer in self.varying.iter().filter(|_| carryover.pinned) {
             if let (Some(ours), Some(theirs)) =
                 (object.pointer_mut(pointer), live.and_then(|live| live.pointer(pointer)))
             {
                 *ours = theirs.clone();
             }
         }
-        let stamp = Stamp { taken: takeover.taken, pinned: takeover.pinned, ..self.stamp.clone() };
-        put(&mut object, &["metadata", "annotations", labels::STAMP], stamp.write(&self.key, seal).into());
+        let stamp = Stamp { taken: carryover.taken, pinned: carryover.pinned, ..self.stamp.clone() };
+        put(&mut object, &["metadata", "annotations", labels::STAMP], stamp.write(&self.key, signing_key).into());
         object
     }
 

@@ -1,6 +1,6 @@
 //! Wanted and observed objects in, actions out. No I/O.
 //!
-//! A [`Desired`] and an [`Observed`] object are compared by [`Print`], so that neither needs to be kept in memory.
+//! A [`Desired`] and an [`Observed`] object are compared by [`Fingerprint`], so that neither needs to be kept in memory.
 
 mod adoption;
 mod content;
@@ -18,13 +18,13 @@ mod stamp;
 mod tests;
 
 pub use adoption::Likeness;
-pub use content::Print;
+pub use content::Fingerprint;
 pub use decide::{Fate, Removal, is_replaceable, obstacle_to_replacing, removal};
-pub use desired::{Desired, Execution, Lineage, Takeover, released};
+pub use desired::{Carryover, Desired, Execution, Lineage, released};
 pub use observed::{Observed, Owner, TriggerKind, labelled_rule};
 pub use patched::{SCALE, read_target, update_for, written_digest};
 pub use render::{Rendering, render};
-pub use stamp::{Roll, Seal, Stamp};
+pub use stamp::{RandomSeed, SigningKey, Stamp};
 
 /// The field manager of creates and updates.
 pub const MANAGER: &str = "offshoot";

@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{
     APPLY_MANAGER, MANAGER,
-    content::{Print, applied_part, drop_nulls, split_envelope},
+    content::{Fingerprint, applied_part, drop_nulls, split_envelope},
     platform::{self, Addition},
-    stamp::{Roll, Seal, Stamp},
+    stamp::{RandomSeed, SigningKey, Stamp},
 };
 use crate::{
     api::{
@@ -85,7 +85,7 @@ impl Owner {
 pub struct Observed {
     pub uid: Box<str>,
     pub version: u64,
-    pub print: Print,
+    pub fingerprint: Fingerprint,
     pub owner: Option<Owner>,
     pub terminating: bool,
     /// Whether the watch on downstreams sees it.
@@ -108,27 +108,27 @@ pub struct Observed {
 struct Extra {
     /// What others keep on the object, as JSON.
     theirs: Box<str>,
-    roll: Option<Roll>,
-    rival: Option<Box<str>>,
+    seed: Option<RandomSeed>,
+    last_other_writer: Option<Box<str>>,
     /// What others have added, and the digest of the content without it.
     addition: Option<Box<(Addition, Digest)>>,
 }
 
 impl Observed {
-    pub fn read(raw: &Raw, key: &ObjectKey, seal: &Seal) -> Self {
+    pub fn read(raw: &Raw, key: &ObjectKey, signing_key: &SigningKey) -> Self {
         let mut body = raw.parse(&key.resource).unwrap_or_else(|_| raw.outline());
         drop_nulls(&mut body);
         let envelope = split_envelope(&mut body);
-        let found = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, key, seal));
+        let found = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, key, signing_key));
         let (stamp, sealed) = found.unwrap_or_default();
 
         let mut theirs = platform::split_off(&key.resource, &mut body, &stamp.owned.fields);
         if stamp.applied {
             body = applied_part(&body, &raw.managed_fields());
         }
-        let mut print = Print::of(&body, &envelope, &stamp);
+        let mut fingerprint = Fingerprint::of(&body, &envelope, &stamp);
         if !sealed {
-            print.marks = 0;
+            fingerprint.ownership = 0;
         }
         for (map, own) in [("labels", &stamp.owned.labels), ("annotations", &stamp.owned.annotations)] {
             let is_ours = |key: &str| key == labels::STAMP || labels::is_ownership(key) || own.iter().any(|k| k == key);
@@ -146,20 +146,20 @@ impl Observed {
         }
 
         let others = raw.writers().iter().filter(|writer| writer.subresource.is_none());
-        let rival =
+        let last_other_writer =
             others.filter(|w| !matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER))).max_by_key(|w| &w.time);
         let holds_our_data = || {
             let is_clone = stamp.cloned || raw.label(labels::SOURCE_UID).is_some();
             let is_ours = |entry: &Value| matches!(entry["manager"].as_str(), Some(MANAGER | APPLY_MANAGER));
             let is_owned = |entry: &Value| is_ours(entry) && platform::owns_data(entry);
-            is_clone || rival.is_none() || items(&raw.managed_fields()).iter().any(is_owned)
+            is_clone || last_other_writer.is_none() || items(&raw.managed_fields()).iter().any(is_owned)
         };
         let addition = Addition::find(&key.resource, &body, holds_our_data);
         let extra = Extra {
-            addition: addition.map(|(what, rest)| Box::new((what, Print::of(&rest, &envelope, &stamp).content))),
+            addition: addition.map(|(what, rest)| Box::new((what, Fingerprint::of(&rest, &envelope, &stamp).content))),
             theirs: if theirs.is_null() { Box::default() } else { theirs.to_string().into() },
-            roll: stamp.roll.clone().filter(|_| sealed),
-            rival: rival.and_then(|writer| writer.manager.as_deref()).map(Box::from),
+            seed: stamp.seed.clone().filter(|_| sealed),
+            last_other_writer: last_other_writer.and_then(|writer| writer.manager.as_deref()).map(Box::from),
         };
         let ours = raw.writers().iter().filter(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER)));
         let written = ours.map(|writer| writer.time.as_ref().map_or(raw.created(), |time| time.0.as_second())).max();
@@ -171,8 +171,8 @@ impl Observed {
             written: written.unwrap_or(raw.created()),
             uid: raw.uid().into(),
             version: raw.version(),
-            print,
-            owner: owner(raw, stamp, sealed, seal),
+            fingerprint,
+            owner: owner(raw, stamp, sealed, signing_key),
             terminating: raw.is_terminating(),
             labelled: is_labelled(raw),
             unstamped: raw.annotation(labels::STAMP).is_none(),
@@ -183,9 +183,9 @@ impl Observed {
 
     /// Whether the two call for the same action.
     pub fn is_like(&self, other: &Self) -> bool {
-        (&self.uid, self.print, &self.owner, self.terminating, self.has_finished)
-            == (&other.uid, other.print, &other.owner, other.terminating, other.has_finished)
-            // Without a stamp, the print does not cover the labels that the rule sets.
+        (&self.uid, self.fingerprint, &self.owner, self.terminating, self.has_finished)
+            == (&other.uid, other.fingerprint, &other.owner, other.terminating, other.has_finished)
+            // Without a stamp, the fingerprint does not cover the labels that the rule sets.
             && (!self.unstamped || self.extra == other.extra)
     }
 
@@ -199,16 +199,16 @@ impl Observed {
 
     /// The digest of its content, and of that without what others may add. It is right if either is.
     pub fn contents(&self) -> impl Iterator<Item = Digest> + Clone {
-        [self.print.content].into_iter().chain(self.addition().map(|(_, rest)| *rest))
+        [self.fingerprint.content].into_iter().chain(self.addition().map(|(_, rest)| *rest))
     }
 
-    pub fn roll(&self) -> Option<&Roll> {
-        self.extra.as_ref()?.roll.as_ref()
+    pub fn seed(&self) -> Option<&RandomSeed> {
+        self.extra.as_ref()?.seed.as_ref()
     }
 
     /// The field manager that wrote last, other than ours.
-    pub fn rival(&self) -> Option<&str> {
-        self.extra.as_ref()?.rival.as_deref()
+    pub fn last_other_writer(&self) -> Option<&str> {
+        self.extra.as_ref()?.last_other_writer.as_deref()
     }
 
     /// Who made it, if the stamp proves that.
@@ -233,11 +233,11 @@ pub fn labelled_rule<'a>(label: impl Fn(&str) -> Option<&'a str>) -> Option<Rule
     })
 }
 
-fn owner(raw: &Raw, stamp: Stamp, sealed: bool, seal: &Seal) -> Option<Owner> {
+fn owner(raw: &Raw, stamp: Stamp, sealed: bool, signing_key: &SigningKey) -> Option<Owner> {
     let label = |key: &str| raw.label(key).unwrap_or_default();
     let origin = stamp.origin();
     let (rule, provenance) = if sealed {
-        (stamp.rule, if stamp.cluster == seal.cluster { Provenance::Sealed } else { Provenance::Restored })
+        (stamp.rule, if stamp.cluster == signing_key.cluster { Provenance::Sealed } else { Provenance::Restored })
     } else {
         (labelled_rule(|key| raw.label(key))?, Provenance::Claimed)
     };

@@ -3,7 +3,7 @@
 
 use super::{
     stamp::Owned,
-    tests::{desired, seal},
+    tests::{desired, signing_key},
     *,
 };
 use crate::{
@@ -29,8 +29,8 @@ fn full_stamp() -> Stamp {
             fields: vec!["f".into()],
             except: vec!["/e".into()],
         },
-        ties: "d".into(),
-        roll: Some(Roll { result: "x".into(), ..Roll::new(1, 1_000) }),
+        owners_and_finalizers: "d".into(),
+        seed: Some(RandomSeed { result: "x".into(), ..RandomSeed::new(1, 1_000) }),
         taken: true,
         pinned: true,
     }
@@ -45,16 +45,16 @@ fn a_stamp_with_every_field() {
         r#""roll":{"nonce":"0000000000000001","time":1000,"result":"x"},"taken":true,"pinned":true}"#,
     );
     let key = ObjectKey::new(&well_known::SECRET, "team", "out");
-    let text = full_stamp().write(&key, &seal());
+    let text = full_stamp().write(&key, &signing_key());
     let (head, written) = text.rsplit_once(' ').unwrap();
     assert_eq!(written, json);
-    assert_eq!(Stamp::read(&text, &key, &seal()), Some((full_stamp(), true)));
+    assert_eq!(Stamp::read(&text, &key, &signing_key()), Some((full_stamp(), true)));
     assert_eq!([head], ["v1 gRCgN9o_zs-4T7DldGMNIA"]);
 }
 
 #[test]
 fn what_the_key_derives() {
-    let (key, sent, returned) = (seal(), Digest::of(&"sent"), Digest::of(&"returned"));
+    let (key, sent, returned) = (signing_key(), Digest::of(&"sent"), Digest::of(&"returned"));
     let derived = [
         key.cluster.clone(),
         key.receipt(sent, returned).to_string(),
@@ -84,7 +84,7 @@ fn lineages() {
 #[test]
 fn the_id_of_an_execution() {
     let job = desired("generate.apiVersion: batch/v1, generate.kind: Job, generate.data: {spec: {parallelism: 1}}");
-    assert_eq!([job.execution(&seal()).unwrap().id], [12846214921939676495]);
+    assert_eq!([job.execution(&signing_key()).unwrap().id], [12846214921939676495]);
 }
 
 #[test]
@@ -93,6 +93,6 @@ fn digests_of_content_and_of_owners_and_finalizers() {
         "generate.data: {data: {k: v}, metadata: {labels: {a: b}, annotations: {c: d}, finalizers: [f],
          ownerReferences: [{uid: o}]}}",
     );
-    let digests = [object.print.content.hex(), object.stamp.ties];
+    let digests = [object.fingerprint.content.hex(), object.stamp.owners_and_finalizers];
     assert_eq!(digests, ["d6d63741b04021e6e44fb52d50a664f5", "ccUirRRY0OUeHDMnfdBXtA"]);
 }

@@ -7,15 +7,15 @@ use jiff::Timestamp;
 use super::{
     content::differences,
     desired::{Desired, Lineage},
-    stamp::Roll,
+    stamp::RandomSeed,
 };
 use crate::{
     api::resource::ObjectKey,
     policy::{Entropy, Environment, Evaluation, Problem, Request, evaluate},
 };
 
-/// Each earlier roll costs an evaluation.
-const MAX_ROLLS: usize = 64;
+/// Each earlier seed costs an evaluation.
+const MAX_SEEDS: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Rendering {
@@ -42,21 +42,22 @@ impl Rendering {
     }
 }
 
-/// `earlier` gives the rolls that this trigger's objects were rendered from, given the keys that it wants now.
+/// `earlier` gives the seeds that this trigger's objects were rendered from, given the keys that it wants now.
 pub fn render(
     request: Request<'_>,
     environment: Environment<'_>,
     lineage: Lineage<'_>,
-    fresh: &Roll,
-    earlier: impl FnOnce(&[Desired]) -> Vec<(ObjectKey, Roll)>,
+    fresh: &RandomSeed,
+    earlier: impl FnOnce(&[Desired]) -> Vec<(ObjectKey, RandomSeed)>,
 ) -> Rendering {
     let with = |nonce: &str, time: i64| {
-        let entropy = Entropy { seed: lineage.seal.seed(nonce), now: Timestamp::from_second(time).unwrap_or_default() };
+        let entropy =
+            Entropy { seed: lineage.signing_key.seed(nonce), now: Timestamp::from_second(time).unwrap_or_default() };
         let mut evaluation = evaluate(lineage.rule, request, environment, entropy);
-        let roll = evaluation.volatile.then(|| Roll { nonce: nonce.into(), time, result: String::new() });
+        let seed = evaluation.volatile.then(|| RandomSeed { nonce: nonce.into(), time, result: String::new() });
         let mut desired = Vec::new();
         for wanted in std::mem::take(&mut evaluation.wanted) {
-            match Desired::new(wanted, lineage, roll.as_ref()) {
+            match Desired::new(wanted, lineage, seed.as_ref()) {
                 Ok(object) => desired.push(object),
                 Err(message) => evaluation.errors.push(Problem::at("generate", message)),
             }
@@ -69,36 +70,37 @@ pub fn render(
     }
 
     let earlier = earlier(&rendering.desired);
-    let mut rolls: Vec<(&str, i64)> = Vec::new();
-    for (_, roll) in &earlier {
-        if rolls.len() < MAX_ROLLS && !rolls.contains(&(&roll.nonce, roll.time)) {
-            rolls.push((&roll.nonce, roll.time));
+    let mut seeds: Vec<(&str, i64)> = Vec::new();
+    for (_, seed) in &earlier {
+        if seeds.len() < MAX_SEEDS && !seeds.contains(&(&seed.nonce, seed.time)) {
+            seeds.push((&seed.nonce, seed.time));
         }
     }
     let (mut kept, mut shared, mut any_changed) = (HashMap::new(), HashMap::new(), false);
-    for (nonce, time) in rolls {
+    for (nonce, time) in seeds {
         for object in with(nonce, time).desired {
             let mut before = earlier.iter().filter(|(key, _)| *key == object.key).peekable();
             if before.peek().is_none() {
-                shared.entry(object.site).or_insert(object);
-            } else if before.any(|(_, roll)| Some(roll) == object.stamp.roll.as_ref()) {
-                kept.entry(object.site).or_insert(object);
+                shared.entry(object.instance_id).or_insert(object);
+            } else if before.any(|(_, seed)| Some(seed) == object.stamp.seed.as_ref()) {
+                kept.entry(object.instance_id).or_insert(object);
             } else {
                 any_changed = true;
             }
         }
     }
-    // A new element of a list shares the roll of the others, so that a password in the rule's context stays one.
+    // A new element of a list shares the seed of the others, so that a password in the rule's context stays one.
     if kept.is_empty() && any_changed {
         shared.clear();
     }
     let other = fresh.other();
-    let probe: HashMap<_, _> = with(&other.nonce, other.time).desired.into_iter().map(|d| (d.site, d.object)).collect();
+    let probe: HashMap<_, _> =
+        with(&other.nonce, other.time).desired.into_iter().map(|d| (d.instance_id, d.object)).collect();
     for object in &mut rendering.desired {
-        if let Some(old) = kept.remove(&object.site).or_else(|| shared.remove(&object.site)) {
+        if let Some(old) = kept.remove(&object.instance_id).or_else(|| shared.remove(&object.instance_id)) {
             *object = old;
         }
-        if let Some(other) = probe.get(&object.site) {
+        if let Some(other) = probe.get(&object.instance_id) {
             differences(&object.object, other, "", &mut object.varying);
         }
     }

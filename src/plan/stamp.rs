@@ -13,12 +13,12 @@ const FORMAT: u32 = 1;
 
 /// The install's secret key, and the cluster that it is running in.
 #[derive(Clone)]
-pub struct Seal {
+pub struct SigningKey {
     mac: Hmac<Sha256>,
     pub cluster: String,
 }
 
-impl Seal {
+impl SigningKey {
     pub fn new(key: &[u8], cluster_uid: &str) -> Result<Self, hmac::digest::InvalidLength> {
         Ok(Self { mac: Hmac::new_from_slice(key)?, cluster: short_hex(Digest::of(&cluster_uid).short()) })
     }
@@ -47,7 +47,7 @@ impl Seal {
     }
 
     /// Covers the object's identity, so that a copy made by someone else does not pass as ours.
-    fn of(&self, key: &ObjectKey, stamp: &str) -> String {
+    fn sign(&self, key: &ObjectKey, stamp: &str) -> String {
         Digest::truncated(&self.keyed("stamp", &(key.parts(), stamp))).text()
     }
 }
@@ -62,19 +62,19 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
 
 /// What `random()` and `time_now()` were rendered from. The nonce is useless without the key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Roll {
+pub struct RandomSeed {
     pub nonce: String,
     pub time: i64,
     /// A fingerprint of what came out.
     pub result: String,
 }
 
-impl Roll {
+impl RandomSeed {
     pub fn new(nonce: u64, time: i64) -> Self {
         Self { nonce: short_hex(nonce), time, result: String::new() }
     }
 
-    /// A roll that changes every random value, and every field of a printed time.
+    /// A seed that changes every random value, and every field of a printed time.
     pub fn other(&self) -> Self {
         const OTHER_TIME: i64 = 400 * 86_400 + 3_661;
         Self { nonce: "probe".into(), time: self.time.saturating_add(OTHER_TIME), result: String::new() }
@@ -114,10 +114,10 @@ pub struct Stamp {
     #[serde(skip_serializing_if = "is_default")]
     pub owned: Owned,
     /// A digest of the owner references and finalizers that the rule sets.
-    #[serde(skip_serializing_if = "is_default")]
-    pub ties: String,
-    #[serde(skip_serializing_if = "is_default")]
-    pub roll: Option<Roll>,
+    #[serde(rename = "ties", skip_serializing_if = "is_default")]
+    pub owners_and_finalizers: String,
+    #[serde(rename = "roll", skip_serializing_if = "is_default")]
+    pub seed: Option<RandomSeed>,
     /// Someone else made the object, so it is released instead of deleted.
     #[serde(skip_serializing_if = "is_default")]
     pub taken: bool,
@@ -135,17 +135,17 @@ impl Stamp {
         u64::from_str_radix(&self.origin, 16).unwrap_or_default()
     }
 
-    /// The annotation's text: format, seal and JSON.
-    pub(super) fn write(&self, key: &ObjectKey, seal: &Seal) -> String {
+    /// The annotation's text: format, signature and JSON.
+    pub(super) fn write(&self, key: &ObjectKey, signing_key: &SigningKey) -> String {
         let json = serde_json::to_string(self).unwrap_or_default();
-        format!("v{FORMAT} {} {json}", seal.of(key, &json))
+        format!("v{FORMAT} {} {json}", signing_key.sign(key, &json))
     }
 
-    /// Reads an annotation, and says whether its seal is ours.
-    pub fn read(text: &str, key: &ObjectKey, seal: &Seal) -> Option<(Self, bool)> {
+    /// Reads an annotation, and says whether its signature is ours.
+    pub fn read(text: &str, key: &ObjectKey, signing_key: &SigningKey) -> Option<(Self, bool)> {
         let (mark, json) = text.strip_prefix(&format!("v{FORMAT} "))?.split_once(' ')?;
-        // Comparing digests keeps the time taken from telling how much of a forged seal is right.
-        let sealed = Digest::of(&mark) == Digest::of(&seal.of(key, json));
+        // Comparing digests keeps the time taken from telling how much of a forged signature is right.
+        let sealed = Digest::of(&mark) == Digest::of(&signing_key.sign(key, json));
         Some((serde_json::from_str(json).ok()?, sealed))
     }
 }

@@ -16,12 +16,12 @@ use crate::{
     },
 };
 
-pub(super) fn seal() -> Seal {
-    Seal::new(b"0123456789abcdef", "cluster").unwrap()
+pub(super) fn signing_key() -> SigningKey {
+    SigningKey::new(b"0123456789abcdef", "cluster").unwrap()
 }
 
 fn rendered(policy: &Value, objects: &str, nonce: u64, earlier: &[Desired]) -> Vec<Desired> {
-    let (catalog, settings, seal) = (catalog(), Settings::read(&Value::Null, "own"), seal());
+    let (catalog, settings, signing_key) = (catalog(), Settings::read(&Value::Null, "own"), signing_key());
     let lookups = Objects(serde_json::from_value(yaml(objects)).unwrap());
     let environment = Environment {
         catalog: &catalog,
@@ -34,9 +34,9 @@ fn rendered(policy: &Value, objects: &str, nonce: u64, earlier: &[Desired]) -> V
     let object = json!({"metadata": {"name": "in", "namespace": "team"}});
     let trigger = Candidate { resource: &key.resource, object: &object, namespace_labels: &[], admission: None };
     let request = Request { trigger, old_object: None, operations: Operations::CREATE };
-    let lineage = Lineage { rule: &rule, trigger: &key, trigger_uid: "uid-1", depth: 0, seal: &seal };
-    let rolls = |_: &[Desired]| earlier.iter().map(|old| (old.key.clone(), old.stamp.roll.clone().unwrap())).collect();
-    let rendering = render(request, environment, lineage, &Roll::new(nonce, 1_000 * nonce as i64), rolls);
+    let lineage = Lineage { rule: &rule, trigger: &key, trigger_uid: "uid-1", depth: 0, signing_key: &signing_key };
+    let seeds = |_: &[Desired]| earlier.iter().map(|old| (old.key.clone(), old.stamp.seed.clone().unwrap())).collect();
+    let rendering = render(request, environment, lineage, &RandomSeed::new(nonce, 1_000 * nonce as i64), seeds);
     assert_eq!(rendering.evaluation.errors, []);
     rendering.desired
 }
@@ -46,7 +46,7 @@ pub(super) fn desired(changes: &str) -> Desired {
 }
 
 fn body(desired: &Desired) -> Value {
-    desired.body(Takeover::default(), None, &seal())
+    desired.body(Carryover::default(), None, &signing_key())
 }
 
 fn edited(desired: &Desired, path: &[&str], value: Value) -> Value {
@@ -60,7 +60,7 @@ fn edited(desired: &Desired, path: &[&str], value: Value) -> Value {
 }
 
 fn observe(live: &Value, key: &ObjectKey) -> Observed {
-    Observed::read(&Raw::from(live), key, &seal())
+    Observed::read(&Raw::from(live), key, &signing_key())
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn tells_drift_from_what_belongs_to_others() {
     for (path, value, is_drift) in cases {
         let live = edited(&wanted, path, value);
         let observed = observe(&live, &wanted.key);
-        assert_eq!(observed.print != wanted.print, is_drift, "{path:?}");
+        assert_eq!(observed.fingerprint != wanted.fingerprint, is_drift, "{path:?}");
         let mut update = body(&wanted);
         wanted.carry_over(&mut update, &observed, None);
         assert_eq!(update, if is_drift { body(&wanted) } else { live }, "an update after {path:?}");
@@ -95,7 +95,7 @@ fn what_the_platform_adds_is_not_drift_and_survives_an_update() {
     let account = desired("generate.kind: ServiceAccount, generate.data: {imagePullSecrets: [{name: ours}]}");
     let refilled = json!([{"name": "theirs"}, {"name": "ours"}]);
     let observed = observe(&edited(&account, &["imagePullSecrets"], refilled), &account.key);
-    assert_eq!(observed.print, account.print);
+    assert_eq!(observed.fingerprint, account.fingerprint);
     let changed = desired("generate.kind: ServiceAccount, generate.data: {imagePullSecrets: [{name: new}]}");
     let mut update = body(&changed);
     changed.carry_over(&mut update, &observed, None);
@@ -104,7 +104,7 @@ fn what_the_platform_adds_is_not_drift_and_survives_an_update() {
     for (spec, is_drift) in [("{ports: [{port: 80}]}", false), ("{ports: [{port: 80, nodePort: 30001}]}", true)] {
         let service = desired(&format!("generate.kind: Service, generate.data: {{spec: {spec}}}"));
         let live = edited(&service, &["spec"], yaml("{clusterIP: 10.0.0.1, ports: [{port: 80, nodePort: 30002}]}"));
-        assert_eq!(observe(&live, &service.key).print != service.print, is_drift, "{spec}");
+        assert_eq!(observe(&live, &service.key).fingerprint != service.fingerprint, is_drift, "{spec}");
     }
 }
 
@@ -125,7 +125,11 @@ fn a_restart_and_injected_data_are_drift_only_where_the_rule_has_a_say() {
         let unmanaged = live.clone();
         live["metadata"]["managedFields"] = writers(ours);
         let observed = observe(&live, &wanted.key);
-        assert_eq!(!observed.contents().any(|content| content == wanted.print.content), is_drift, "{data} {path:?}");
+        assert_eq!(
+            !observed.contents().any(|content| content == wanted.fingerprint.content),
+            is_drift,
+            "{data} {path:?}"
+        );
         let mut update = body(&wanted);
         wanted.carry_over(&mut update, &observed, Some(&live));
         assert_eq!(update, if is_drift { body(&wanted) } else { unmanaged }, "an update of {data} after {path:?}");
@@ -137,17 +141,17 @@ fn under_server_side_apply_only_our_own_fields_count() {
     let mut policy = policy_with("", "generate.data: {data: {k: v}, list: [{name: a, v: 1}]}");
     policy["spec"]["useServerSideApply"] = json!(true);
     let wanted = rendered(&policy, "[]", 1, &[]).remove(0);
-    let print = |owned_data: Value| {
+    let fingerprint = |owned_data: Value| {
         let mut live = edited(&wanted, &["data", "theirs"], json!("x"));
         live["list"] = yaml("[{name: b}, {name: a, v: 1, defaulted: true}]");
         let fields = json!({"f:data": owned_data, "f:list": {r#"k:{"name":"a"}"#: {".": {}, "f:name": {}, "f:v": {}}}});
         live["metadata"]["managedFields"] =
             json!([{"manager": APPLY_MANAGER, "operation": "Apply", "fieldsV1": fields}]);
-        observe(&live, &wanted.key).print
+        observe(&live, &wanted.key).fingerprint
     };
-    assert_eq!(print(json!({"f:k": {}})), wanted.print);
-    assert_ne!(print(json!({".": {}})), wanted.print, "another writer took the key");
-    assert_ne!(print(json!({"f:k": {}, "f:theirs": {}})), wanted.print, "a key was added under our name");
+    assert_eq!(fingerprint(json!({"f:k": {}})), wanted.fingerprint);
+    assert_ne!(fingerprint(json!({".": {}})), wanted.fingerprint, "another writer took the key");
+    assert_ne!(fingerprint(json!({"f:k": {}, "f:theirs": {}})), wanted.fingerprint, "a key was added under our name");
 }
 
 #[test]
@@ -166,15 +170,19 @@ fn a_clone_leaves_out_what_belongs_to_its_source() {
 }
 
 #[test]
-fn only_our_own_seal_on_the_same_object_is_proof() {
+fn only_our_own_signature_on_the_same_object_is_proof() {
     let wanted = desired("");
-    let provenance =
-        |key: &ObjectKey, seal: &Seal| Observed::read(&Raw::from(&body(&wanted)), key, seal).owner.unwrap().provenance;
+    let provenance = |key: &ObjectKey, signing_key: &SigningKey| {
+        Observed::read(&Raw::from(&body(&wanted)), key, signing_key).owner.unwrap().provenance
+    };
     let copy = ObjectKey::new(&wanted.key.resource, "elsewhere", "out");
-    assert_eq!(provenance(&wanted.key, &seal()), Provenance::Sealed);
-    assert_eq!(provenance(&copy, &seal()), Provenance::Claimed);
-    assert_eq!(provenance(&wanted.key, &Seal::new(b"another key", "cluster").unwrap()), Provenance::Claimed);
-    assert_eq!(provenance(&wanted.key, &Seal::new(b"0123456789abcdef", "restored").unwrap()), Provenance::Restored);
+    assert_eq!(provenance(&wanted.key, &signing_key()), Provenance::Sealed);
+    assert_eq!(provenance(&copy, &signing_key()), Provenance::Claimed);
+    assert_eq!(provenance(&wanted.key, &SigningKey::new(b"another key", "cluster").unwrap()), Provenance::Claimed);
+    assert_eq!(
+        provenance(&wanted.key, &SigningKey::new(b"0123456789abcdef", "restored").unwrap()),
+        Provenance::Restored
+    );
 }
 
 /// An upgrade must rewrite no downstream, so neither this text nor the password may ever change.
@@ -207,7 +215,7 @@ fn random_values_change_only_with_what_they_are_rendered_with() {
     let passwords =
         |objects: &[Desired]| objects.iter().map(|own| body(own)["data"]["password"].clone()).collect::<Vec<_>>();
     let first = rendered(&policy("['a']", "ann"), "[]", 1, &[]);
-    assert_eq!(rendered(&policy("['a']", "ann"), "[]", 2, &first)[0].print, first[0].print);
+    assert_eq!(rendered(&policy("['a']", "ann"), "[]", 2, &first)[0].fingerprint, first[0].fingerprint);
     assert_eq!(
         passwords(&rendered(&policy("['new', 'a']", "ann"), "[]", 2, &first)),
         [passwords(&first), passwords(&first)].concat()
@@ -215,7 +223,7 @@ fn random_values_change_only_with_what_they_are_rendered_with() {
     assert_ne!(passwords(&rendered(&policy("['a']", "bob"), "[]", 2, &first)), passwords(&first));
 
     let live = json!({"data": {"user": "tampered", "password": "from-backup", "at": "then"}});
-    let mut pinned = first[0].body(Takeover { pinned: true, taken: false }, Some(&live), &seal());
+    let mut pinned = first[0].body(Carryover { pinned: true, taken: false }, Some(&live), &signing_key());
     assert_eq!(take(&mut pinned, &["data"]), Some(json!({"user": "ann", "password": "from-backup", "at": "then"})));
 }
 

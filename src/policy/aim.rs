@@ -29,7 +29,7 @@ const SUBRESOURCES: [&str; 4] = ["status", "scale", "resize", "ephemeralcontaine
 
 /// A set of targets: what to ask the server for, and what to keep of its answer.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Aim {
+pub struct TargetSelector {
     pub selection: Selection,
     pub subresource: String,
     /// Which of the rule's targets this comes from.
@@ -40,7 +40,7 @@ pub struct Aim {
     namespace_selector: Selector,
 }
 
-impl Aim {
+impl TargetSelector {
     /// An empty namespace or name in the key means all.
     pub(super) fn at(key: &ObjectKey, subresource: &str, selector: Selector, namespace_selector: Selector) -> Self {
         let (entry, namespace_glob, name_glob) = Default::default();
@@ -58,7 +58,7 @@ impl Aim {
 
     /// What a round notes of a target that needed no write, and of one that got one. Another entry for the same
     /// object may still apply to the first, but must not patch the second again.
-    pub fn marks(&self, uid: &str) -> (u64, u64) {
+    pub fn digests(&self, uid: &str) -> (u64, u64) {
         (Digest::of(&(uid, self.entry)).short(), Digest::of(&(uid, &self.subresource)).short())
     }
 
@@ -72,7 +72,7 @@ impl Aim {
     }
 }
 
-impl fmt::Display for Aim {
+impl fmt::Display for TargetSelector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.subresource.is_empty() {
             write!(f, "the {} of ", self.subresource)?;
@@ -139,7 +139,7 @@ pub(super) fn place_of<'a>(resource: &Resource, namespace: &'a str, scope: &'a S
 }
 
 impl TargetEntry {
-    pub(super) fn aims(&self, entry: usize, frame: &Frame<'_>) -> Result<Vec<Aim>, Problem> {
+    pub(super) fn selectors(&self, entry: usize, frame: &Frame<'_>) -> Result<Vec<TargetSelector>, Problem> {
         let (catalog, scope) = (frame.run.environment.catalog, frame.run.environment.scope);
         let text = |template: &Template, field: &str| frame.text(template).map_err(|problem| problem.under(field));
         let (api_version, kind) = (text(&self.api_version, "apiVersion")?, text(&self.kind, "kind")?);
@@ -154,9 +154,9 @@ impl TargetEntry {
         }
         let selector = self.selector.render(frame).map_err(Problem::from).and_then(|value| parse_selector(&value));
         let selector = selector.map_err(|problem| problem.under("selector"))?;
-        let aim = |resource: &Arc<Resource>| {
+        let select = |resource: &Arc<Resource>| {
             let selection = Selection::all(resource).within(place_of(resource, &namespace, scope)?).named(exact_name);
-            Ok(Aim {
+            Ok(TargetSelector {
                 selection: selection.labelled(selector.query()),
                 subresource: subresource.clone(),
                 entry,
@@ -166,6 +166,6 @@ impl TargetEntry {
                 namespace_selector: Selector::default(),
             })
         };
-        kinds.iter().map(aim).collect()
+        kinds.iter().map(select).collect()
     }
 }

@@ -30,9 +30,9 @@ impl Operations {
     /// Nothing happened to it: the rule is new.
     pub const EXISTING: Self = Self(16);
     /// For a trigger that exists, however it came to be as it is.
-    pub const EITHER: Self = Self(Self::CREATE.0 | Self::UPDATE.0 | Self::STATUS.0);
+    pub const ANY_LIVE: Self = Self(Self::CREATE.0 | Self::UPDATE.0 | Self::STATUS.0);
 
-    pub fn iter(self) -> impl Iterator<Item = Cause<'static>> {
+    pub fn causes(self) -> impl Iterator<Item = Cause<'static>> {
         let causes = [
             (Self::CREATE, Some(Operation::Create), ""),
             (Self::UPDATE, Some(Operation::Update), ""),

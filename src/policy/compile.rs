@@ -144,7 +144,7 @@ impl RuleSource<'_> {
         matcher.validate_for_rule()?;
         let context = Entry::compile_all(rule.context.as_deref())?;
         let preconditions = conditions(rule.preconditions.as_ref())?;
-        let (action, serves_existing, reach) = self.action()?;
+        let (action, serves_existing, match_digest) = self.action()?;
 
         let (known, mut reads) = (Known::of_rule(&context), Reads::default());
         known.check("context or preconditions", &mut reads, |reads| {
@@ -181,7 +181,7 @@ impl RuleSource<'_> {
             position: self.position,
             shaping: self.shaping,
             serves_existing,
-            reach,
+            match_digest,
             matcher,
             context,
             preconditions,
@@ -191,7 +191,7 @@ impl RuleSource<'_> {
         })
     }
 
-    /// With whether it serves triggers that are older than the rule, and the rule's reach.
+    /// With whether it serves triggers that are older than the rule, and the rule's match digest.
     fn action(&self) -> Result<(Action, bool, u64), Problem> {
         let Self { spec, rule, document, .. } = *self;
         let Some(generate) = rule.generate.as_ref().filter(|_| !has_targets(document)) else {
@@ -205,9 +205,9 @@ impl RuleSource<'_> {
         }
         let outputs = Generation { generate, document }.outputs()?;
         let origins: Vec<u64> = outputs.iter().flat_map(|output| &output.targets).map(|t| t.origin).collect();
-        let reach = Digest::of(&(&document["match"], &document["exclude"], &document["preconditions"], origins));
+        let match_digest = Digest::of(&(&document["match"], &document["exclude"], &document["preconditions"], origins));
         let existing = generate.generate_existing.or(spec.generate_existing);
         let existing = existing.or(spec.generate_existing_on_policy_update).unwrap_or(false);
-        Ok((Action::Generate(outputs), existing, reach.short()))
+        Ok((Action::Generate(outputs), existing, match_digest.short()))
     }
 }

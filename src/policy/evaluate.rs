@@ -37,7 +37,7 @@ pub struct Request<'a> {
 impl Request<'_> {
     pub(super) fn causes(&self) -> impl Iterator<Item = Cause<'static>> + use<> {
         let requested = self.trigger.admission.map(Admission::cause);
-        requested.into_iter().chain(self.operations.when(requested.is_none()).iter())
+        requested.into_iter().chain(self.operations.when(requested.is_none()).causes())
     }
 }
 
@@ -50,7 +50,7 @@ pub struct Wanted {
     /// Identifies the rule's target that this comes from.
     pub origin: u64,
     /// Identifies the target and element, whatever name was rendered for them.
-    pub site: Digest,
+    pub instance_id: Digest,
 }
 
 #[derive(Debug, Clone)]
@@ -59,7 +59,7 @@ pub struct Source {
     pub namespace: Text,
     pub uid: String,
     /// Its name, if it lacks the label by which Kyverno knows a source.
-    pub unmarked: Option<Text>,
+    pub unlabelled_name: Option<Text>,
 }
 
 #[derive(Debug, Default)]
@@ -217,10 +217,10 @@ fn render<'a>(output: &'a Output, variables: &'a Variables<'a>, out: &mut Evalua
         return Ok(());
     };
     for (index, element) in elements(&each.list, variables)? {
-        let site = Digest::of(&(&output.field, &element));
-        let variables = Variables::of_element(variables, element, index, &each.context, site);
+        let instance_id = Digest::of(&(&output.field, &element));
+        let variables = Variables::of_element(variables, element, index, &each.context, instance_id);
         match each.preconditions.holds(&variables.frame("preconditions")) {
-            Ok(true) => render_targets(output, &variables, site, out),
+            Ok(true) => render_targets(output, &variables, instance_id, out),
             Ok(false) => {}
             Err(failure) => out.errors.push(Problem::from(failure).under("preconditions")),
         }
@@ -228,10 +228,10 @@ fn render<'a>(output: &'a Output, variables: &'a Variables<'a>, out: &mut Evalua
     Ok(())
 }
 
-fn render_targets<'a>(output: &Output, variables: &'a Variables<'a>, site: Digest, out: &mut Evaluation) {
+fn render_targets<'a>(output: &Output, variables: &'a Variables<'a>, instance_id: Digest, out: &mut Evaluation) {
     for target in &output.targets {
-        let site = Digest::of(&(site, target.origin));
-        if let Err(problem) = target.render(&variables.frame("target"), site, out) {
+        let instance_id = Digest::of(&(instance_id, target.origin));
+        if let Err(problem) = target.render(&variables.frame("target"), instance_id, out) {
             out.errors.push(problem);
         }
     }

@@ -26,10 +26,10 @@ fn why(policy: &Value, kind: &str, exceptions: &[Value]) -> String {
     let trigger = Candidate { resource: &resource, object: &object, namespace_labels: &[], admission: None };
     let entropy = Entropy { seed: [0; 32], now: jiff::Timestamp::UNIX_EPOCH };
     let [why, ..] =
-        [Operations::CREATE, Operations::EITHER, Operations::DELETE, Operations::EXISTING].map(|operations| {
+        [Operations::CREATE, Operations::ANY_LIVE, Operations::DELETE, Operations::EXISTING].map(|operations| {
             let request = Request { trigger, old_object: None, operations };
             let applies = if rule.patches() {
-                aim(&rule, request, environment, entropy).cause.is_some()
+                find_targets(&rule, request, environment, entropy).cause.is_some()
             } else {
                 evaluate(&rule, request, environment, entropy).applies
             };

@@ -170,7 +170,7 @@ fn run(rule: &Rule, scope: &Scope, object: &Value, lookups: &RecordedLookups) ->
     let trigger = Candidate { resource: &resource, object, namespace_labels: &[], admission: None };
     let environment = Environment { catalog: &catalog, scope, settings: &settings, exceptions: &[], lookups };
     let entropy = Entropy { seed: [0; 32], now: jiff::Timestamp::UNIX_EPOCH };
-    evaluate(rule, Request { trigger, old_object: None, operations: Operations::EITHER }, environment, entropy)
+    evaluate(rule, Request { trigger, old_object: None, operations: Operations::ANY_LIVE }, environment, entropy)
 }
 
 /// Judges the path that would be sent, as a server that decodes and cleans paths would read it.

@@ -1,7 +1,7 @@
 //! Policies compiled to one rule model: validation, matching and evaluation. No I/O.
 //!
 //! [`compile`] turns a policy into [`Rule`]s, [`bind`] resolves their kinds against a [`Catalog`], and
-//! [`evaluate`] says which objects a rule wants for one trigger. For a rule that patches, [`aim`] finds the targets
+//! [`evaluate`] says which objects a rule wants for one trigger. For a rule that patches, [`find_targets`] finds the targets
 //! and [`patch()`] says what each becomes.
 
 mod admission;
@@ -53,7 +53,7 @@ pub mod tests;
 mod variables;
 
 pub use admission::Admission;
-pub use aim::Aim;
+pub use aim::TargetSelector;
 pub use answers::{Answer, Answers, Question};
 pub use bind::{Binding, bind};
 pub use catalog::Catalog;
@@ -71,7 +71,7 @@ pub use matcher::{Candidate, Matcher};
 pub use mentions::{Mention, bound_roles, mentioned_kinds};
 pub use model::{Policy, Problem, Rule};
 pub use ordinary::{admit, compile_at_admission};
-pub use patching::{Aiming, Patched, Subject, aim, patch};
+pub use patching::{Patched, Subject, TargetSearch, find_targets, patch};
 pub use projection::Projection;
 pub use rights::{Need, Purpose, Rights, rights};
 pub use scope::{Access, Scope, is_namespace_name};

@@ -99,7 +99,7 @@ pub struct Rule {
     pub reads_operation: bool,
     pub reads_old_object: bool,
     /// Changes when the rule selects other triggers or names other targets; for a patch, with any edit.
-    pub reach: u64,
+    pub match_digest: u64,
 }
 
 #[derive(Debug)]
@@ -166,7 +166,7 @@ impl Rule {
     }
 
     /// Only a rule for `Kind/status` takes an update of the status for a change.
-    pub fn notices(&self, operations: Operations) -> Operations {
+    pub fn relevant_operations(&self, operations: Operations) -> Operations {
         operations.without(Operations::STATUS.when(!self.matcher.watches_status()))
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::{
-    aim::Aim,
+    aim::TargetSelector,
     cel,
     compile::compile,
     evaluate::Request,
@@ -73,8 +73,8 @@ pub fn admit(
 ) -> Result<Option<Value>, Problem> {
     let run = Run::new(environment, entropy);
     let (_, Some(cause)) = decide(rule, request, &run)? else { return Ok(None) };
-    let aim = Aim::at(key, "", Selector::default(), Selector::default());
-    let subject = Subject { cause, aim: &aim, object: request.trigger.object };
+    let selector = TargetSelector::at(key, "", Selector::default(), Selector::default());
+    let subject = Subject { cause, selector: &selector, object: request.trigger.object };
     match &rule.action {
         Action::Cel(own) => cel::patch((rule, own), request, subject, Some(request.trigger), &run).map(Some),
         _ => match patch(rule, request, subject, environment, entropy)? {

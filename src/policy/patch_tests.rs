@@ -7,8 +7,8 @@ use super::{
     *,
 };
 
-/// Runs `mutate` for a Deployment in `team`, and patches `target` for each aim.
-fn run(namespace: &str, mutate: &str, target: &Value) -> Result<Vec<(Aim, Value)>, String> {
+/// Runs `mutate` for a Deployment in `team`, and patches `target` for each selector.
+fn run(namespace: &str, mutate: &str, target: &Value) -> Result<Vec<(TargetSelector, Value)>, String> {
     let changes = format!("generate: null, match: {{resources: {{kinds: [Deployment]}}}}, mutate: {{{mutate}}}");
     let rule = compile(&policy_with(namespace, &changes)).map_err(|problem| problem.to_string())?.rules.remove(0);
     let (catalog, scope, settings) = (catalog(), scope(namespace), Settings::read(&Value::Null, "own"));
@@ -24,17 +24,17 @@ fn run(namespace: &str, mutate: &str, target: &Value) -> Result<Vec<(Aim, Value)
     let trigger = Candidate { resource: &resource, object: &object, namespace_labels: &[], admission: None };
     let request = Request { trigger, old_object: None, operations: Operations::CREATE };
     let entropy = Entropy { seed: [0; 32], now: jiff::Timestamp::UNIX_EPOCH };
-    let Aiming { cause, aims, errors } = aim(&rule, request, environment, entropy);
+    let TargetSearch { cause, selectors, errors } = find_targets(&rule, request, environment, entropy);
     errors.first().map_or(Ok(()), |problem| Err(problem.to_string()))?;
-    let patched = |aim: Aim| {
-        let subject = Subject { cause: cause.unwrap(), aim: &aim, object: target };
+    let patched = |selector: TargetSelector| {
+        let subject = Subject { cause: cause.unwrap(), selector: &selector, object: target };
         match patch(&rule, request, subject, environment, entropy) {
-            Ok(Patched::Into(object)) => Ok((aim, object)),
+            Ok(Patched::Into(object)) => Ok((selector, object)),
             Ok(Patched::Skipped(why)) => Err(format!("skipped: {why}")),
             Err(problem) => Err(problem.to_string()),
         }
     };
-    aims.into_iter().map(patched).collect()
+    selectors.into_iter().map(patched).collect()
 }
 
 #[test]
@@ -48,8 +48,12 @@ fn targets_become_the_narrowest_reads() {
         ("team", "{apiVersion: v1, kind: Secret}", "secrets in team"),
     ];
     for (namespace, target, expected) in cases {
-        let aims = run(namespace, &format!("targets: [{target}], patchStrategicMerge: {{a: b}}"), &json!({})).unwrap();
-        assert_eq!(aims.iter().map(|(aim, _)| aim.selection.to_string()).collect::<Vec<_>>().join(", "), expected);
+        let selectors =
+            run(namespace, &format!("targets: [{target}], patchStrategicMerge: {{a: b}}"), &json!({})).unwrap();
+        assert_eq!(
+            selectors.iter().map(|(selector, _)| selector.selection.to_string()).collect::<Vec<_>>().join(", "),
+            expected
+        );
     }
 }
 

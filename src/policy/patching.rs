@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::{
-    aim::Aim,
+    aim::TargetSelector,
     cause::Cause,
     cel,
     evaluate::{Request, elements, judge, request_document},
@@ -26,11 +26,11 @@ use crate::{
 const MAX_PATCHES: usize = 10_000;
 
 #[derive(Debug, Default)]
-pub struct Aiming {
+pub struct TargetSearch {
     /// Why the rule runs, if it does.
     pub cause: Option<Cause<'static>>,
-    pub aims: Vec<Aim>,
-    /// With any of these, `aims` is not all that is wanted.
+    pub selectors: Vec<TargetSelector>,
+    /// With any of these, `selectors` is not all that is wanted.
     pub errors: Vec<Problem>,
 }
 
@@ -43,31 +43,31 @@ pub enum Patched {
     Skipped(Problem),
 }
 
-/// One object that an [`Aim`] found.
+/// One object that a [`TargetSelector`] found.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub cause: Cause<'a>,
-    pub aim: &'a Aim,
+    pub selector: &'a TargetSelector,
     pub object: &'a Value,
 }
 
-pub fn aim(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Aiming {
-    let (run, mut aiming) = (Run::new(environment, entropy), Aiming::default());
+pub fn find_targets(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> TargetSearch {
+    let (run, mut search) = (Run::new(environment, entropy), TargetSearch::default());
     if let Action::Cel(own) = &rule.action {
-        return cel::aim((rule, own), request, &run);
+        return cel::find_targets((rule, own), request, &run);
     }
     let judged = judge(rule, request, &run, |cause, variables| {
-        aiming.cause = Some(cause);
+        search.cause = Some(cause);
         let Action::Patch(mutation) = &rule.action else { return };
         for (index, target) in mutation.targets.iter().enumerate() {
-            match target.aims(index, &variables.frame(&target.field)) {
-                Ok(aims) => aiming.aims.extend(aims),
-                Err(problem) => aiming.errors.push(problem.under(&target.field)),
+            match target.selectors(index, &variables.frame(&target.field)) {
+                Ok(selectors) => search.selectors.extend(selectors),
+                Err(problem) => search.errors.push(problem.under(&target.field)),
             }
         }
     });
-    aiming.errors.extend(judged.err());
-    aiming
+    search.errors.extend(judged.err());
+    search
 }
 
 pub fn patch(
@@ -89,11 +89,11 @@ pub fn patch(
 }
 
 fn patch_one<'a>(mutation: &'a Mutation, of_rule: &'a Variables<'a>, subject: Subject<'_>) -> Result<Patched, Problem> {
-    let Subject { aim, object, .. } = subject;
-    let Some(entry) = mutation.targets.get(aim.entry) else { return Ok(Patched::Into(object.clone())) };
-    let site = Digest::of(&(object.meta("uid"), aim.entry));
-    let variables = Variables::of_target(of_rule, object.clone(), &entry.context, site);
-    let mut patching = Patching { resource: &aim.selection.resource, object: object.clone(), applied: 0 };
+    let Subject { selector, object, .. } = subject;
+    let Some(entry) = mutation.targets.get(selector.entry) else { return Ok(Patched::Into(object.clone())) };
+    let instance_id = Digest::of(&(object.meta("uid"), selector.entry));
+    let variables = Variables::of_target(of_rule, object.clone(), &entry.context, instance_id);
+    let mut patching = Patching { resource: &selector.selection.resource, object: object.clone(), applied: 0 };
     match entry.preconditions.holds(&variables.frame("preconditions")) {
         Ok(true) => patching.apply(&mutation.patch, &variables).map_err(|problem| problem.under("mutate"))?,
         Ok(false) => {}
@@ -159,8 +159,8 @@ impl Patching<'_> {
             if self.applied > MAX_PATCHES {
                 return Err(Problem::at("list", format!("one target gets more than {MAX_PATCHES} patches: use fewer")));
             }
-            let site = Digest::of(&(outer.site, entry, index));
-            let variables = Variables::of_element(outer, element, index, &each.context, site);
+            let instance_id = Digest::of(&(outer.instance_id, entry, index));
+            let variables = Variables::of_element(outer, element, index, &each.context, instance_id);
             let holds = each.preconditions.holds(&variables.frame("preconditions"));
             if holds.map_err(|failure| Problem::from(failure).under("preconditions"))? {
                 self.apply(&each.patch, &variables)?;

@@ -63,7 +63,7 @@ fn operations_are_stored_as_numbers() {
         (Operations::DELETE, "4"),
         (Operations::STATUS, "8"),
         (Operations::EXISTING, "16"),
-        (Operations::EITHER, "11"),
+        (Operations::ANY_LIVE, "11"),
     ];
     for (operations, stored) in cases {
         assert_eq!(serde_json::to_string(&operations).unwrap(), stored);
@@ -89,22 +89,22 @@ fn origins_of_targets() {
 #[test]
 fn digests_of_classic_rules() {
     let digests =
-        ["", FILTERED, CLONE, MUTATE].map(|changes| compile(&policy_with("", changes)).unwrap().rules[0].reach);
+        ["", FILTERED, CLONE, MUTATE].map(|changes| compile(&policy_with("", changes)).unwrap().rules[0].match_digest);
     assert_eq!(digests, [5630339651567702663, 15636252013202617257, 9195409083751284091, 15053278119975905940]);
 }
 
 #[test]
 fn digests_of_cel_policies() {
     let kinds = ["GeneratingPolicy", "NamespacedGeneratingPolicy", "MutatingPolicy", "NamespacedMutatingPolicy"];
-    let digests = kinds.map(|kind| compile(&cel_policy(kind)).unwrap().rules[0].reach);
+    let digests = kinds.map(|kind| compile(&cel_policy(kind)).unwrap().rules[0].match_digest);
     assert_eq!(digests, [11419842683849836489, 12153724244279868719, 5637510098520500765, 5637510098520500765]);
 }
 
 #[test]
 fn digests_of_a_patched_target() {
     let key = ObjectKey::new(&well_known::SECRET, "team", "s");
-    let mut targets = Aim::at(&key, "status", Selector::default(), Selector::default());
+    let mut targets = TargetSelector::at(&key, "status", Selector::default(), Selector::default());
     targets.entry = 2;
-    let (passed_over, written) = targets.marks("uid-1");
+    let (passed_over, written) = targets.digests("uid-1");
     assert_eq!([passed_over, written], [11510180437147072179, 9274168443751137892]);
 }

@@ -78,7 +78,7 @@ impl Target {
         !resource.namespaced && matches!(self.content, Content::CloneList { .. })
     }
 
-    pub(super) fn render(&self, frame: &Frame<'_>, site: Digest, out: &mut Evaluation) -> Result<(), Problem> {
+    pub(super) fn render(&self, frame: &Frame<'_>, instance_id: Digest, out: &mut Evaluation) -> Result<(), Problem> {
         let environment = frame.run.environment;
         let text = |template: &Template, field: &str| frame.text(template).map_err(|problem| problem.under(field));
         let name = |template: &Template, field: &str| {
@@ -95,12 +95,12 @@ impl Target {
         let namespace =
             if self.ignores_namespace(&resource) { String::new() } else { text(&self.namespace, "namespace")? };
         let namespace = place(namespace, Access::Write, "namespace")?;
-        let wanted = |name: &str, body, source, site| Wanted {
+        let wanted = |name: &str, body, source, instance_id| Wanted {
             key: ObjectKey::new(&resource, namespace.as_str(), name),
             body,
             source,
             origin: self.origin,
-            site,
+            instance_id,
         };
 
         match &self.content {
@@ -111,7 +111,7 @@ impl Target {
                     body @ Value::Object(_) => body,
                     _ => return Err(Problem::at("data", "it must come out as a map")),
                 };
-                out.want(wanted(&name, body, None, site))
+                out.want(wanted(&name, body, None, instance_id))
             }
             Content::Clone { name: target_name, source_namespace, source_name } => {
                 let name = name(target_name, "name").and_then(|own| Ok((own, name(source_name, "clone.name")?)))?;
@@ -122,7 +122,7 @@ impl Target {
                 }
                 let selection = Selection::all(&resource).within(from).named(source_name);
                 for (body, source) in sources(frame, &resource, selection, "clone", out)? {
-                    out.want(wanted(&name, body, Some(source), site))?;
+                    out.want(wanted(&name, body, Some(source), instance_id))?;
                 }
                 Ok(())
             }
@@ -136,7 +136,7 @@ impl Target {
                 let selection = Selection::all(&resource).within(from).labelled(query);
                 for (body, source) in sources(frame, &resource, selection, "cloneList", out)? {
                     let name = body.meta("name").to_owned();
-                    out.want(wanted(&name, body, Some(source), Digest::of(&(site, &name))))?;
+                    out.want(wanted(&name, body, Some(source), Digest::of(&(instance_id, &name))))?;
                 }
                 Ok(())
             }
@@ -176,7 +176,7 @@ fn sources(
             resource: resource.clone(),
             namespace: selection.namespace.clone(),
             uid: body.meta("uid").to_owned(),
-            unmarked: (guest.is_none() && body["metadata"]["labels"][CLONE_SOURCE].is_null())
+            unlabelled_name: (guest.is_none() && body["metadata"]["labels"][CLONE_SOURCE].is_null())
                 .then(|| body.meta("name").into()),
         };
         (body, source)

@@ -96,7 +96,7 @@ pub(super) struct Variables<'a> {
     images: OnceCell<Result<Option<Arc<Value>>, expr::Error>>,
     /// How many `foreach` lie around it.
     depth: usize,
-    pub site: Digest,
+    pub instance_id: Digest,
 }
 
 impl<'a> Variables<'a> {
@@ -105,25 +105,31 @@ impl<'a> Variables<'a> {
     }
 
     fn with_entries(run: &'a Run<'a>, entries: &'a [Entry]) -> Self {
-        let (given, images, site) = Default::default();
+        let (given, images, instance_id) = Default::default();
         let loaded = entries.iter().map(|_| OnceCell::new()).collect();
-        Self { run, parent: None, given, entries, loaded, images, depth: 0, site }
+        Self { run, parent: None, given, entries, loaded, images, depth: 0, instance_id }
     }
 
     pub fn of_rule(run: &'a Run<'a>, request: Arc<Value>, entries: &'a [Entry]) -> Self {
         Self { given: vec![("request".into(), request)], ..Self::with_entries(run, entries) }
     }
 
-    pub fn of_target(parent: &'a Self, target: Value, entries: &'a [Entry], site: Digest) -> Self {
+    pub fn of_target(parent: &'a Self, target: Value, entries: &'a [Entry], instance_id: Digest) -> Self {
         let given = vec![("target".into(), Arc::new(target))];
-        Self { parent: Some(parent), given, site, ..Self::with_entries(parent.run, entries) }
+        Self { parent: Some(parent), given, instance_id, ..Self::with_entries(parent.run, entries) }
     }
 
-    pub fn of_element(parent: &'a Self, element: Value, index: usize, entries: &'a [Entry], site: Digest) -> Self {
+    pub fn of_element(
+        parent: &'a Self,
+        element: Value,
+        index: usize,
+        entries: &'a [Entry],
+        instance_id: Digest,
+    ) -> Self {
         let (element, index) = (Arc::new(element), Arc::new(Value::from(index)));
         let given = element_names(parent.depth).into_iter().zip([element.clone(), element, index.clone(), index]);
         let (given, depth) = (given.collect(), parent.depth + 1);
-        Self { parent: Some(parent), given, depth, site, ..Self::with_entries(parent.run, entries) }
+        Self { parent: Some(parent), given, depth, instance_id, ..Self::with_entries(parent.run, entries) }
     }
 
     /// `purpose` keeps the `random()` calls of one part of a rule apart from those of another.
@@ -132,7 +138,13 @@ impl<'a> Variables<'a> {
     }
 
     fn frame_before(&'a self, visible: usize, purpose: &str) -> Frame<'a> {
-        Frame { run: self.run, variables: self, visible, site: Digest::of(&(self.site, purpose)), draws: Cell::new(0) }
+        Frame {
+            run: self.run,
+            variables: self,
+            visible,
+            instance_id: Digest::of(&(self.instance_id, purpose)),
+            draws: Cell::new(0),
+        }
     }
 
     fn get(&'a self, name: &str, visible: usize) -> Result<Option<Arc<Value>>, expr::Error> {
@@ -167,7 +179,7 @@ pub(super) struct Frame<'a> {
     variables: &'a Variables<'a>,
     /// An entry sees only those before it.
     visible: usize,
-    site: Digest,
+    instance_id: Digest,
     draws: Cell<u64>,
 }
 
@@ -191,7 +203,7 @@ impl expr::Scope for Frame<'_> {
         self.run.volatile.set(true);
         let draw = self.draws.replace(self.draws.get() + 1);
         let seeded = Sha256::new().chain_update(self.run.entropy.seed);
-        seeded.chain_update(self.site.0).chain_update(draw.to_be_bytes()).finalize().into()
+        seeded.chain_update(self.instance_id.0).chain_update(draw.to_be_bytes()).finalize().into()
     }
 
     fn now(&self) -> Timestamp {

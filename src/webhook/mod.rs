@@ -27,7 +27,7 @@ use self::{
     validation::Validator,
 };
 use crate::{
-    cluster::{Client, watch::Task},
+    cluster::{Client, Task},
     policy::Catalog,
 };
 

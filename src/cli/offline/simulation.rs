@@ -18,7 +18,7 @@ use crate::{
         resource::{ObjectKey, Text},
     },
     cli::output,
-    plan::{self, Lineage, Roll, SCALE, Seal, Takeover},
+    plan::{self, Carryover, Lineage, RandomSeed, SCALE, SigningKey},
     policy::{
         self, Admission, Candidate, Catalog, Entropy, Environment, Exception, Patched, Problem, Request, Rule,
         Settings, Subject,
@@ -31,7 +31,7 @@ pub struct Simulation<'a> {
     exceptions: Vec<Arc<Exception>>,
     requests: Requests,
     settings: Settings,
-    seal: Seal,
+    signing_key: SigningKey,
     failed: Cell<bool>,
     generated: Vec<Value>,
     generated_keys: HashSet<ObjectKey>,
@@ -69,9 +69,9 @@ impl<'a> Simulation<'a> {
     ) -> Result<Self> {
         let config = store.objects().find(|(key, _)| key.resource.is("", "ConfigMap") && &*key.name == "kyverno");
         let settings = Settings::read(config.map_or(&Value::Null, |(_, own)| &own["data"]), "offshoot");
-        let seal = Seal::new(&rand::random::<[u8; 32]>(), "").map_err(|error| anyhow!("{error}"))?;
+        let signing_key = SigningKey::new(&rand::random::<[u8; 32]>(), "").map_err(|error| anyhow!("{error}"))?;
         let (failed, generated, generated_keys) = Default::default();
-        Ok(Self { store, catalog, exceptions, requests, settings, seal, failed, generated, generated_keys })
+        Ok(Self { store, catalog, exceptions, requests, settings, signing_key, failed, generated, generated_keys })
     }
 
     /// What is generated, then what is patched; and whether any rule failed.
@@ -173,10 +173,10 @@ impl<'a> Simulation<'a> {
     fn generate(&mut self, trial: &Trial<'_>) {
         let (request, environment) = self.inputs(trial);
         let (rule, trigger_uid) = (trial.rule, trial.object.meta("uid"));
-        let lineage = Lineage { rule, trigger: &trial.key, trigger_uid, depth: 0, seal: &self.seal };
-        let roll = Roll::new(rand::random(), trial.entropy.now.as_second());
+        let lineage = Lineage { rule, trigger: &trial.key, trigger_uid, depth: 0, signing_key: &self.signing_key };
+        let seed = RandomSeed::new(rand::random(), trial.entropy.now.as_second());
         let plan::Rendering { evaluation, desired } =
-            plan::render(request, environment, lineage, &roll, |_| Vec::new());
+            plan::render(request, environment, lineage, &seed, |_| Vec::new());
         match (evaluation.errors.is_empty(), evaluation.applies) {
             (true, false) => self.explain(trial),
             (true, true) if desired.is_empty() => trial.note("it applies, and generates nothing"),
@@ -184,7 +184,7 @@ impl<'a> Simulation<'a> {
         }
         evaluation.missing.into_iter().for_each(|problem| output::warning(trial.describe(problem)));
         for wanted in desired {
-            let mut object = wanted.body(Takeover::default(), None, &self.seal);
+            let mut object = wanted.body(Carryover::default(), None, &self.signing_key);
             take(&mut object, &["metadata", "annotations", STAMP]);
             if object.entries("annotations").next().is_none() {
                 take(&mut object, &["metadata", "annotations"]);
@@ -214,26 +214,27 @@ impl<'a> Simulation<'a> {
 
     fn patch(&mut self, trial: &Trial<'_>) {
         let (request, environment) = self.inputs(trial);
-        let aiming = policy::aim(trial.rule, request, environment, trial.entropy);
-        let is_sound = aiming.errors.is_empty();
-        aiming.errors.into_iter().for_each(|problem| self.fail(trial, problem));
-        let Some(cause) = aiming.cause else {
+        let search = policy::find_targets(trial.rule, request, environment, trial.entropy);
+        let is_sound = search.errors.is_empty();
+        search.errors.into_iter().for_each(|problem| self.fail(trial, problem));
+        let Some(cause) = search.cause else {
             return if is_sound {
                 self.explain(trial)
             };
         };
         let (mut written, mut seen) = (HashSet::new(), 0);
-        for aim in &aiming.aims {
-            for (key, mut stored) in self.store.select(&aim.selection).unwrap_or_default() {
-                let is_placed = !aim.tests_namespace_labels()
-                    || aim.accepts_namespace(&self.store.namespace_labels(&key.namespace));
-                let mark = aim.marks(stored.meta("uid")).1;
-                if !is_placed || !aim.covers(&stored) || written.contains(&mark) {
+        for selector in &search.selectors {
+            for (key, mut stored) in self.store.select(&selector.selection).unwrap_or_default() {
+                let is_placed = !selector.tests_namespace_labels()
+                    || selector.accepts_namespace(&self.store.namespace_labels(&key.namespace));
+                let mark = selector.digests(stored.meta("uid")).1;
+                if !is_placed || !selector.covers(&stored) || written.contains(&mark) {
                     continue;
                 }
                 seen += 1;
-                let before = if aim.subresource == SCALE { scale_of(&stored) } else { stored.clone() };
-                let ((request, environment), subject) = (self.inputs(trial), Subject { cause, aim, object: &before });
+                let before = if selector.subresource == SCALE { scale_of(&stored) } else { stored.clone() };
+                let ((request, environment), subject) =
+                    (self.inputs(trial), Subject { cause, selector, object: &before });
                 let update = match policy::patch(trial.rule, request, subject, environment, trial.entropy) {
                     Ok(Patched::Into(after)) => {
                         plan::update_for(&key.resource, &before, after).map_err(|why| Problem::at("", why))
@@ -250,7 +251,7 @@ impl<'a> Simulation<'a> {
                     }
                     Ok(None) => {}
                     Ok(Some(after)) => {
-                        match aim.subresource.as_str() {
+                        match selector.subresource.as_str() {
                             SCALE => put(&mut stored, &["spec", "replicas"], after["spec"]["replicas"].clone()),
                             "status" => put(&mut stored, &["status"], after["status"].clone()),
                             _ => stored = after,

@@ -18,7 +18,7 @@ use tokio::{
 use tokio_rustls::TlsConnector;
 
 use super::{Failure, Reply, message::Message, target::Origin};
-use crate::cluster::watch::Task;
+use crate::cluster::task::Task;
 
 pub const MAX_REPLY_BYTES: usize = 2_000_000;
 /// How long a silent address may keep the host's next one from being tried.

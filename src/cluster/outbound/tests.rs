@@ -11,7 +11,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{exchange::MAX_REPLY_BYTES, *};
-use crate::cluster::{tls_provider, watch::Task};
+use crate::cluster::{task::Task, tls_provider};
 
 /// Gives every request the same answer, and leaves it to the client to hang up.
 struct Server {

@@ -48,8 +48,8 @@ pub(in crate::policy) fn generate(
             for (index, applied) in host.applied.take().into_iter().chain(in_place).enumerate() {
                 match applied {
                     Applied::Object { namespace, object } => {
-                        let site = Digest::of(&(field, index));
-                        let wanted = want(object, namespace.as_deref(), site, run.environment);
+                        let instance_id = Digest::of(&(field, index));
+                        let wanted = want(object, namespace.as_deref(), instance_id, run.environment);
                         let added = wanted.and_then(|wanted| {
                             let Some(wanted) = wanted else { return Ok(()) };
                             let Environment { catalog, scope, .. } = run.environment;
@@ -96,7 +96,7 @@ pub(in crate::policy) fn extents(cel: &CelRule, request: Request<'_>, cause: Cau
 fn want(
     body: Value,
     namespace: Option<&str>,
-    site: Digest,
+    instance_id: Digest,
     within: Environment<'_>,
 ) -> Result<Option<Wanted>, Problem> {
     let (Some(api_version), Some(kind)) = (body["apiVersion"].as_str(), body["kind"].as_str()) else {
@@ -110,7 +110,7 @@ fn want(
         resource: resource.clone(),
         namespace: body.meta("namespace").into(),
         uid: body.meta("uid").to_owned(),
-        unmarked: None,
+        unlabelled_name: None,
     });
     if source.as_ref().is_some_and(|source| *source.namespace == *namespace && !source.uid.is_empty())
         && is_source(&body)
@@ -118,7 +118,7 @@ fn want(
         return Ok(None);
     }
     let key = ObjectKey::new(&resource, namespace, body.meta("name"));
-    Ok(Some(Wanted { key, body, source, origin: 0, site }))
+    Ok(Some(Wanted { key, body, source, origin: 0, instance_id }))
 }
 
 /// An expression that renames its source builds new metadata, and has no reason to copy the creation time.

@@ -18,7 +18,7 @@ pub(super) use exception::CelException;
 pub(super) use explain::unmet;
 pub(super) use generate::{extents, generate};
 pub(super) use judge::judge;
-pub(super) use mutate::{aim, patch};
+pub(super) use mutate::{find_targets, patch};
 pub(super) use rights::survey;
 
 use super::{catalog::KindPattern, selector::Selector};

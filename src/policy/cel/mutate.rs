@@ -21,13 +21,13 @@ use crate::{
     expr::cel::Activation,
     patch::{self, Strictness},
     policy::{
-        aim::{Aim, MAX_KINDS, check_subresource, place_of},
+        aim::{MAX_KINDS, TargetSelector, check_subresource, place_of},
         catalog::{Catalog, KindPattern},
         cause::Cause,
         evaluate::{Request, Verdict, request_document},
         matcher::Candidate,
         model::{Problem, Rule},
-        patching::{Aiming, Subject},
+        patching::{Subject, TargetSearch},
         scope::{Access, Scope},
         selector::Selector,
         target::{check_name, check_place},
@@ -35,52 +35,64 @@ use crate::{
     },
 };
 
-pub(in crate::policy) fn aim((rule, cel): (&Rule, &CelRule), request: Request<'_>, run: &Run<'_>) -> Aiming {
-    let (Work::Mutate(mutations), mut aiming) = (&cel.work, Aiming::default()) else { return Aiming::default() };
+pub(in crate::policy) fn find_targets(
+    (rule, cel): (&Rule, &CelRule),
+    request: Request<'_>,
+    run: &Run<'_>,
+) -> TargetSearch {
+    let (Work::Mutate(mutations), mut search) = (&cel.work, TargetSearch::default()) else {
+        return TargetSearch::default();
+    };
     let Environment { catalog, scope, .. } = run.environment;
     let mut found = Ok(Vec::new());
     if rule.is_scan(request.trigger.resource) {
-        (aiming.cause, found) = (Some(Cause::default()), mutations.targets.listed(catalog, scope));
+        (search.cause, found) = (Some(Cause::default()), mutations.targets.listed(catalog, scope));
     } else {
         let judged = judge((rule, cel), request, run, |cause, activation, _| {
-            aiming.cause = Some(cause);
+            search.cause = Some(cause);
             found = match &mutations.targets {
                 Targets::Yielded(expression, parts) => yielded(activation, expression, parts, catalog, scope),
                 Targets::Listed { is_trigger: true, kinds, .. } => {
-                    Ok(vec![aim_at_trigger(request.trigger, kinds, catalog)])
+                    Ok(vec![select_trigger(request.trigger, kinds, catalog)])
                 }
                 listed => listed.listed(catalog, scope),
             };
         });
-        aiming.errors.extend(judged.err());
+        search.errors.extend(judged.err());
     }
-    if let (Targets::Yielded(Located { field, .. }, _), Ok(aims)) = (&mutations.targets, &found)
-        && let Err(why) =
-            aims.iter().try_for_each(|aim| check_named(rule, cel, &aim.selection.resource, catalog, scope))
+    if let (Targets::Yielded(Located { field, .. }, _), Ok(selectors)) = (&mutations.targets, &found)
+        && let Err(why) = selectors
+            .iter()
+            .try_for_each(|selector| check_named(rule, cel, &selector.selection.resource, catalog, scope))
     {
         found = Err(Problem::at(field, why));
     }
     match found {
-        Ok(aims) => aiming.aims = aims,
-        Err(problem) => aiming.errors.push(problem),
+        Ok(selectors) => search.selectors = selectors,
+        Err(problem) => search.errors.push(problem),
     }
-    aiming
+    search
 }
 
-fn aim_at_trigger(trigger: Candidate<'_>, kinds: &[(KindPattern, Vec<String>)], catalog: &Catalog) -> Aim {
+fn select_trigger(trigger: Candidate<'_>, kinds: &[(KindPattern, Vec<String>)], catalog: &Catalog) -> TargetSelector {
     let Candidate { resource, object, .. } = trigger;
     let resource = catalog.current(resource).cloned().unwrap_or_else(|| Arc::new(resource.clone()));
     let pattern = kinds.iter().map(|(pattern, _)| pattern).find(|pattern| pattern.names_kind(&resource));
     let key = ObjectKey::new(&resource, object.meta("namespace"), object.meta("name"));
-    Aim::at(&key, pattern.map_or("", |pattern| &pattern.subresource), Selector::default(), Selector::default())
+    TargetSelector::at(
+        &key,
+        pattern.map_or("", |pattern| &pattern.subresource),
+        Selector::default(),
+        Selector::default(),
+    )
 }
 
 impl Targets {
     /// Kinds that the cluster lacks are left out; binding reports them.
-    pub(super) fn listed(&self, catalog: &Catalog, scope: &Scope) -> Result<Vec<Aim>, Problem> {
+    pub(super) fn listed(&self, catalog: &Catalog, scope: &Scope) -> Result<Vec<TargetSelector>, Problem> {
         let Self::Listed { field, kinds, objects, namespaces, .. } = self else { return Ok(Vec::new()) };
         let at = |message: String| Problem::at(format!("{field}.resourceRules"), message);
-        let mut aims = Vec::new();
+        let mut selectors = Vec::new();
         for (pattern, names) in kinds {
             check_subresource(&pattern.subresource).map_err(at)?;
             let found = catalog.matching(&pattern.parent());
@@ -92,11 +104,11 @@ impl Targets {
                 names.iter().try_for_each(|name| check_name(name)).map_err(at)?;
                 for name in names.iter().map(String::as_str).chain(names.is_empty().then_some("")) {
                     let key = ObjectKey::new(&resource, place, name);
-                    aims.push(Aim::at(&key, &pattern.subresource, objects.clone(), namespaces.clone()));
+                    selectors.push(TargetSelector::at(&key, &pattern.subresource, objects.clone(), namespaces.clone()));
                 }
             }
         }
-        Ok(aims)
+        Ok(selectors)
     }
 }
 
@@ -106,7 +118,7 @@ fn yielded(
     parts: &[KindPattern],
     catalog: &Catalog,
     scope: &Scope,
-) -> Result<Vec<Aim>, Problem> {
+) -> Result<Vec<TargetSelector>, Problem> {
     let found = activation.evaluate(program).map_err(|error| Problem::at(field, error))?.unwrap_or_default();
     let objects = match &found {
         Value::Null => &[],
@@ -114,7 +126,7 @@ fn yielded(
         list if list["items"].is_array() && list.meta("name").is_empty() => items(&list["items"]),
         one => std::slice::from_ref(one),
     };
-    let aim = |object: &Value| {
+    let selector = |object: &Value| {
         let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
             return Err("each target needs apiVersion and kind".to_owned());
         };
@@ -125,27 +137,27 @@ fn yielded(
         let part = parts.iter().find(|pattern| pattern.names_kind(&resource)).map_or("", |own| &own.subresource);
         check_subresource(part)?;
         let key = ObjectKey::new(&resource, namespace, object.meta("name"));
-        Ok(Aim::at(&key, part, Selector::default(), Selector::default()))
+        Ok(TargetSelector::at(&key, part, Selector::default(), Selector::default()))
     };
-    objects.iter().map(aim).collect::<Result<_, _>>().map_err(|message| Problem::at(field, message))
+    objects.iter().map(selector).collect::<Result<_, _>>().map_err(|message| Problem::at(field, message))
 }
 
 /// `admitted` is the trigger, if the target is that and is still on its way in.
 pub(in crate::policy) fn patch(
     (rule, cel): (&Rule, &CelRule),
     request: Request<'_>,
-    Subject { cause, aim, object }: Subject<'_>,
+    Subject { cause, selector, object }: Subject<'_>,
     admitted: Option<Candidate<'_>>,
     run: &Run<'_>,
 ) -> Result<Value, Problem> {
-    let resource = &aim.selection.resource;
+    let resource = &selector.selection.resource;
     let key = ObjectKey::new(resource, object.meta("namespace"), object.meta("name"));
     let (Work::Mutate(mutations), false) = (&cel.work, run.environment.settings.filters_out(&key, "")) else {
         return Ok(object.clone());
     };
     let is_trigger = matches!(mutations.targets, Targets::Listed { is_trigger: true, .. });
     // An earlier run may have patched the object since it was the trigger, so that `matchConditions` no longer hold.
-    if is_trigger && admitted.is_none() && aim.subresource != "scale" {
+    if is_trigger && admitted.is_none() && selector.subresource != "scale" {
         let as_it_is = Request { trigger: Candidate { object, ..request.trigger }, ..request };
         if judge((rule, cel), as_it_is, run, |_, _, _| ())? != Verdict::Applies {
             return Ok(object.clone());
@@ -158,7 +170,7 @@ pub(in crate::policy) fn patch(
         request_document(request, cause)
     };
     let mut scope = Variables::none(run);
-    scope.site = Digest::of(&object.meta("uid"));
+    scope.instance_id = Digest::of(&object.meta("uid"));
     let mut roots = Roots { object: Arc::new(object.clone()), request, exceptions: Arc::new(json!({})) };
     let trigger = admitted.map(|own| (own, cel));
     let Some(exceptions) = allowances(&scope, &roots, trigger)? else { return Ok(object.clone()) };

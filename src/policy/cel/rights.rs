@@ -88,8 +88,13 @@ pub(in crate::policy) fn survey(cel: &CelRule, survey: &mut Survey<'_>) {
                 }
             }
             listed => {
-                for aim in listed.listed(catalog, scope).unwrap_or_default() {
-                    survey.target(&aim.selection.resource, &aim.subresource, "", aim.selection.key().is_some());
+                for selector in listed.listed(catalog, scope).unwrap_or_default() {
+                    survey.target(
+                        &selector.selection.resource,
+                        &selector.subresource,
+                        "",
+                        selector.selection.key().is_some(),
+                    );
                 }
             }
         },

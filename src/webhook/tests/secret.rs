@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    cluster::{Client, RateLimit, watch::Task},
+    cluster::{Client, RateLimit, Task},
     telemetry::Metrics,
     webhook::certificate::Certificates,
 };
