@@ -54,3 +54,17 @@ pub fn fit(text: &str) -> &str {
     let end = text.bytes().take(63).take_while(|b| b.is_ascii_alphanumeric() || b"-_.".contains(b)).count();
     text.get(..end).unwrap_or_default().trim_matches(['-', '_', '.'])
 }
+
+pub fn is_label_key(key: &str) -> bool {
+    let (prefix, name) = key.split_once('/').unwrap_or(("a", key));
+    let part = |text: &str| !text.is_empty() && is_label_value(text);
+    prefix.len() <= 253 && prefix.split('.').all(part) && part(name)
+}
+
+pub fn is_label_value(value: &str) -> bool {
+    let inner = |c: char| matches!(c, '-' | '_' | '.');
+    value.len() <= 63
+        && value.chars().all(|c| c.is_ascii_alphanumeric() || inner(c))
+        && !value.starts_with(inner)
+        && !value.ends_with(inner)
+}

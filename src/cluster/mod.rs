@@ -9,17 +9,15 @@ pub mod kyverno_lease;
 pub mod lease;
 mod limiter;
 pub mod outbound;
-mod reviews;
 pub mod schemas;
 mod task;
 mod term;
 mod transport;
 pub mod watch;
 
-pub use client::{Client, Write};
+pub use client::{Client, Reviewed, Write};
 pub use connection::Connection;
 pub use error::ApiError;
-pub use reviews::Reviewed;
 pub use task::Task;
 pub use term::Term;
 pub use transport::RateLimit;

@@ -1,0 +1,220 @@
+//! The variables that expressions see during one evaluation.
+
+use std::{
+    borrow::Cow,
+    cell::{Cell, OnceCell},
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde_json::Value;
+use sha2::{Digest as _, Sha256};
+
+use super::entry::Entry;
+use crate::{
+    api::{object::Digest, resource::Resource},
+    expr::{self, Budget, Template},
+    patch::Schemas,
+    policy::{
+        access::{
+            catalog::Catalog,
+            lookup::{Lookups, Read, Unavailable},
+            scope::Scope,
+        },
+        document::problem::Problem,
+        matching::{admission::service_account, exception::Exception, images, settings::Settings},
+    },
+};
+
+/// Everything outside the rule and its trigger that an evaluation may use.
+#[derive(Clone, Copy)]
+pub struct Environment<'a> {
+    pub catalog: &'a Catalog,
+    pub scope: &'a Scope,
+    pub settings: &'a Settings,
+    pub exceptions: &'a [Arc<Exception>],
+    pub lookups: &'a dyn Lookups,
+}
+
+/// What `random()` and `time_now()` answer from. The same entropy renders the same objects.
+#[derive(Clone, Copy)]
+pub struct Entropy {
+    pub seed: [u8; 32],
+    pub now: Timestamp,
+}
+
+/// What one evaluation shares among all its frames.
+pub struct Run<'a> {
+    pub environment: Environment<'a>,
+    entropy: Entropy,
+    budget: Budget,
+    pub pending: Cell<bool>,
+    pub volatile: Cell<bool>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(environment: Environment<'a>, entropy: Entropy) -> Self {
+        Self { environment, entropy, budget: Budget::default(), pending: Cell::new(false), volatile: Cell::new(false) }
+    }
+
+    pub fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.noting(self.environment.lookups.read(read))
+    }
+
+    pub fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.noting(self.environment.lookups.cached(read))
+    }
+
+    pub fn schemas(&self, resource: &Arc<Resource>) -> Result<Arc<Schemas>, Problem> {
+        let schemas = self.noting(self.environment.lookups.schemas(resource));
+        schemas.map_err(|why| Problem::at("", format!("cannot read the schema of {}: {why}", resource.kind)))
+    }
+
+    pub fn charge_copy(&self, value: &Value) -> Result<(), expr::Error> {
+        self.budget.charge_copy(value)
+    }
+
+    fn noting<T>(&self, answer: Result<T, Unavailable>) -> Result<T, Unavailable> {
+        self.pending.set(self.pending.get() || matches!(answer, Err(Unavailable::Pending)));
+        answer
+    }
+}
+
+/// The names of a `foreach` element and its index, innermost and by depth.
+pub fn element_names(depth: usize) -> [Cow<'static, str>; 4] {
+    ["element".into(), format!("element{depth}").into(), "elementIndex".into(), format!("elementIndex{depth}").into()]
+}
+
+/// The variables of a rule, of one target or of one `foreach` element. Entries load when first read.
+pub struct Variables<'a> {
+    pub run: &'a Run<'a>,
+    parent: Option<&'a Variables<'a>>,
+    given: Vec<(Cow<'static, str>, Arc<Value>)>,
+    entries: &'a [Entry],
+    loaded: Vec<OnceCell<Result<Arc<Value>, expr::Error>>>,
+    images: OnceCell<Result<Option<Arc<Value>>, expr::Error>>,
+    /// How many `foreach` lie around it.
+    depth: usize,
+    pub instance_id: Digest,
+}
+
+impl<'a> Variables<'a> {
+    pub fn none(run: &'a Run<'a>) -> Self {
+        Self::with_entries(run, &[])
+    }
+
+    fn with_entries(run: &'a Run<'a>, entries: &'a [Entry]) -> Self {
+        let (given, images, instance_id) = Default::default();
+        let loaded = entries.iter().map(|_| OnceCell::new()).collect();
+        Self { run, parent: None, given, entries, loaded, images, depth: 0, instance_id }
+    }
+
+    pub fn of_rule(run: &'a Run<'a>, request: Arc<Value>, entries: &'a [Entry]) -> Self {
+        Self { given: vec![("request".into(), request)], ..Self::with_entries(run, entries) }
+    }
+
+    pub fn of_target(parent: &'a Self, target: Value, entries: &'a [Entry], instance_id: Digest) -> Self {
+        let given = vec![("target".into(), Arc::new(target))];
+        Self { parent: Some(parent), given, instance_id, ..Self::with_entries(parent.run, entries) }
+    }
+
+    pub fn of_element(
+        parent: &'a Self,
+        element: Value,
+        index: usize,
+        entries: &'a [Entry],
+        instance_id: Digest,
+    ) -> Self {
+        let (element, index) = (Arc::new(element), Arc::new(Value::from(index)));
+        let given = element_names(parent.depth).into_iter().zip([element.clone(), element, index.clone(), index]);
+        let (given, depth) = (given.collect(), parent.depth + 1);
+        Self { parent: Some(parent), given, depth, instance_id, ..Self::with_entries(parent.run, entries) }
+    }
+
+    /// `purpose` keeps the `random()` calls of one part of a rule apart from those of another.
+    pub fn frame(&'a self, purpose: &str) -> Frame<'a> {
+        self.frame_before(self.entries.len(), purpose)
+    }
+
+    fn frame_before(&'a self, visible: usize, purpose: &str) -> Frame<'a> {
+        Frame {
+            run: self.run,
+            variables: self,
+            visible,
+            instance_id: Digest::of(&(self.instance_id, purpose)),
+            draws: Cell::new(0),
+        }
+    }
+
+    fn get(&'a self, name: &str, visible: usize) -> Result<Option<Arc<Value>>, expr::Error> {
+        let mut earlier = self.entries.iter().zip(&self.loaded).enumerate().take(visible).rev();
+        if let Some((index, (entry, cell))) = earlier.find(|(_, (entry, _))| entry.name == name) {
+            let load = || entry.load(&self.frame_before(index, &format!("context {name}"))).map(Arc::new);
+            let described = |error| expr::Error::Scope(format!("context {name}: {error}"));
+            return cell.get_or_init(|| load().map_err(described)).clone().map(Some);
+        }
+        match (self.given.iter().find(|(given, _)| *given == name), self.parent) {
+            (Some((_, value)), _) => Ok(Some(value.clone())),
+            (None, Some(parent)) => parent.get(name, parent.entries.len()),
+            (None, None) if name == "images" => self.images.get_or_init(|| self.load_images()).clone(),
+            (None, None) if matches!(name, "serviceAccountName" | "serviceAccountNamespace") => {
+                let username = self.given.first().and_then(|(_, request)| request["userInfo"]["username"].as_str());
+                let (namespace, account) = service_account(username.unwrap_or_default());
+                Ok(Some(Arc::new(if name == "serviceAccountName" { account } else { namespace }.into())))
+            }
+            (None, None) => Ok(None),
+        }
+    }
+
+    fn load_images(&self) -> Result<Option<Arc<Value>>, expr::Error> {
+        let Some((_, request)) = self.given.first() else { return Ok(None) };
+        let images = images::of(request, &self.run.environment.settings.default_registry);
+        Ok(images.map_err(expr::Error::Scope)?.map(Arc::new))
+    }
+}
+
+pub struct Frame<'a> {
+    pub run: &'a Run<'a>,
+    variables: &'a Variables<'a>,
+    /// An entry sees only those before it.
+    visible: usize,
+    instance_id: Digest,
+    draws: Cell<u64>,
+}
+
+impl Frame<'_> {
+    /// Renders a field that must come out as text, such as a name.
+    pub fn text(&self, template: &Template) -> Result<String, Problem> {
+        match template.render(self)? {
+            Value::String(text) => Ok(text),
+            scalar @ (Value::Number(_) | Value::Bool(_)) => Ok(scalar.to_string()),
+            _ => Err(Problem::at("", "it must come out as text, and is null, a list or a map")),
+        }
+    }
+}
+
+impl expr::Scope for Frame<'_> {
+    fn variable(&self, name: &str) -> Result<Option<Arc<Value>>, expr::Error> {
+        self.variables.get(name, self.visible)
+    }
+
+    fn random_seed(&self) -> [u8; 32] {
+        self.run.volatile.set(true);
+        let draw = self.draws.replace(self.draws.get() + 1);
+        let seeded = Sha256::new().chain_update(self.run.entropy.seed);
+        seeded.chain_update(self.instance_id.0).chain_update(draw.to_be_bytes()).finalize().into()
+    }
+
+    fn now(&self) -> Timestamp {
+        self.run.volatile.set(true);
+        self.run.entropy.now
+    }
+
+    fn default_registry(&self) -> &str {
+        &self.run.environment.settings.default_registry
+    }
+
+    fn budget(&self) -> &Budget {
+        &self.run.budget
+    }
+}

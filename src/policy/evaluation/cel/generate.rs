@@ -1,0 +1,134 @@
+//! Says what a GeneratingPolicy wants for one trigger.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{
+    host::{Applied, CelHost, Roots},
+    judge::judge,
+    writable::check_named,
+};
+use crate::{
+    api::{
+        object::{Digest, Object},
+        resource::{ObjectKey, Text},
+    },
+    expr::cel::{Activation, Destination},
+    policy::{
+        access::{
+            place::{check_name, check_place},
+            scope::Access,
+        },
+        context::variables::{Environment, Run, Variables},
+        document::problem::Problem,
+        evaluation::{
+            evaluate::{Evaluation, Request, Source, Verdict, Wanted, request_document},
+            extent::Extent,
+        },
+        matching::cause::Cause,
+        rule::{
+            cel::{CelRule, Producer, Work},
+            model::Rule,
+        },
+    },
+};
+
+pub fn generate(
+    (rule, cel): (&Rule, &CelRule),
+    request: Request<'_>,
+    run: &Run<'_>,
+    out: &mut Evaluation,
+) -> Result<Verdict, Problem> {
+    let Work::Generate(producers) = &cel.work else { return Ok(Verdict::Inapplicable) };
+    judge((rule, cel), request, run, |_, activation, host| {
+        for producer in producers {
+            let (field, result) = match producer {
+                Producer::Expression(own) => (&own.field, activation.evaluate(&own.program).map(|_| Vec::new())),
+                Producer::Template(field, template) => (field, activation.render(template)),
+            };
+            let (documents, error) = result.map_or_else(|error| (Vec::new(), Some(error)), |all| (all, None));
+            let in_place = documents.into_iter().map(|object| {
+                let namespace = Some(object.meta("namespace").to_owned()).filter(|own| !own.is_empty());
+                Applied::Object { namespace, object }
+            });
+            for (index, applied) in host.applied.take().into_iter().chain(in_place).enumerate() {
+                match applied {
+                    Applied::Object { namespace, object } => {
+                        let instance_id = Digest::of(&(field, index));
+                        let wanted = want(object, namespace.as_deref(), instance_id, run.environment);
+                        let added = wanted.and_then(|wanted| {
+                            let Some(wanted) = wanted else { return Ok(()) };
+                            let Environment { catalog, scope, .. } = run.environment;
+                            check_named(rule, cel, &wanted.key.resource, catalog, scope)
+                                .map_err(|why| Problem::at("kind", why))?;
+                            out.want(wanted)
+                        });
+                        out.errors.extend(added.err().map(|problem| Problem::at(field, problem)));
+                    }
+                    Applied::Absent(lookup) => {
+                        let namespace = lookup.namespace.map(|own| own + "/").unwrap_or_default();
+                        let source = format!("{} {namespace}{}", lookup.plural, lookup.name.unwrap_or_default());
+                        out.missing.push(Problem::at(field, format!("source {source} not found: create it")));
+                    }
+                }
+            }
+            if let Some(error) = error {
+                return out.errors.push(Problem::at(field, error));
+            }
+        }
+    })
+}
+
+/// Where the policy's objects would go, as far as that can be evaluated apart from the rest.
+pub fn extents(cel: &CelRule, request: Request<'_>, cause: Cause<'_>, run: &Run<'_>) -> Vec<Extent> {
+    let Work::Generate(producers) = &cel.work else { return Vec::new() };
+    let (object, scope) = (Arc::new(request.trigger.object.clone()), Variables::none(run));
+    let roots = Roots { object, request: request_document(request, cause), exceptions: Arc::default() };
+    let host = CelHost::new(scope.frame("trigger"), roots, Some((request.trigger, cel)));
+    let activation = Activation::new(&cel.variables, &host);
+    let destinations = producers.iter().flat_map(|producer| match producer {
+        Producer::Expression(expression) => activation.destinations(&expression.program),
+        Producer::Template(_, template) => template.destinations(&activation),
+    });
+    let extent = |Destination { kind, namespace, name }| Extent {
+        kind: kind.and_then(|(api_version, kind)| run.environment.catalog.target(&api_version, &kind).ok()),
+        namespace: namespace.map(Text::from),
+        name: name.map(Text::from),
+    };
+    destinations.map(extent).collect()
+}
+
+/// Nothing for a source that would be copied onto itself.
+fn want(
+    body: Value,
+    namespace: Option<&str>,
+    instance_id: Digest,
+    within: Environment<'_>,
+) -> Result<Option<Wanted>, Problem> {
+    let (Some(api_version), Some(kind)) = (body["apiVersion"].as_str(), body["kind"].as_str()) else {
+        return Err(Problem::at("", "each object needs apiVersion and kind"));
+    };
+    let resource = within.catalog.target(api_version, kind).map_err(|message| Problem::at("kind", message))?;
+    let namespace = namespace.or(within.scope.tenant()).filter(|_| resource.namespaced).unwrap_or_default();
+    check_place(within.scope, Access::Write, &resource, namespace).map_err(|why| Problem::at("namespace", why))?;
+    check_name(body.meta("name")).map_err(|message| Problem::at("metadata.name", message))?;
+    let source = (!body.meta("resourceVersion").is_empty()).then(|| Source {
+        resource: resource.clone(),
+        namespace: body.meta("namespace").into(),
+        uid: body.meta("uid").to_owned(),
+        unlabelled_name: None,
+    });
+    if source.as_ref().is_some_and(|source| *source.namespace == *namespace && !source.uid.is_empty())
+        && is_source(&body)
+    {
+        return Ok(None);
+    }
+    let key = ObjectKey::new(&resource, namespace, body.meta("name"));
+    Ok(Some(Wanted { key, body, source, origin: 0, instance_id }))
+}
+
+/// An expression that renames its source builds new metadata, and has no reason to copy the creation time.
+fn is_source(body: &Value) -> bool {
+    !body.meta("creationTimestamp").is_empty()
+}

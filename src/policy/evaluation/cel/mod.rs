@@ -1,0 +1,14 @@
+//! Evaluates CEL policies, with the same lookups, scope and limits as classic rules.
+
+mod exception;
+mod explain;
+mod generate;
+pub mod host;
+mod judge;
+mod mutate;
+pub mod writable;
+
+pub use explain::unmet;
+pub use generate::{extents, generate};
+pub use judge::judge;
+pub use mutate::{find_targets, patch};
