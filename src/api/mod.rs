@@ -7,6 +7,7 @@ pub mod exception;
 pub mod global_context;
 pub mod labels;
 pub mod object;
+pub mod pointer;
 pub mod policy;
 pub mod raw;
 pub mod resource;

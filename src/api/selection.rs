@@ -73,6 +73,25 @@ impl fmt::Display for Selection {
     }
 }
 
+/// Splits a label or field selector at the commas that are neither escaped nor in a set.
+pub fn terms(selector: &str) -> impl Iterator<Item = &str> {
+    let (mut in_set, mut escaped) = (false, false);
+    let is_separator = move |c: char| {
+        let was_escaped = std::mem::replace(&mut escaped, false);
+        escaped = c == '\\' && !was_escaped;
+        in_set = (in_set || c == '(') && c != ')';
+        c == ',' && !in_set && !was_escaped
+    };
+    selector.split(is_separator).map(str::trim).filter(|term| !term.is_empty())
+}
+
+/// Of a selector's term: the key, whether it must be equal, and the value.
+pub fn equality(term: &str) -> Option<(&str, bool, &str)> {
+    let (key, value) = term.split_once('=')?;
+    let value = value.strip_prefix('=').unwrap_or(value).trim();
+    Some((key.trim_end_matches('!').trim(), !key.ends_with('!'), value))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -2,10 +2,12 @@
 
 use std::{
     fmt::Display,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     process::ExitCode,
 };
 
+use anstream::{AutoStream, ColorChoice, stream::RawStream};
+use anstyle::AnsiColor;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use serde_json::{Value, json};
@@ -63,10 +65,10 @@ pub fn print(text: &str) -> Result<()> {
 
 #[derive(Debug, Clone, Copy)]
 pub enum Colour {
-    Red = 31,
-    Green = 32,
-    Yellow = 33,
-    Cyan = 36,
+    Red,
+    Green,
+    Yellow,
+    Cyan,
 }
 
 impl Colour {
@@ -75,14 +77,19 @@ impl Colour {
         self.paint_for(&io::stdout(), text)
     }
 
-    fn paint_for(self, stream: &impl IsTerminal, text: impl Display) -> String {
-        let is_refused = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || std::env::var_os("TERM").is_some_and(|value| value == "dumb");
-        if stream.is_terminal() && !is_refused {
-            format!("\x1b[{}m{text}\x1b[0m", self as u8)
-        } else {
-            text.to_string()
+    fn paint_for(self, stream: &impl RawStream, text: impl Display) -> String {
+        // `CLICOLOR_FORCE` would have anstream colour a pipe too.
+        if !stream.is_terminal() || AutoStream::choice(stream) == ColorChoice::Never {
+            return text.to_string();
         }
+        let colour = match self {
+            Self::Red => AnsiColor::Red,
+            Self::Green => AnsiColor::Green,
+            Self::Yellow => AnsiColor::Yellow,
+            Self::Cyan => AnsiColor::Cyan,
+        };
+        let style = colour.on_default();
+        format!("{style}{text}{style:#}")
     }
 }
 

@@ -173,7 +173,7 @@ impl State {
         }
         // The trigger changed after this deletion, and its watch was only quicker than this one.
         if let Some(item) = self.item_mut(&id).filter(|item| item.changed_at > version && !item.one_off) {
-            item.operations = item.operations | Operations::UPDATE;
+            item.operations |= Operations::UPDATE;
             self.queue_item(id, Lane::Fresh);
         }
     }

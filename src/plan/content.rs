@@ -13,6 +13,7 @@ use super::{APPLY_MANAGER, ignored, stamp::Stamp};
 use crate::api::{
     labels,
     object::{Digest, Object, items},
+    pointer,
 };
 
 /// The ownership digest is never stored, so a quick hash will do, under a key that nobody who edits labels can know.
@@ -111,7 +112,7 @@ fn project(value: &Value, fields: &Map<String, Value>) -> Value {
 pub(super) fn differences(a: &Value, b: &Value, pointer: &str, out: &mut Vec<String>) {
     match (a, b) {
         (Value::Object(map), Value::Object(_)) => map.iter().for_each(|(key, child)| {
-            differences(child, &b[key], &format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")), out);
+            differences(child, &b[key], &format!("{pointer}/{}", pointer::escape(key)), out);
         }),
         (Value::Array(list), Value::Array(_)) => list.iter().enumerate().for_each(|(index, child)| {
             differences(child, &b[index], &format!("{pointer}/{index}"), out);

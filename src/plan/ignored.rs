@@ -2,8 +2,10 @@
 
 use serde_json::{Map, Value};
 
+use crate::api::pointer;
+
 fn segments(pointer: &str) -> Vec<String> {
-    pointer.split('/').skip(1).map(|segment| segment.replace("~1", "/").replace("~0", "~")).collect()
+    pointer::keys(pointer).collect()
 }
 
 /// The key in `metadata.labels` or `metadata.annotations` that a pointer names.

@@ -61,6 +61,7 @@ pub use matching::{
     exception::Exception,
     matcher::{Candidate, Matcher},
     projection::Projection,
+    selector::Selector,
     settings::Settings,
 };
 pub use rule::model::{Policy, Rule};

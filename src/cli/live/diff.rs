@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::api::labels;
+use crate::api::{labels, pointer};
 
 const MASK: &str = "***";
 /// Set by the server, or shown beside the diff.
@@ -36,7 +36,7 @@ fn compare(path: &str, before: &Value, after: &Value, is_secret: bool, lines: &m
     if !keys.is_empty() && sides.iter().all(|side| side.is_object() || side.is_null()) {
         let is_mark = |key: &str| path.starts_with("/metadata/") && (labels::is_ownership(key) || key == labels::STAMP);
         for key in keys.into_iter().filter(|key| !is_mark(key)) {
-            let inner = format!("{path}/{}", key.replace('~', "~0").replace('/', "~1"));
+            let inner = format!("{path}/{}", pointer::escape(key));
             compare(&inner, &before[key], &after[key], is_secret, lines);
         }
         return;

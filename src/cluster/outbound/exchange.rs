@@ -1,24 +1,20 @@
 //! One request and its answer, on a connection of their own.
+//!
+//! reqwest is never left to choose where to connect. It gets one address that has passed the guard, uses no proxy
+//! and follows no redirect.
 
-use std::{error::Error, io, net::SocketAddr, time::Duration};
+use std::{error::Error, io, net::SocketAddr, sync::Arc, time::Duration};
 
-use http::{HeaderValue, Response, StatusCode, header::LOCATION};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use hyper::{
-    body::{Body, Incoming},
-    client::conn::http1,
+use http::{HeaderValue, StatusCode, header::LOCATION};
+use reqwest::{
+    Client, Response, Url,
+    dns::{Addrs, Name, Resolve, Resolving},
+    redirect, retry,
 };
-use hyper_util::rt::TokioIo;
-use rustls::pki_types::ServerName;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::{TcpStream, lookup_host},
-    time::timeout,
-};
-use tokio_rustls::TlsConnector;
+use rustls::{ClientConfig, pki_types::ServerName};
+use tokio::net::lookup_host;
 
 use super::{Failure, Reply, message::Message, target::Origin};
-use crate::cluster::task::Task;
 
 pub const MAX_REPLY_BYTES: usize = 2_000_000;
 /// How long a silent address may keep the host's next one from being tried.
@@ -29,51 +25,57 @@ pub enum Answer {
     Redirect { status: StatusCode, location: HeaderValue },
 }
 
-pub async fn resolve(Origin { host, port, .. }: &Origin) -> Result<Vec<SocketAddr>, Failure> {
-    let found = lookup_host((host.as_str(), *port)).await;
+/// Answers every name with one address, so that a second lookup cannot get past the guard.
+struct FixedAddress(SocketAddr);
+
+impl Resolve for FixedAddress {
+    fn resolve(&self, _: Name) -> Resolving {
+        let addresses: Addrs = Box::new(std::iter::once(self.0));
+        Box::pin(std::future::ready(Ok(addresses)))
+    }
+}
+
+/// Takes the host from `url`, because reqwest connects to an IP literal, however it is spelt, without a resolver.
+pub async fn resolve(url: &Url, Origin { host, port, .. }: &Origin) -> Result<Vec<SocketAddr>, Failure> {
+    let found = lookup_host((url.host_str().unwrap_or_default().trim_matches(['[', ']']), *port)).await;
     found.map(Iterator::collect).map_err(|error| failed("cannot resolve", host, &error))
 }
 
-/// Takes addresses, not a name, so that a second lookup cannot get past the guard.
+/// `addresses` are those that [`resolve`] found for `url`. They are tried in order until one takes the connection.
 pub async fn send(
     message: &Message<'_>,
+    url: &Url,
     addresses: &[SocketAddr],
-    tls: Option<&TlsConnector>,
+    tls: &ClientConfig,
 ) -> Result<Answer, Failure> {
-    let host = &message.target.origin.host;
-    let stream = connect(addresses).await.map_err(|error| failed("cannot connect to", host, &error))?;
-    let Some(tls) = tls else { return converse(stream, message).await };
-    let name = ServerName::try_from(host.clone());
-    let name = name.map_err(|_| Failure::Refused(format!("{host} is not a name that a certificate can have")))?;
-    let stream = tls.connect(name, stream).await.map_err(|error| {
-        let cause = error.get_ref().and_then(|cause| cause.downcast_ref());
-        let is_distrusted = matches!(cause, Some(rustls::Error::InvalidCertificate(_)));
-        let remedy = if is_distrusted { "; check its certificate and the call's caBundle" } else { "" };
-        Failure::Unreachable(format!("cannot set up TLS with {host}: {error}{remedy}"))
-    })?;
-    converse(stream, message).await
-}
-
-async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
-    let (last, others) = addresses.split_last().ok_or_else(|| io::Error::other("it has no address"))?;
-    for address in others {
-        if let Ok(Ok(stream)) = timeout(PATIENCE, TcpStream::connect(*address)).await {
-            return Ok(stream);
+    let Origin { host, is_https, .. } = &message.target.origin;
+    if *is_https && ServerName::try_from(host.as_str()).is_err() {
+        return Err(Failure::Refused(format!("{host} is not a name that a certificate can have")));
+    }
+    for (index, address) in addresses.iter().enumerate() {
+        let is_last = index + 1 == addresses.len();
+        let client = client_for(*address, tls, is_last).map_err(|error| failed("cannot connect to", host, &error))?;
+        match client.execute(message.to_request(url)).await.map_err(reqwest::Error::without_url) {
+            Ok(response) => return answer_of(response, host).await,
+            Err(error) if error.is_connect() && handshake_error(&error).is_none() && !is_last => {}
+            Err(error) => return Err(describe(&error, host)),
         }
     }
-    TcpStream::connect(*last).await
+    Err(Failure::Unreachable(format!("cannot connect to {host}: it has no address")))
 }
 
-async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    message: &Message<'_>,
-) -> Result<Answer, Failure> {
-    let host = &message.target.origin.host;
-    let no_answer = |error: hyper::Error| failed("no answer from", host, &error);
-    let (mut sender, connection) = http1::handshake(TokioIo::new(stream)).await.map_err(no_answer)?;
-    // Its errors reach us through the response.
-    let _connection = Task::spawn(async move { drop(connection.await) });
-    let response = sender.send_request(message.to_http()?).await.map_err(no_answer)?;
+fn client_for(address: SocketAddr, tls: &ClientConfig, is_last: bool) -> reqwest::Result<Client> {
+    let builder = Client::builder()
+        .dns_resolver(Arc::new(FixedAddress(address)))
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .retry(retry::never())
+        .pool_max_idle_per_host(0)
+        .tls_backend_preconfigured(tls.clone());
+    if is_last { builder.build() } else { builder.connect_timeout(PATIENCE).build() }
+}
+
+async fn answer_of(response: Response, host: &str) -> Result<Answer, Failure> {
     let status = response.status();
     match response.headers().get(LOCATION).cloned() {
         Some(location) if matches!(status.as_u16(), 301..=303 | 307 | 308) => Ok(Answer::Redirect { status, location }),
@@ -81,26 +83,46 @@ async fn converse(
     }
 }
 
-async fn read(response: Response<Incoming>, host: &str) -> Result<Reply, Failure> {
+async fn read(mut response: Response, host: &str) -> Result<Reply, Failure> {
     let too_large =
         || Failure::Refused(format!("the reply of {host} is larger than {MAX_REPLY_BYTES} bytes: ask for less"));
-    let (status, body) = (response.status().as_u16(), response.into_body());
-    if body.size_hint().lower() > MAX_REPLY_BYTES as u64 {
+    if response.content_length().is_some_and(|length| length > MAX_REPLY_BYTES as u64) {
         return Err(too_large());
     }
+    let cut_off = |error: reqwest::Error| failed("no whole answer from", host, &error.without_url());
     // Copied as they come, because a list of tiny chunks would weigh far more than its bytes.
-    let (mut body, mut bytes) = (Limited::new(body, MAX_REPLY_BYTES), Vec::new());
-    while let Some(frame) = body.frame().await {
-        match frame {
-            Ok(frame) => bytes.extend_from_slice(&frame.into_data().unwrap_or_default()),
-            Err(error) if error.is::<LengthLimitError>() => return Err(too_large()),
-            Err(error) => return Err(failed("no whole answer from", host, &*error)),
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(cut_off)? {
+        if bytes.len() + chunk.len() > MAX_REPLY_BYTES {
+            return Err(too_large());
         }
+        bytes.extend_from_slice(&chunk);
     }
-    Ok(Reply { status, body: String::from_utf8_lossy(&bytes).into_owned() })
+    Ok(Reply { status: response.status().as_u16(), body: String::from_utf8_lossy(&bytes).into_owned() })
+}
+
+fn describe(error: &reqwest::Error, host: &str) -> Failure {
+    match handshake_error(error) {
+        Some(handshake) => {
+            let cause = handshake.get_ref().and_then(|cause| cause.downcast_ref());
+            let is_distrusted = matches!(cause, Some(rustls::Error::InvalidCertificate(_)));
+            let remedy = if is_distrusted { "; check its certificate and the call's caBundle" } else { "" };
+            Failure::Unreachable(format!("cannot set up TLS with {host}: {handshake}{remedy}"))
+        }
+        None if error.is_connect() => failed("cannot connect to", host, error),
+        None => failed("no answer from", host, error),
+    }
+}
+
+/// The connector wraps the I/O error of a TLS handshake in a second one, which it does for no other step.
+fn handshake_error(error: &reqwest::Error) -> Option<&io::Error> {
+    causes(error).find_map(|cause| cause.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| (*error).source())
 }
 
 fn failed(what: &str, host: &str, error: &(dyn Error + 'static)) -> Failure {
-    let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
-    Failure::Unreachable(format!("{what} {host}: {cause}"))
+    Failure::Unreachable(format!("{what} {host}: {}", causes(error).last().unwrap_or(error)))
 }

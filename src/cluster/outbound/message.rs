@@ -3,6 +3,7 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use percent_encoding::percent_decode_str;
+use reqwest::Url;
 
 use super::{Failure, Request, target::Target};
 
@@ -45,21 +46,20 @@ impl<'a> Message<'a> {
         Ok(())
     }
 
-    pub fn to_http(&self) -> Result<http::Request<String>, Failure> {
-        let mut request = http::Request::builder()
-            .method(if self.body.is_some() { Method::POST } else { Method::GET })
-            .uri(self.target.path_and_query())
-            .header(header::HOST, &self.target.authority)
-            .header(header::CONNECTION, "close")
-            .body(self.body.unwrap_or_default().to_owned())
-            .map_err(|_| Failure::Refused("the service's URL is not valid".into()))?;
+    pub fn to_request(&self, url: &Url) -> reqwest::Request {
+        let method = if self.body.is_some() { Method::POST } else { Method::GET };
+        let mut request = reqwest::Request::new(method, url.clone());
+        *request.body_mut() = self.body.map(|body| body.to_owned().into());
         let headers = request.headers_mut();
+        // reqwest would send the host as it has normalised it, not as it was written.
+        headers.extend(HeaderValue::try_from(&self.target.authority).ok().map(|host| (header::HOST, host)));
+        headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
         headers.extend(self.headers.clone());
         headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(AGENT));
         if self.body.is_some() {
             headers.entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         }
-        Ok(request)
+        request
     }
 }
 

@@ -14,8 +14,8 @@ mod trust;
 
 use std::{sync::Arc, time::Duration};
 
+use rustls::ClientConfig;
 use tokio::time::{Instant, timeout};
-use tokio_rustls::TlsConnector;
 
 use exchange::Answer;
 pub use guard::AddressRange;
@@ -86,15 +86,16 @@ impl Outbound {
         Err(Failure::Refused(format!("the service redirects more than {MAX_REDIRECTS} times: use its final URL")))
     }
 
-    async fn hop(&self, message: &Message<'_>, bundle: Option<&TlsConnector>) -> Result<Answer, Failure> {
+    async fn hop(&self, message: &Message<'_>, bundle: Option<&ClientConfig>) -> Result<Answer, Failure> {
         let origin = &message.target.origin;
-        let addresses = exchange::resolve(origin).await?;
+        let url = message.target.url().map_err(|why| Failure::Refused(format!("the service's URL {why}")))?;
+        let addresses = exchange::resolve(&url, origin).await?;
         self.guard.permit(&origin.host, &addresses)?;
         let tls = match bundle {
-            _ if !origin.is_https => None,
-            Some(bundle) => Some(bundle),
-            None => Some(self.system_roots.connector().await?),
+            Some(bundle) => bundle,
+            None if origin.is_https => self.system_roots.config().await?,
+            None => &trust::nobody()?,
         };
-        exchange::send(message, &addresses, tls).await
+        exchange::send(message, &url, &addresses, tls).await
     }
 }

@@ -2,7 +2,8 @@
 
 use http::Uri;
 use iri_string::types::{UriAbsoluteStr, UriReferenceStr};
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
+use reqwest::Url;
 
 /// What no URL may hold, though a rendered template often does.
 const ILLEGAL: &AsciiSet =
@@ -60,7 +61,7 @@ impl Target {
 
     /// Where a `Location` header leads from here.
     pub fn join(&self, location: &str) -> Result<Self, &'static str> {
-        let scheme = if self.origin.is_https { "https" } else { "http" };
+        let scheme = self.scheme();
         let (base, location) = (format!("{scheme}://{}{}", self.authority, self.path), escape(location));
         // The query is set aside, because real ones hold brackets that the strict parser refuses.
         let (reference, query) = location.split_at(location.find(['?', '#']).unwrap_or(location.len()));
@@ -70,7 +71,22 @@ impl Target {
         }
     }
 
-    pub fn path_and_query(&self) -> String {
+    /// The URL to send, which has no credentials.
+    pub fn url(&self) -> Result<Url, &'static str> {
+        // `Url` would resolve such a segment, and so let text that a trigger inserts lead to another path.
+        let is_dots = |segment| matches!(&*percent_decode_str(segment).decode_utf8_lossy(), "." | "..");
+        if self.path.split('/').any(is_dots) {
+            return Err("has \".\" or \"..\" as a segment of its path");
+        }
+        Url::parse(&format!("{}://{}{}", self.scheme(), self.authority, self.path_and_query()))
+            .map_err(|_| "is not valid")
+    }
+
+    fn scheme(&self) -> &'static str {
+        if self.origin.is_https { "https" } else { "http" }
+    }
+
+    fn path_and_query(&self) -> String {
         self.query.as_ref().map_or_else(|| self.path.clone(), |query| format!("{}?{query}", self.path))
     }
 }

@@ -116,8 +116,9 @@ async fn a_get_carries_no_credentials() {
     let server = Server::plain(FINE).await;
     assert_eq!(outcome(outbound().call(get(&format!("{}/a?b=c", server.url)))).await, "200 {}");
     let (host, version) = (server.url.trim_start_matches("http://"), env!("CARGO_PKG_VERSION"));
-    let whole =
-        format!("get /a?b=c http/1.1\r\nhost: {host}\r\nconnection: close\r\nuser-agent: offshoot/{version}\r\n\r\n");
+    let whole = format!(
+        "get /a?b=c http/1.1\r\nhost: {host}\r\nconnection: close\r\nuser-agent: offshoot/{version}\r\naccept: */*\r\n\r\n"
+    );
     assert_eq!(server.requests(), [whole]);
 }
 
@@ -142,6 +143,8 @@ async fn bad_input_is_refused_unquoted_and_unsent() {
     let other_scheme = format!("{}/s3cret", server.url.replace("http", "ftp"));
     for request in [
         get(&other_scheme),
+        get(&format!("{}/s3cret/../a", server.url)),
+        get(&format!("{}/s3cret/%2E%2e", server.url)),
         Request { headers: &bad_name, ..get(&server.url) },
         Request { headers: &bad_value, ..get(&server.url) },
         Request { ca_bundle: Some("s3cret"), ..get(&server.url) },
@@ -209,6 +212,27 @@ async fn loopback_is_refused_by_default() {
     assert!(refusal.contains("--allow-service-addresses"));
     sleep(Duration::from_millis(50)).await;
     assert!(server.requests().is_empty());
+}
+
+#[tokio::test]
+async fn names_and_other_spellings_of_an_address_pass_the_guard() {
+    let server = Server::plain(FINE).await;
+    for host in ["localhost", "2130706433", "0x7f.1", "127.0.0.1.", "[::ffff:127.0.0.1]"] {
+        let refusal = outcome(Outbound::new(Vec::new()).call(get(&server.url.replace("127.0.0.1", host)))).await;
+        assert!(refusal.starts_with("refused: ") && refusal.contains("has a loopback address"), "{host}: {refusal}");
+    }
+    assert!(server.requests().is_empty());
+}
+
+#[tokio::test]
+async fn a_name_leads_only_to_the_address_that_was_permitted() {
+    let server = Server::plain(FINE).await;
+    let address = server.url.trim_start_matches("http://").parse().unwrap();
+    let named = server.url.replace("127.0.0.1", "service.invalid");
+    let message = Message::new(&get(&named)).unwrap();
+    let answer = exchange::send(&message, &message.target.url().unwrap(), &[address], &trust::nobody().unwrap()).await;
+    assert!(matches!(answer, Ok(Answer::Reply(Reply { status: 200, .. }))));
+    assert!(server.requests()[0].contains("host: service.invalid:"));
 }
 
 #[tokio::test]

@@ -1,23 +1,20 @@
 //! The authorities that vouch for a service: a call's own, or else the system's.
 
-use std::sync::Arc;
-
 use rustls::{
     ClientConfig, RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
 use tokio::sync::OnceCell;
-use tokio_rustls::TlsConnector;
 
 use super::Failure;
 use crate::cluster::tls_provider;
 
 /// Read at first use: most controllers never need them.
 #[derive(Default)]
-pub struct SystemRoots(OnceCell<TlsConnector>);
+pub struct SystemRoots(OnceCell<ClientConfig>);
 
 impl SystemRoots {
-    pub async fn connector(&self) -> Result<&TlsConnector, Failure> {
+    pub async fn config(&self) -> Result<&ClientConfig, Failure> {
         let load = || async {
             let found = tokio::task::spawn_blocking(|| rustls_native_certs::load_native_certs().certs).await;
             trusting(found.unwrap_or_default()).ok_or_else(|| {
@@ -28,20 +25,28 @@ impl SystemRoots {
     }
 }
 
-pub fn bundle(pem: &str) -> Result<TlsConnector, Failure> {
+pub fn bundle(pem: &str) -> Result<ClientConfig, Failure> {
     let certificates: Result<_, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     certificates.ok().and_then(trusting).ok_or_else(|| {
         Failure::Refused("the call's caBundle is not a list of PEM certificates (-----BEGIN CERTIFICATE-----)".into())
     })
 }
 
-fn trusting(certificates: Vec<CertificateDer<'static>>) -> Option<TlsConnector> {
+fn trusting(certificates: Vec<CertificateDer<'static>>) -> Option<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
     if roots.is_empty() {
         return None;
     }
-    let builder = ClientConfig::builder_with_provider(tls_provider());
-    let config = builder.with_safe_default_protocol_versions().ok()?.with_root_certificates(roots);
-    Some(Arc::new(config.with_no_client_auth()).into())
+    config_with(roots).ok()
+}
+
+/// For plain HTTP. Without a configuration of ours, reqwest would read the system's certificates for each call.
+pub fn nobody() -> Result<ClientConfig, Failure> {
+    config_with(RootCertStore::empty()).map_err(|error| Failure::Unreachable(format!("cannot set up TLS: {error}")))
+}
+
+fn config_with(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {
+    let builder = ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }

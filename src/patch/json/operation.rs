@@ -4,9 +4,14 @@ use std::fmt;
 
 use serde_json::Value;
 
-use crate::patch::Error;
-use crate::patch::error::{excerpt, kind_of};
-use crate::patch::meter::{MAX_DEPTH, check_depth};
+use crate::{
+    api::pointer,
+    patch::{
+        Error,
+        error::{excerpt, kind_of},
+        meter::{MAX_DEPTH, check_depth},
+    },
+};
 
 pub(super) struct Operation<'o> {
     pub action: Action<'o>,
@@ -57,8 +62,7 @@ impl<'o> Pointer<'o> {
     fn parse(value: &'o Value) -> Result<Self, Error> {
         let written = value.as_str().filter(|text| text.is_empty() || text.starts_with('/'));
         let written = written.ok_or_else(|| Error::new("not a JSON pointer; write a path that starts with /"))?;
-        let unescape = |segment: &str| segment.replace("~1", "/").replace("~0", "~");
-        let segments: Vec<_> = written.split('/').skip(1).take(MAX_DEPTH + 1).map(unescape).collect();
+        let segments: Vec<_> = pointer::keys(written).take(MAX_DEPTH + 1).collect();
         if segments.len() > MAX_DEPTH {
             return Err(Error::new(format!("the path is more than {MAX_DEPTH} levels deep; shorten it")));
         }
@@ -70,18 +74,4 @@ impl fmt::Display for Pointer<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "`{}`", excerpt(self.written))
     }
-}
-
-/// Keeps text within one segment of a pointer. What is already escaped stays, as policies escape keys themselves.
-pub(super) fn escape_segment(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    let mut chars = text.chars().peekable();
-    while let Some(char) = chars.next() {
-        match char {
-            '/' => escaped.push_str("~1"),
-            '~' if !matches!(chars.peek(), Some('0' | '1')) => escaped.push_str("~0"),
-            other => escaped.push(other),
-        }
-    }
-    escaped
 }

@@ -5,12 +5,19 @@ use std::collections::btree_map::Entry;
 
 use serde_json::{Map, Value};
 
-use super::not_a_list;
-use super::operation::{Operation, escape_segment};
-use super::tokens::{Fragment, Tokens};
-use crate::expr::{Reads, Scope, Template};
-use crate::patch::Error;
-use crate::patch::meter::{MAP_BYTES, Meter};
+use super::{
+    not_a_list,
+    operation::Operation,
+    tokens::{Fragment, Tokens},
+};
+use crate::{
+    api::pointer::escape_once,
+    expr::{Reads, Scope, Template},
+    patch::{
+        Error,
+        meter::{MAP_BYTES, Meter},
+    },
+};
 
 #[derive(Debug, Clone)]
 pub struct JsonPatchTemplate {
@@ -190,7 +197,7 @@ impl Renderer<'_> {
         let part = |part: &Part| match part {
             Part::Text(text) => Ok(text.clone()),
             Part::Placeholder(token) => insert(*token, str::to_owned),
-            Part::Segment(token) => insert(*token, escape_segment),
+            Part::Segment(token) => insert(*token, escape_once),
         };
         parts.iter().map(part).collect()
     }

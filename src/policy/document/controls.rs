@@ -9,6 +9,7 @@ use crate::{
     api::{
         labels::{self, is_label_key, is_label_value},
         object::Object,
+        pointer,
     },
     expr::glob_match,
 };
@@ -102,7 +103,7 @@ fn pairs(policy: &Value, annotation: &str) -> Result<BTreeMap<String, String>, P
 fn check_path(path: &str) -> Result<String, Problem> {
     let segments: Vec<&str> = path.split('/').collect();
     let is_allowed = match *segments.as_slice() {
-        ["", "metadata", "labels" | "annotations", key] => !is_ours(&key.replace("~1", "/")),
+        ["", "metadata", "labels" | "annotations", key] => !is_ours(&pointer::unescape(key)),
         ["", "metadata" | "apiVersion" | "kind" | "", ..] => false,
         ["", _, ..] => path.len() <= MAX_PATH_BYTES,
         _ => false,

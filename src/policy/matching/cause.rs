@@ -1,7 +1,6 @@
 //! What happened to a trigger.
 
-use std::ops::BitOr;
-
+use bitflags::bitflags;
 use serde::{Deserialize, Serialize};
 
 use crate::api::policy::Operation;
@@ -20,17 +19,23 @@ pub struct Cause<'a> {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Operations(u8);
 
+// The struct is declared apart, so that serde stores the number and not the names of the flags.
+bitflags! {
+    impl Operations: u8 {
+        const CREATE = 1;
+        const UPDATE = 2;
+        const DELETE = 4;
+        /// An update of the status.
+        const STATUS = 8;
+        /// Nothing happened to it: the rule is new.
+        const EXISTING = 16;
+        /// For a trigger that exists, however it came to be as it is.
+        const ANY_LIVE = Self::CREATE.bits() | Self::UPDATE.bits() | Self::STATUS.bits();
+    }
+}
+
 impl Operations {
-    pub const NONE: Self = Self(0);
-    pub const CREATE: Self = Self(1);
-    pub const UPDATE: Self = Self(2);
-    pub const DELETE: Self = Self(4);
-    /// An update of the status.
-    pub const STATUS: Self = Self(8);
-    /// Nothing happened to it: the rule is new.
-    pub const EXISTING: Self = Self(16);
-    /// For a trigger that exists, however it came to be as it is.
-    pub const ANY_LIVE: Self = Self(Self::CREATE.0 | Self::UPDATE.0 | Self::STATUS.0);
+    pub const NONE: Self = Self::empty();
 
     pub fn causes(self) -> impl Iterator<Item = Cause<'static>> {
         let causes = [
@@ -47,22 +52,14 @@ impl Operations {
     }
 
     pub fn has(self, any_of: Self) -> bool {
-        self.0 & any_of.0 != 0
+        self.intersects(any_of)
     }
 
     pub fn without(self, other: Self) -> Self {
-        Self(self.0 & !other.0)
+        self.difference(other)
     }
 
     pub fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::NONE }
-    }
-}
-
-impl BitOr for Operations {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
     }
 }

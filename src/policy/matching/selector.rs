@@ -3,7 +3,10 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use crate::{
-    api::labels::{is_label_key, is_label_value},
+    api::{
+        labels::{is_label_key, is_label_value},
+        selection::{equality, terms},
+    },
     expr::glob_match,
     policy::document::problem::Problem,
 };
@@ -18,6 +21,40 @@ enum Requirement {
     NotIn { key: String, values: Vec<String> },
     Exists(String),
     Absent(String),
+    Above { key: String, bound: i64 },
+    Below { key: String, bound: i64 },
+}
+
+impl Requirement {
+    fn parse(term: &str) -> Option<Self> {
+        let key_of = |text: &str| {
+            let key = text.trim();
+            let is_key = !key.is_empty() && key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+            is_key.then(|| key.to_owned())
+        };
+        if let Some((head, set)) = term.split_once('(') {
+            let (key, operator) = head.trim().split_once(' ')?;
+            let key = key_of(key)?;
+            let values = set.strip_suffix(')')?.split(',').map(|value| value.trim().to_owned()).collect();
+            match operator.trim() {
+                "in" => Some(Self::In { key, values }),
+                "notin" => Some(Self::NotIn { key, values }),
+                _ => None,
+            }
+        } else if let Some((key, is_equal, value)) = equality(term) {
+            let key = key_of(key)?;
+            let values = vec![value.to_owned()];
+            Some(if is_equal { Self::In { key, values } } else { Self::NotIn { key, values } })
+        } else if let Some((key, bound)) = term.split_once(['<', '>']) {
+            let key = key_of(key)?;
+            let bound = bound.trim().parse().ok()?;
+            Some(if term.contains('<') { Self::Below { key, bound } } else { Self::Above { key, bound } })
+        } else if let Some(key) = term.strip_prefix('!') {
+            key_of(key).map(Self::Absent)
+        } else {
+            key_of(term).map(Self::Exists)
+        }
+    }
 }
 
 impl Selector {
@@ -47,6 +84,11 @@ impl Selector {
         Ok(Self(requirements))
     }
 
+    /// Reads a selector as a URL holds it, which has no globs. `None` if it is not valid.
+    pub fn parse(query: &str) -> Option<Self> {
+        terms(query).map(Requirement::parse).collect::<Option<_>>().map(Self)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -58,12 +100,15 @@ impl Selector {
     pub fn matches<'a>(&self, labels: impl Iterator<Item = (&'a str, &'a str)> + Clone) -> bool {
         let get = |wanted: &str| labels.clone().find(|(key, _)| *key == wanted).map(|(_, value)| value);
         let is_in = |key: &str, values: &[String]| get(key).is_some_and(|value| values.iter().any(|v| v == value));
+        let number = |key: &str| get(key)?.parse::<i64>().ok();
         self.0.iter().all(|requirement| match requirement {
             Requirement::Glob { key, value } => labels.clone().any(|(k, v)| glob_match(key, k) && glob_match(value, v)),
             Requirement::In { key, values } => is_in(key, values),
             Requirement::NotIn { key, values } => !is_in(key, values),
             Requirement::Exists(key) => get(key).is_some(),
             Requirement::Absent(key) => get(key).is_none(),
+            Requirement::Above { key, bound } => number(key).is_some_and(|number| number > *bound),
+            Requirement::Below { key, bound } => number(key).is_some_and(|number| number < *bound),
         })
     }
 
@@ -76,6 +121,8 @@ impl Selector {
             Requirement::NotIn { key, values } => Some(format!("{key} notin ({})", values.join(","))),
             Requirement::Exists(key) => Some(key.clone()),
             Requirement::Absent(key) => Some(format!("!{key}")),
+            Requirement::Above { key, bound } => Some(format!("{key}>{bound}")),
+            Requirement::Below { key, bound } => Some(format!("{key}<{bound}")),
         });
         terms.collect::<Vec<_>>().join(",")
     }

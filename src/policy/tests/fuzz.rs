@@ -3,7 +3,6 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeMap,
     sync::{Arc, LazyLock},
 };
 
@@ -18,7 +17,10 @@ use serde_json::{Value, json};
 
 use super::{Objects, catalog, yaml};
 use crate::{
-    api::resource::{ObjectKey, Text},
+    api::{
+        pointer,
+        resource::{ObjectKey, Text},
+    },
     policy::{
         access::lookup::{escape_for_url, resolve_url},
         matching::selector::Selector,
@@ -122,7 +124,7 @@ fn scope(namespace: &str) -> Scope {
 }
 
 fn pointers(value: &Value, here: String, out: &mut Vec<String>) {
-    let fields = value.as_object().into_iter().flatten().map(|(key, child)| (key.replace('/', "~1"), child));
+    let fields = value.as_object().into_iter().flatten().map(|(key, child)| (pointer::escape(key), child));
     let items = value.as_array().into_iter().flatten().enumerate().map(|(index, child)| (index.to_string(), child));
     fields.chain(items).for_each(|(step, child)| pointers(child, format!("{here}/{step}"), out));
     out.push(here);
@@ -226,22 +228,11 @@ fn label_text() -> impl Strategy<Value = String> {
     prop_oneof![8 => "[ab]", 2 => "[ab*?]{0,2}", 1 => "[ab,=!() /.é]{0,4}"]
 }
 
-/// Reads a selector's text as the API server does.
-fn server_selects(query: &str, labels: &BTreeMap<String, String>) -> bool {
-    static TERM: LazyLock<regex::Regex> = LazyLock::new(|| {
-        regex::Regex::new(r"^(!?)([\w./-]+)(?:=([\w.-]*)| (in|notin) \(([\w.,-]*)\))?(?:,|$)").unwrap()
-    });
-    if query.is_empty() {
-        return true;
-    }
-    let term = TERM.captures(query).unwrap_or_else(|| panic!("the API server would refuse {query:?}"));
-    let found = labels.get(&term[2]);
-    let present = match term.get(3).or(term.get(5)) {
-        Some(values) => values.as_str().split(',').any(|value| found.is_some_and(|found| found == value)),
-        None => found.is_some(),
-    };
-    let negated = &term[1] == "!" || term.get(4).is_some_and(|operator| operator.as_str() == "notin");
-    server_selects(&query[term[0].len()..], labels) && present != negated
+/// Whether the API server would accept a selector's text. It is stricter than [`Selector::parse`].
+fn is_valid_query(query: &str) -> bool {
+    static QUERY: LazyLock<regex::Regex> =
+        LazyLock::new(|| regex::Regex::new(r"^(!?[\w./-]+(=[\w.-]*| (in|notin) \([\w.,-]*\))?(,|$))*$").unwrap());
+    QUERY.is_match(query)
 }
 
 /// Mutations of rules that wanted nothing would test little.
@@ -332,8 +323,10 @@ proptest! {
         };
         let written = json!({"matchLabels": match_labels, "matchExpressions": Value::from_iter(expressions.iter().map(expression))});
         let Ok(selector) = Selector::compile(&serde_json::from_value(written).unwrap()) else { return Ok(()) };
-        let matches = selector.matches(labels.iter().map(|(key, value)| (key.as_str(), value.as_str())));
-        let selected = server_selects(&selector.query(), &labels);
+        prop_assert!(is_valid_query(&selector.query()), "the API server would refuse {:?}", selector.query());
+        let labels = labels.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+        let matches = selector.matches(labels.clone());
+        let selected = Selector::parse(&selector.query()).unwrap().matches(labels);
         prop_assert!(selected == matches || (selected && selector.has_globs()), "{}", selector.query());
     }
 

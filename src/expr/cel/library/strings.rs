@@ -1,13 +1,13 @@
 //! String functions. Positions count characters, not bytes.
 
 use super::{Call, Function, global, lists, method};
-use crate::expr::Error;
-use crate::expr::cel::val::Val;
+use crate::{
+    api::pointer,
+    expr::{Error, cel::val::Val},
+};
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    global("jsonpatch.escapeKey", 1..=1, |call| {
-        call.text_result(call.string(0)?.replace('~', "~0").replace('/', "~1"))
-    }),
+    global("jsonpatch.escapeKey", 1..=1, |call| call.text_result(pointer::escape(call.string(0)?))),
     global("parseServiceAccount", 1..=1, service_account),
     global("strings.quote", 1..=1, quote),
     global("user.parseServiceAccount", 1..=1, service_account),
