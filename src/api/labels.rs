@@ -32,7 +32,7 @@ pub const RETRY: &str = "offshoot.dev/retry";
 pub const APPROVE: &str = "offshoot.dev/approve";
 pub const HOLD: &str = "offshoot.dev/hold";
 pub const LEDGER: &str = "offshoot.dev/ledger";
-/// Marks an UpdateRequest of our webhook. Its value is the format.
+/// Is on each UpdateRequest that our webhook makes. Its value is the format.
 pub const ADMISSION: &str = "offshoot.dev/admission";
 pub const ADMISSION_FORMAT: &str = "v1";
 pub const EFFECT: &str = "offshoot.dev/effect";

@@ -70,7 +70,8 @@ impl Files {
             // A link to a folder is not followed, so there are no cycles.
             if self.recursive && entry.file_type()?.is_dir() {
                 self.list(&path, files)?;
-            } else if path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own == *known)) && !path.is_dir()
+            } else if path.extension().is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+                && !path.is_dir()
             {
                 files.push(path);
             }
@@ -120,10 +121,11 @@ fn json_stream(text: &str) -> Result<Vec<(Value, Lines)>, Option<serde_json::Err
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let (mut values, mut start, mut line) = (Vec::new(), 0, 1);
     while let Some(value) = stream.next().transpose()? {
-        let own = text.get(start..stream.byte_offset()).unwrap_or_default();
-        let as_yaml = yaml::parse(own, line).ok().and_then(|mut documents| documents.pop());
+        let json = text.get(start..stream.byte_offset()).unwrap_or_default();
+        let as_yaml = yaml::parse(json, line).ok().and_then(|mut documents| documents.pop());
         values.push((value, as_yaml.map_or(Lines { line, parts: Vec::new() }, |(_, lines)| lines)));
-        (start, line) = (stream.byte_offset(), line + own.matches('\n').count());
+        start = stream.byte_offset();
+        line += json.matches('\n').count();
     }
     Ok(values)
 }
@@ -136,7 +138,7 @@ impl Document {
 
     /// `field` is relative to the rule of that name if there is one, and else to the object.
     pub fn line(&self, rule: &str, field: &str) -> usize {
-        let index = items(&self.object["spec"]["rules"]).iter().rposition(|own| own["name"] == rule);
+        let index = items(&self.object["spec"]["rules"]).iter().rposition(|listed| listed["name"] == rule);
         match index.filter(|_| !rule.is_empty() && !field.starts_with("spec.")) {
             Some(index) => self.lines.nearest(&format!("spec.rules[{index}].{field}")).line,
             None => self.lines.nearest(field).line,
@@ -188,7 +190,7 @@ mod tests {
         for (text, lines) in cases {
             let documents = parse("f", text).unwrap();
             assert!(documents.iter().all(|document| document.object["kind"] == "A"), "{text}");
-            assert_eq!(documents.iter().map(|own| own.line("", "kind")).collect::<Vec<_>>(), lines, "{text}");
+            assert_eq!(documents.iter().map(|document| document.line("", "kind")).collect::<Vec<_>>(), lines, "{text}");
         }
     }
 

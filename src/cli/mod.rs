@@ -24,7 +24,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the controller against the cluster in KUBECONFIG, or the one it is running in
-    Run(Box<run::Run>),
+    Run(Box<run::RunOptions>),
     /// Print what policies would generate or patch for the given objects, without a cluster
     Render(Box<offline::Render>),
     /// Validate policies and exceptions, without a cluster

@@ -16,7 +16,7 @@ use crate::{
 pub const DENIED_KINDS: &str = "ResourceQuota";
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunOptions {
     /// The namespace that holds the controller's settings, key, ledgers and UpdateRequests
     #[arg(long, default_value = "offshoot", value_parser = namespace)]
     namespace: String,
@@ -138,7 +138,7 @@ pub fn kinds(lists: impl IntoIterator<Item = impl AsRef<str>>) -> Arc<[String]> 
     lists.into_iter().flat_map(|list| split(list.as_ref())).collect()
 }
 
-impl Run {
+impl RunOptions {
     pub fn execute(self) -> ExitCode {
         logs::init(self.log_format, self.log_level);
         let options = Options {

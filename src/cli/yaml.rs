@@ -128,7 +128,8 @@ impl Builder {
             self.documents.push((node.value, node.lines));
             return Ok(());
         };
-        (parent.bytes, parent.height) = (parent.bytes + node.bytes, parent.height.max(node.height + 1));
+        parent.bytes += node.bytes;
+        parent.height = parent.height.max(node.height + 1);
         let parts = &mut parent.lines.parts;
         match (&mut parent.value, key.take()) {
             (Value::Array(list), _) => {

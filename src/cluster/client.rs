@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::{
     connection::Connection,
     error::ApiError,
-    outbound::{self, Failure, Outbound},
+    outbound::{self, CallError, Outbound},
     term::Term,
     transport::{self, DEADLINE, RateLimit, Verb},
 };
@@ -213,8 +213,8 @@ impl Client {
         let (ca_bundle, body) = (ca_bundle.as_deref(), call.body.as_deref());
         match self.outbound.call(outbound::Request { url: &call.url, headers, ca_bundle, body }).await {
             Ok(reply) => Ok(Service::reply(reply.status, reply.body)),
-            Err(Failure::Refused(why)) => Err(Unavailable::Failed(why)),
-            Err(Failure::Unreachable(why)) => Err(Unavailable::Unreachable(why)),
+            Err(CallError::Refused(why)) => Err(Unavailable::Failed(why)),
+            Err(CallError::Unreachable(why)) => Err(Unavailable::Unreachable(why)),
         }
     }
 
@@ -259,19 +259,19 @@ impl Client {
     }
 
     pub async fn write(&self, how: Write, key: &ObjectKey, body: &Value) -> Result<Raw, ApiError> {
-        let (own, collection) = (self.path_of(key, Access::Write)?, || key.resource.path(&key.namespace));
+        let (object_path, collection) = (self.path_of(key, Access::Write)?, || key.resource.path(&key.namespace));
         // The default is to warn, which costs the server time for a warning that nobody reads.
         let validation = if self.refuses_unknown_fields { "Strict" } else { "Ignore" };
         let query = format!("fieldValidation={validation}&fieldManager={MANAGER}");
         let (verb, method, path) = match how {
             Write::Create => ("create", Method::POST, format!("{}?{query}", collection())),
             Write::TryCreate => ("create", Method::POST, format!("{}?{query}&{DRY_RUN}", collection())),
-            Write::Update => ("update", Method::PUT, format!("{own}?{query}")),
-            Write::UpdateStatus => ("update", Method::PUT, format!("{own}/status?{query}")),
-            Write::Apply => ("patch", Method::PATCH, format!("{own}?fieldManager={APPLY_MANAGER}&force=true")),
-            Write::TryUpdate => ("update", Method::PUT, format!("{own}?{query}&{DRY_RUN}")),
+            Write::Update => ("update", Method::PUT, format!("{object_path}?{query}")),
+            Write::UpdateStatus => ("update", Method::PUT, format!("{object_path}/status?{query}")),
+            Write::Apply => ("patch", Method::PATCH, format!("{object_path}?fieldManager={APPLY_MANAGER}&force=true")),
+            Write::TryUpdate => ("update", Method::PUT, format!("{object_path}?{query}&{DRY_RUN}")),
             Write::TryApply => {
-                ("patch", Method::PATCH, format!("{own}?fieldManager={APPLY_MANAGER}&force=true&{DRY_RUN}"))
+                ("patch", Method::PATCH, format!("{object_path}?fieldManager={APPLY_MANAGER}&force=true&{DRY_RUN}"))
             }
         };
         self.call(verb, method, path, Some(body)).await

@@ -14,10 +14,14 @@ pub async fn discover(client: &Client, previous: &Catalog) -> Result<Catalog, Ap
 pub async fn find(client: &Client, spelling: &str) -> Result<Option<Arc<Resource>>, ApiError> {
     let (all, spelling) = (served(client, &Catalog::default()).await?, spelling.to_lowercase());
     let (word, suffix) = spelling.split_once('.').unwrap_or((&spelling, ""));
-    let in_group =
-        || all.iter().filter(|(own, _)| ["", &own.group, &format!("{}.{}", own.version, own.group)].contains(&suffix));
-    let by_name = in_group().find(|(own, _)| own.plural == word || own.kind.eq_ignore_ascii_case(word));
-    let found = by_name.or_else(|| in_group().find(|(_, short_names)| short_names.iter().any(|own| own == word)));
+    let in_group = || {
+        all.iter().filter(|(resource, _)| {
+            ["", &resource.group, &format!("{}.{}", resource.version, resource.group)].contains(&suffix)
+        })
+    };
+    let by_name = in_group().find(|(resource, _)| resource.plural == word || resource.kind.eq_ignore_ascii_case(word));
+    let found =
+        by_name.or_else(|| in_group().find(|(_, short_names)| short_names.iter().any(|short_name| short_name == word)));
     Ok(found.map(|(resource, _)| resource.clone()))
 }
 
@@ -41,18 +45,18 @@ async fn served(client: &Client, previous: &Catalog) -> Result<Vec<(Arc<Resource
             let version = served.version.unwrap_or_default();
             if served.freshness.as_deref() == Some("Stale") {
                 let known = previous.resources().filter(|r| r.group == name && r.version == version);
-                resources.extend(known.map(|own| (own.clone(), Vec::new())));
+                resources.extend(known.map(|resource| (resource.clone(), Vec::new())));
                 continue;
             }
             resources.extend(served.resources.into_iter().filter_map(|resource| {
-                let own = Resource {
+                let found = Resource {
                     group: name.clone(),
                     version: version.clone(),
                     kind: resource.response_kind?.kind.filter(|kind| !kind.is_empty())?,
                     plural: resource.resource?,
                     namespaced: resource.scope.as_deref() == Some("Namespaced"),
                 };
-                Some((Arc::new(own), resource.short_names))
+                Some((Arc::new(found), resource.short_names))
             }));
         }
     }

@@ -76,9 +76,9 @@ impl KyvernoLease {
     /// `changed` is told whether it is held.
     pub fn follow(client: &Client, namespace: &str, changed: impl Fn(bool) + Send + 'static) -> Self {
         let sighting = Arc::new(Mutex::new(Sighting::NotYet));
-        let (own, mut version) = (sighting.clone(), 0);
+        let (shared, mut version) = (sighting.clone(), 0);
         let watch = follow(client, Selection::one(&key(namespace)), move |update| {
-            let mut sighting = own.lock();
+            let mut sighting = shared.lock();
             *sighting = match update {
                 Update::Seen(lease) if std::mem::replace(&mut version, lease.version()) != lease.version() => {
                     protection(&lease).map_or(Sighting::Free, |left| Sighting::HeldUntil(Instant::now() + left))

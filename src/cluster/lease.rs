@@ -13,7 +13,7 @@ use super::{
     connection::Connection,
     error::ApiError,
     kyverno_lease::{KYVERNO_LEASE, KyvernoLease, Sighting, is_kyverno, new_identity},
-    term::{Standing, Term},
+    term::{Leadership, Term},
     watch::{Health, Update, follow},
 };
 use crate::{
@@ -36,7 +36,7 @@ pub struct LeaseOptions {
 }
 
 pub struct Election {
-    standing: watch::Receiver<Standing>,
+    leadership: watch::Receiver<Leadership>,
     resign: oneshot::Sender<()>,
     resigned: oneshot::Receiver<()>,
 }
@@ -49,7 +49,7 @@ impl Election {
         connect: impl FnOnce(C) -> kube::Result<Client> + Send + 'static,
     ) -> anyhow::Result<Self> {
         let host = server.clone();
-        let (announce, standing) = watch::channel(Standing::default());
+        let (announce, leadership) = watch::channel(Leadership::default());
         let ((resign, told_to_resign), (has_resigned, resigned)) = (oneshot::channel(), oneshot::channel());
         let (connected, connection) = oneshot::channel();
         let is_kyvernos = name == KYVERNO_LEASE && namespace == kyverno_namespace;
@@ -81,15 +81,15 @@ impl Election {
         };
         host.run_apart("lease", Box::pin(campaign))?;
         connection.await??;
-        Ok(Self { standing, resign, resigned })
+        Ok(Self { leadership, resign, resigned })
     }
 
     pub fn term(&self) -> Term {
-        Term::current(&self.standing)
+        Term::current(&self.leadership)
     }
 
     pub fn is_running(&self) -> bool {
-        self.standing.has_changed().is_ok()
+        self.leadership.has_changed().is_ok()
     }
 
     /// Frees the Lease, so that a standby need not wait for it to run out.
@@ -104,7 +104,7 @@ struct Candidate {
     key: ObjectKey,
     identity: String,
     duration: Duration,
-    announce: watch::Sender<Standing>,
+    announce: watch::Sender<Leadership>,
     seen: Option<Seen>,
     /// The API server has been out of reach since the Lease last changed.
     was_cut_off: bool,
@@ -151,7 +151,7 @@ impl Candidate {
         let (notify, notify_broken, announce) = (changed.clone(), broken.clone(), self.announce.clone());
         let _watch = follow(&self.client, Selection::one(&self.key), move |update| {
             if matches!(update, Update::Health(Health::Failing(_))) {
-                announce.send_modify(Standing::stop_writing);
+                announce.send_modify(Leadership::stop_writing);
                 notify_broken.notify_one();
             } else {
                 notify.notify_one();
@@ -160,7 +160,7 @@ impl Candidate {
         let (notify, announce) = (changed.clone(), self.announce.clone());
         let give_way = move |is_held| {
             if is_held {
-                announce.send_modify(Standing::lose);
+                announce.send_modify(Leadership::lose);
             }
             notify.notify_one();
         };
@@ -174,7 +174,7 @@ impl Candidate {
                 }
                 Some(Sighting::HeldUntil(end)) => {
                     // A renewal may have been on its way when the watch told of it.
-                    self.announce.send_modify(Standing::lose);
+                    self.announce.send_modify(Leadership::lose);
                     self.note_kyverno(true);
                     is_current = false;
                     tokio::select! { biased; () = sleep_until(end) => {}, () = changed.notified() => {} }
@@ -191,7 +191,7 @@ impl Candidate {
             }
             if matches!(attempt, Err(ApiError::Transport(_))) {
                 self.was_cut_off = true;
-                self.announce.send_modify(Standing::stop_writing);
+                self.announce.send_modify(Leadership::stop_writing);
             }
             is_current = attempt.is_ok() && self.leads();
             match kyverno.as_mut().map(KyvernoLease::sighting) {
@@ -227,7 +227,7 @@ impl Candidate {
         let rival = self.seen.as_ref().filter(|seen| seen.holder() != self.identity);
         if self.leads() && (rival.is_some() || !exists) {
             tracing::warn!("lost the Lease; standing by");
-            self.announce.send_modify(Standing::lose);
+            self.announce.send_modify(Leadership::lose);
         }
         // A Lease that was deleted still protects the holder that we last saw in it.
         if rival.is_some_and(|seen| Instant::now() < seen.expiry()) {
@@ -247,7 +247,7 @@ impl Candidate {
         if !self.leads() {
             tracing::info!(identity = self.identity, "leading");
         }
-        self.announce.send_modify(|standing| standing.write_until = Some(sent + self.duration * 2 / 3));
+        self.announce.send_modify(|leadership| leadership.write_until = Some(sent + self.duration * 2 / 3));
         Ok(())
     }
 
@@ -266,7 +266,7 @@ impl Candidate {
                 let was_acquired = spec["acquireTime"] != seen.spec["acquireTime"];
                 if raw.version() < seen.version || (was_cut_off && was_acquired && !self.leads()) {
                     tracing::warn!("the Lease shows that etcd may have been restored, so everything is read anew");
-                    self.announce.send_modify(Standing::start_over);
+                    self.announce.send_modify(Leadership::start_over);
                     self.was_restored = true;
                 }
             }
@@ -286,7 +286,7 @@ impl Candidate {
     }
 
     async fn release(&mut self) {
-        self.announce.send_modify(|standing| standing.write_until = None);
+        self.announce.send_modify(|leadership| leadership.write_until = None);
         // A renewal may have been cut off with its reply still on the way.
         let holds =
             self.read().await.unwrap_or(false) && self.seen.as_ref().is_some_and(|seen| seen.holder() == self.identity);

@@ -24,6 +24,8 @@ impl SchemaCache {
 
     /// For when a CRD of the group has changed.
     pub fn forget(&self, group: &str) {
-        self.0.lock().retain(|api_version, _| api_version.split_once('/').is_none_or(|(own, _)| own != group));
+        self.0
+            .lock()
+            .retain(|api_version, _| api_version.split_once('/').is_none_or(|(cached_group, _)| cached_group != group));
     }
 }

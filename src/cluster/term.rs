@@ -3,14 +3,14 @@
 use tokio::{sync::watch, time::Instant};
 
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Standing {
+pub(super) struct Leadership {
     /// How many terms have ended.
     losses: u64,
     /// While we hold the Lease: until when we may write without renewing it.
     pub write_until: Option<Instant>,
 }
 
-impl Standing {
+impl Leadership {
     pub fn lose(&mut self) {
         self.losses += u64::from(self.write_until.take().is_some());
     }
@@ -30,31 +30,31 @@ impl Standing {
 /// One spell of waiting for the Lease and then holding it. It ends when another replica takes over, or etcd is restored.
 #[derive(Clone)]
 pub struct Term {
-    standing: watch::Receiver<Standing>,
+    leadership: watch::Receiver<Leadership>,
     losses: u64,
 }
 
 impl Term {
-    pub(super) fn current(standing: &watch::Receiver<Standing>) -> Self {
-        Self { losses: standing.borrow().losses, standing: standing.clone() }
+    pub(super) fn current(leadership: &watch::Receiver<Leadership>) -> Self {
+        Self { losses: leadership.borrow().losses, leadership: leadership.clone() }
     }
 
     pub fn may_write(&self) -> bool {
-        self.allows(&self.standing.borrow())
+        self.allows(&self.leadership.borrow())
     }
 
-    fn allows(&self, standing: &Standing) -> bool {
-        standing.losses == self.losses && standing.write_until.is_some_and(|until| Instant::now() < until)
+    fn allows(&self, leadership: &Leadership) -> bool {
+        leadership.losses == self.losses && leadership.write_until.is_some_and(|until| Instant::now() < until)
     }
 
     /// Waits until we hold the Lease and have renewed it lately; for ever if the term is over.
     pub async fn writable(&self) {
-        if self.standing.clone().wait_for(|standing| self.allows(standing)).await.is_err() {
+        if self.leadership.clone().wait_for(|leadership| self.allows(leadership)).await.is_err() {
             std::future::pending().await
         }
     }
 
     pub async fn ended(&self) {
-        let _ = self.standing.clone().wait_for(|standing| standing.losses != self.losses).await;
+        let _ = self.leadership.clone().wait_for(|leadership| leadership.losses != self.losses).await;
     }
 }

@@ -127,12 +127,14 @@ impl Follower {
             }
             match event {
                 Ok(Event::Init) => {
-                    (listing, count) = (true, 0);
+                    listing = true;
+                    count = 0;
                     (self.sink)(Update::Listing);
                 }
                 Ok(Event::InitApply(object)) => {
                     let object = object.into_full();
-                    (count, largest) = (count + 1, largest.max(object.json().len()));
+                    count += 1;
+                    largest = largest.max(object.json().len());
                     (self.sink)(Update::Seen(object));
                     let fitting = u32::try_from(PAGE_BYTES / largest).unwrap_or(LARGEST_PAGE).min(LARGEST_PAGE);
                     if count == self.page && self.page == SMALLEST_PAGE && fitting > 2 * SMALLEST_PAGE {

@@ -83,7 +83,7 @@ impl Budget {
         Ok(copy)
     }
 
-    pub(super) fn own(&self, value: Cow<'_, Value>) -> Result<Value, Error> {
+    pub(super) fn make_owned(&self, value: Cow<'_, Value>) -> Result<Value, Error> {
         match value {
             Cow::Borrowed(original) => self.copy(original),
             Cow::Owned(value) => Ok(value),

@@ -100,7 +100,7 @@ impl<'s> Evaluator<'s> {
     /// Evaluates a node into a member of a new list or map.
     fn member(&self, node: &Node, current: Current<'_>) -> Result<Value, Stop> {
         self.budget.allocate(ITEM_BYTES)?;
-        Ok(self.budget.own(self.lenient(node, current)?)?)
+        Ok(self.budget.make_owned(self.lenient(node, current)?)?)
     }
 
     fn field<'v>(&'v self, name: &Arc<str>, slot: usize, current: Current<'v>) -> Outcome<'v> {
@@ -125,7 +125,7 @@ impl<'s> Evaluator<'s> {
         match left {
             Cow::Borrowed(left) => self.eval(right, Current::Value(left)),
             Cow::Owned(left) => {
-                let result = self.budget.own(self.eval(right, Current::Value(&left))?)?;
+                let result = self.budget.make_owned(self.eval(right, Current::Value(&left))?)?;
                 self.budget.free(footprint(&left)?);
                 Ok(Cow::Owned(result))
             }

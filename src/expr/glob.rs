@@ -37,7 +37,8 @@ pub fn glob_match_within(pattern: &str, text: &str, limit: usize) -> (bool, usiz
             (_, Some(_)) => {
                 let Some((rest, resume)) = &mut after_star else { return (false, comparisons) };
                 resume.next();
-                (pattern, text) = (rest.clone(), resume.clone());
+                pattern = rest.clone();
+                text = resume.clone();
             }
         }
     }

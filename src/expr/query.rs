@@ -50,7 +50,9 @@ impl Query {
 
     /// Evaluates with `data` as the root. Placeholders still use the scope.
     pub fn search_in(&self, data: &Value, scope: &dyn Scope) -> Result<Value, Error> {
-        scope.budget().keep_result(|| self.evaluate(Current::Value(data), scope, |found| scope.budget().own(found)))
+        scope
+            .budget()
+            .keep_result(|| self.evaluate(Current::Value(data), scope, |found| scope.budget().make_owned(found)))
     }
 
     /// Adds what [`Self::search`] may read from the scope.
@@ -104,7 +106,7 @@ impl Query {
 
     /// Like [`Self::search`], but the result is charged as a working value.
     pub(super) fn value(&self, scope: &dyn Scope) -> Result<Value, Error> {
-        self.inspect(scope, |found| scope.budget().own(found))
+        self.inspect(scope, |found| scope.budget().make_owned(found))
     }
 
     /// Lends the result of a search, which spares a copy when it is a part of a variable.

@@ -91,6 +91,6 @@ pub(super) fn child<'v>(parent: &'v Value, key: &str) -> Option<&'v Value> {
 
 /// The field that a key such as `+(name)` or `(name)` is about.
 pub(super) fn without_anchor(key: &str) -> &str {
-    let unmarked = key.strip_prefix(['+', '=', '<', '^', 'X']).unwrap_or(key);
-    unmarked.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(key)
+    let unprefixed = key.strip_prefix(['+', '=', '<', '^', 'X']).unwrap_or(key);
+    unprefixed.strip_prefix('(').and_then(|rest| rest.strip_suffix(')')).unwrap_or(key)
 }

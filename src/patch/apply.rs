@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::error::kind_of;
-use super::keys::{Key, Slots};
+use super::keys::{Key, KeyedList};
 use super::meter::{Meter, check_depth};
 use super::schema::Merging;
 use super::{Error, Shape};
@@ -80,7 +80,7 @@ impl Applier {
     }
 
     fn merge_items(&self, old: Vec<Value>, new: &[Value], keys: &[Key<'_>], shape: Shape<'_>) -> Result<Value, Error> {
-        let mut slots = Slots::new(old, keys, &self.meter)?;
+        let mut slots = KeyedList::new(old, keys, &self.meter)?;
         let mut merge = |item| {
             let positions = slots.find_or_reserve(item)?;
             positions.into_iter().try_for_each(|position| slots.edit(position, |old| self.apply(old, item, shape)))

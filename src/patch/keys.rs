@@ -31,7 +31,7 @@ pub(super) fn text_of(value: &Value) -> Option<String> {
 }
 
 /// A list that is being edited. Elements keep their position until [`Self::finish`], even if others are removed.
-pub(super) struct Slots<'a> {
+pub(super) struct KeyedList<'a> {
     /// With none, an element is identified by its whole value.
     keys: &'a [Key<'a>],
     meter: &'a Meter,
@@ -41,7 +41,7 @@ pub(super) struct Slots<'a> {
     positions: HashMap<Vec<String>, Vec<usize>>,
 }
 
-impl<'a> Slots<'a> {
+impl<'a> KeyedList<'a> {
     pub fn new(elements: Vec<Value>, keys: &'a [Key<'a>], meter: &'a Meter) -> Result<Self, Error> {
         let mut list = Self { keys, meter, slots: Vec::new(), existing: elements.len(), positions: HashMap::new() };
         for (position, element) in elements.into_iter().enumerate() {

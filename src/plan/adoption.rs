@@ -20,8 +20,8 @@ pub enum Likeness {
 fn is_within(part: &Value, whole: &Value) -> bool {
     match part {
         Value::Null => true,
-        Value::Object(map) => map.iter().all(|(key, own)| is_within(own, &whole[key])),
-        Value::Array(list) => list.iter().all(|own| items(whole).iter().any(|other| is_within(own, other))),
+        Value::Object(map) => map.iter().all(|(key, value)| is_within(value, &whole[key])),
+        Value::Array(list) => list.iter().all(|value| items(whole).iter().any(|other| is_within(value, other))),
         _ => part == whole,
     }
 }
@@ -34,8 +34,9 @@ impl Desired {
         }
         // Metadata that is read by type cannot hold a null.
         for map in ["labels", "annotations"] {
-            let entries = object["metadata"][map].as_object().into_iter().flatten().filter(|(_, own)| !own.is_null());
-            let entries = entries.map(|(key, own)| (key.clone(), own.clone())).collect();
+            let entries =
+                object["metadata"][map].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+            let entries = entries.map(|(key, value)| (key.clone(), value.clone())).collect();
             put(&mut object, &["metadata", map], entries);
         }
         put(&mut object, &["status"], Value::Null);

@@ -31,10 +31,10 @@ impl Fingerprint {
     /// `body` holds content only; `metadata` is an object to read labels and annotations from.
     pub(super) fn of(body: &Value, metadata: &Value, stamp: &Stamp) -> Self {
         let pick = |map, owned: &[String]| -> BTreeMap<&str, &str> {
-            metadata.entries(map).filter(|(key, _)| owned.iter().any(|own| own == key)).collect()
+            metadata.entries(map).filter(|(key, _)| owned.iter().any(|owned_key| owned_key == key)).collect()
         };
-        let own_labels = pick("labels", &stamp.owned.labels);
-        let own_annotations = pick("annotations", &stamp.owned.annotations);
+        let owned_labels = pick("labels", &stamp.owned.labels);
+        let owned_annotations = pick("annotations", &stamp.owned.annotations);
         // A trigger is the same trigger at every API version, so a new version of its kind rewrites nothing.
         let ownership = metadata.entries("labels").filter(|(key, _)| labels::is_ownership(key));
         let ownership: Vec<_> =
@@ -43,7 +43,7 @@ impl Fingerprint {
         stamp.owned.except.iter().for_each(|pointer| ignored::remove(body.to_mut(), pointer));
         let intent = Stamp { taken: false, pinned: false, ..stamp.clone() };
         Self {
-            content: Digest::of(&(body, own_labels, own_annotations)),
+            content: Digest::of(&(body, owned_labels, owned_annotations)),
             ownership: OWNERSHIP_HASHER.hash_one((ownership, intent)),
         }
     }

@@ -102,21 +102,21 @@ impl Desired {
         {
             return Err(format!("unknown field \"metadata.{field}\": correct the field's name, or remove it"));
         }
-        let shaped = |map: &str, own: &MapShaping| {
+        let shaped = |map: &str, map_shaping: &MapShaping| {
             let keep = |key: &str| {
                 let ours = key == labels::STAMP || labels::is_ownership(key);
                 let sources =
                     key == labels::LAST_APPLIED || key == labels::ALLOW_CLONE_TO || platform::describes_source(key);
-                !(ours || (cloned && (sources || !own.copies(key))))
+                !(ours || (cloned && (sources || !map_shaping.copies(key))))
             };
             let mut entries = text_map(&envelope["metadata"], map, keep)?;
-            entries.extend(own.added.iter().map(|(key, value)| (key.clone(), value.as_str().into())));
+            entries.extend(map_shaping.added.iter().map(|(key, value)| (key.clone(), value.as_str().into())));
             let is_owned = |key: &&String| {
                 shaping.ignored_paths.iter().all(|path| ignored::key_in(path, map).as_ref() != Some(key))
             };
             Ok::<_, String>((entries.keys().filter(is_owned).cloned().collect(), entries))
         };
-        let (label_keys, mut own_labels) = shaped("labels", &shaping.labels)?;
+        let (label_keys, mut all_labels) = shaped("labels", &shaping.labels)?;
         let (annotation_keys, annotations) = shaped("annotations", &shaping.annotations)?;
         let owned = Owned {
             labels: label_keys,
@@ -126,25 +126,25 @@ impl Desired {
         };
 
         let rule = &lineage.rule.id;
-        own_labels.insert(labels::MANAGED_BY.into(), labels::MANAGED_BY_KYVERNO.into());
-        own_labels.insert(labels::POLICY_NAME.into(), json!(rule.policy.name));
+        all_labels.insert(labels::MANAGED_BY.into(), labels::MANAGED_BY_KYVERNO.into());
+        all_labels.insert(labels::POLICY_NAME.into(), json!(rule.policy.name));
         let Lineage { trigger, trigger_uid, .. } = lineage;
-        name_object(&mut own_labels, "trigger", &trigger.resource, &trigger.namespace, trigger_uid);
+        name_object(&mut all_labels, "trigger", &trigger.resource, &trigger.namespace, trigger_uid);
         if lineage.rule.is_cel() {
-            own_labels.insert(labels::TRIGGER_NAME.into(), labels::fit(&trigger.name).into());
-            own_labels
+            all_labels.insert(labels::TRIGGER_NAME.into(), labels::fit(&trigger.name).into());
+            all_labels
                 .extend(source.as_ref().map(|source| (labels::SOURCE_UID.into(), labels::fit(&source.uid).into())));
         } else {
-            own_labels.insert(labels::POLICY_NAMESPACE.into(), json!(rule.policy.namespace));
-            own_labels.insert(labels::RULE_NAME.into(), json!(rule.name));
+            all_labels.insert(labels::POLICY_NAMESPACE.into(), json!(rule.policy.namespace));
+            all_labels.insert(labels::RULE_NAME.into(), json!(rule.name));
             if let Some(source) = &source {
-                name_object(&mut own_labels, "source", &source.resource, &source.namespace, &source.uid);
-                own_labels.insert(labels::CLONE_SOURCE.into(), "".into());
+                name_object(&mut all_labels, "source", &source.resource, &source.namespace, &source.uid);
+                all_labels.insert(labels::CLONE_SOURCE.into(), "".into());
             }
         }
 
         let mut metadata = json!({"metadata": {"name": key.name}});
-        put(&mut metadata, &["metadata", "labels"], own_labels.into());
+        put(&mut metadata, &["metadata", "labels"], all_labels.into());
         put(&mut metadata, &["metadata", "annotations"], annotations.into());
         // A source's owners would have the copy collected, and its finalizers would never be removed from it.
         let owners_and_finalizers =
@@ -187,8 +187,9 @@ impl Desired {
         if !cloned && envelope["status"].is_object() {
             put(&mut object, &["status"], envelope["status"].clone());
         }
-        let unlabelled_source =
-            source.and_then(|own| Some(ObjectKey::new(&own.resource, own.namespace, own.unlabelled_name?)));
+        let unlabelled_source = source.and_then(|map_shaping| {
+            Some(ObjectKey::new(&map_shaping.resource, map_shaping.namespace, map_shaping.unlabelled_name?))
+        });
         platform::drop_harmless_slips(resource, &mut object);
         Ok(Self {
             key,
@@ -298,7 +299,7 @@ impl Desired {
             let same =
                 |a: &Value, b: &Value| a == b || (a.is_object() && a["kind"] == b["kind"] && a["name"] == b["name"]);
             let others =
-                items(&theirs["metadata"][field]).iter().filter(|other| !list.iter().any(|own| same(own, other)));
+                items(&theirs["metadata"][field]).iter().filter(|other| !list.iter().any(|listed| same(listed, other)));
             list.extend(others.cloned().collect::<Vec<_>>());
             if !list.is_empty() {
                 put(body, &["metadata", field], list.into());
@@ -311,10 +312,10 @@ impl Desired {
     }
 }
 
-/// The object without the marks that make it ours.
+/// The object without the ownership labels and the stamp that make it ours.
 pub fn released(mut object: Value) -> Value {
-    if let Some(own) = object.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
-        own.retain(|key, _| !labels::is_ownership(key));
+    if let Some(entries) = object.pointer_mut("/metadata/labels").and_then(Value::as_object_mut) {
+        entries.retain(|key, _| !labels::is_ownership(key));
     }
     take(&mut object, &["metadata", "annotations", labels::STAMP]);
     object

@@ -11,7 +11,7 @@ fn segments(pointer: &str) -> Vec<String> {
 /// The key in `metadata.labels` or `metadata.annotations` that a pointer names.
 pub(super) fn key_in(pointer: &str, map: &str) -> Option<String> {
     match segments(pointer).as_slice() {
-        [metadata, own, key] if metadata == "metadata" && own == map => Some(key.clone()),
+        [metadata, field, key] if metadata == "metadata" && field == map => Some(key.clone()),
         _ => None,
     }
 }
@@ -26,7 +26,7 @@ pub(super) fn remove(object: &mut Value, pointer: &str) {
                 .ok()
                 .and_then(|index: usize| list.get_mut(index))
                 .into_iter()
-                .for_each(|own| walk(own, rest)),
+                .for_each(|item| walk(item, rest)),
             Value::Object(map) => {
                 let Some(child) = map.get_mut(key) else { return };
                 walk(child, rest);

@@ -66,14 +66,17 @@ pub struct Owner {
 
 impl Owner {
     pub fn adopt(&mut self, rule: Arc<RuleId>, origin: u64) {
-        (self.rule, self.origin, self.provenance) = (rule, origin, Provenance::Sealed);
+        self.rule = rule;
+        self.origin = origin;
+        self.provenance = Provenance::Sealed;
     }
 
     /// A GeneratingPolicy's labels do not say whether it is namespaced.
     pub fn is_of(&self, policy: &PolicyId) -> bool {
-        let own = &self.rule.policy;
-        let is_vague = self.provenance == Provenance::Claimed && own.family == Family::Generating;
-        own == policy || (is_vague && (own.family, &own.name) == (policy.family, &policy.name))
+        let owning_policy = &self.rule.policy;
+        let is_vague = self.provenance == Provenance::Claimed && owning_policy.family == Family::Generating;
+        owning_policy == policy
+            || (is_vague && (owning_policy.family, &owning_policy.name) == (policy.family, &policy.name))
     }
 
     pub fn lineage_of(policy: &PolicyId, kind: &str, namespace: &str, name: &str) -> u64 {
@@ -92,7 +95,7 @@ pub struct Observed {
     pub labelled: bool,
     /// It has no stamp at all, as what Kyverno made has none.
     pub unstamped: bool,
-    /// We have written it as a downstream, whatever marks it has now.
+    /// We have written it as a downstream, whatever labels and stamp it has now.
     pub written_by_us: bool,
     /// Someone else created it, as a restore does from a backup, and we have not written it since.
     pub is_copy: bool,
@@ -130,8 +133,9 @@ impl Observed {
         if !sealed {
             fingerprint.ownership = 0;
         }
-        for (map, own) in [("labels", &stamp.owned.labels), ("annotations", &stamp.owned.annotations)] {
-            let is_ours = |key: &str| key == labels::STAMP || labels::is_ownership(key) || own.iter().any(|k| k == key);
+        for (map, owned_keys) in [("labels", &stamp.owned.labels), ("annotations", &stamp.owned.annotations)] {
+            let is_ours =
+                |key: &str| key == labels::STAMP || labels::is_ownership(key) || owned_keys.iter().any(|k| k == key);
             for (key, value) in envelope.entries(map).filter(|(key, _)| !is_ours(key)) {
                 put(&mut theirs, &["metadata", map, key], value.into());
             }

@@ -113,7 +113,7 @@ pub(super) fn carry_over(resource: &Resource, object: &mut Value, theirs: &Value
         let mut entries = items(&object[list]).to_vec();
         let others: Vec<_> = items(&theirs[list])
             .iter()
-            .filter(|e| !entries.iter().any(|own| own["name"] == e["name"]))
+            .filter(|e| !entries.iter().any(|entry| entry["name"] == e["name"]))
             .cloned()
             .collect();
         entries.extend(others);

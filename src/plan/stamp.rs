@@ -143,9 +143,9 @@ impl Stamp {
 
     /// Reads an annotation, and says whether its signature is ours.
     pub fn read(text: &str, key: &ObjectKey, signing_key: &SigningKey) -> Option<(Self, bool)> {
-        let (mark, json) = text.strip_prefix(&format!("v{FORMAT} "))?.split_once(' ')?;
+        let (signature, json) = text.strip_prefix(&format!("v{FORMAT} "))?.split_once(' ')?;
         // Comparing digests keeps the time taken from telling how much of a forged signature is right.
-        let sealed = Digest::of(&mark) == Digest::of(&signing_key.sign(key, json));
+        let sealed = Digest::of(&signature) == Digest::of(&signing_key.sign(key, json));
         Some((serde_json::from_str(json).ok()?, sealed))
     }
 }

@@ -213,7 +213,7 @@ fn random_values_change_only_with_what_they_are_rendered_with() {
         policy_with("", &format!("context: {context}, generate: {{foreach: [{entry}]}}"))
     };
     let passwords =
-        |objects: &[Desired]| objects.iter().map(|own| body(own)["data"]["password"].clone()).collect::<Vec<_>>();
+        |objects: &[Desired]| objects.iter().map(|object| body(object)["data"]["password"].clone()).collect::<Vec<_>>();
     let first = rendered(&policy("['a']", "ann"), "[]", 1, &[]);
     assert_eq!(rendered(&policy("['a']", "ann"), "[]", 2, &first)[0].fingerprint, first[0].fingerprint);
     assert_eq!(

@@ -23,7 +23,7 @@ use tokio::{net::TcpListener, sync::watch};
 use self::{
     certificate::Certificates,
     relay::Relay,
-    server::{ClientAuthority, Handler, Verdict},
+    server::{ClientAuthority, Handler, ReviewResponse},
     validation::Validator,
 };
 use crate::{
@@ -130,7 +130,7 @@ pub async fn start(
                 Some(route) => relay.pass_on(&request, route == Route::TenantRequests).await,
                 None => {}
             }
-            Verdict::default()
+            ReviewResponse::default()
         }
         .boxed()
     });

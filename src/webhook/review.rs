@@ -6,7 +6,7 @@ const API_VERSION: &str = "admission.k8s.io/v1";
 const KIND: &str = "AdmissionReview";
 
 #[derive(Debug, Default)]
-pub struct Verdict {
+pub struct ReviewResponse {
     pub refusal: Option<String>,
     pub warnings: Vec<String>,
 }
@@ -28,7 +28,7 @@ pub fn parse(body: &[u8]) -> Result<Question, &'static str> {
     Ok(Question { uid, request })
 }
 
-pub fn answer(uid: &str, Verdict { refusal, warnings }: Verdict) -> Value {
+pub fn answer(uid: &str, ReviewResponse { refusal, warnings }: ReviewResponse) -> Value {
     let mut response = json!({"uid": uid, "allowed": refusal.is_none()});
     if let Some(message) = refusal {
         response["status"] = json!({"status": "Failure", "code": 400, "message": message});

@@ -121,6 +121,7 @@ fn parameters(name: &str, hosts: Vec<String>, now: i64, life: i64) -> anyhow::Re
     let moment = |seconds: i64| anyhow::Ok(rcgen::date_time_ymd(1970, 1, 1) + Duration::from_secs(seconds.try_into()?));
     let mut params = CertificateParams::new(hosts)?;
     params.distinguished_name.push(DnType::CommonName, name);
-    (params.not_before, params.not_after) = (moment(now - BACKDATING)?, moment(now + life)?);
+    params.not_before = moment(now - BACKDATING)?;
+    params.not_after = moment(now + life)?;
     Ok(params)
 }

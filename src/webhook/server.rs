@@ -24,7 +24,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-pub use super::review::Verdict;
+pub use super::review::ReviewResponse;
 use super::{certificate::Certificates, material::parse_certificates, review};
 use crate::cluster::tls_provider;
 
@@ -40,7 +40,7 @@ const IDLE_DEADLINE: Duration = Duration::from_secs(100);
 const VERDICT_DEADLINE: Duration = Duration::from_secs(30);
 
 /// Takes the URL's path and the review's `request`.
-pub type Handler = Arc<dyn Fn(&str, Value) -> BoxFuture<'static, Verdict> + Send + Sync>;
+pub type Handler = Arc<dyn Fn(&str, Value) -> BoxFuture<'static, ReviewResponse> + Send + Sync>;
 
 /// The authority that must have signed a caller's certificate.
 pub struct ClientAuthority(Arc<dyn ClientCertVerifier>);

@@ -1,11 +1,11 @@
-//! Refuses at `kubectl apply` a policy that the controller would mark invalid, or could not carry out.
+//! Refuses at `kubectl apply` a policy that the controller would report as invalid, or could not carry out.
 
 use std::{sync::Arc, time::Duration};
 
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{Knowledge, review::Verdict, rights, warnings};
+use super::{Knowledge, review::ReviewResponse, rights, warnings};
 use crate::{
     api::{object::put, resource::well_known},
     cluster::Client,
@@ -23,38 +23,38 @@ pub struct Validator {
 }
 
 #[derive(Default)]
-struct Findings {
-    verdict: Verdict,
+struct Validation {
+    verdict: ReviewResponse,
     /// It may be different in a moment.
     is_provisional: bool,
 }
 
 impl Validator {
-    pub async fn judge(&self, request: &Value) -> Verdict {
+    pub async fn judge(&self, request: &Value) -> ReviewResponse {
         let (mut object, old) = (request["object"].clone(), &request["oldObject"]);
         // A policy that has become invalid must still be annotated, and lose its finalizers.
         if object["spec"] == old["spec"] && policy::compiled_annotations(&object) == policy::compiled_annotations(old) {
-            return Verdict::default();
+            return ReviewResponse::default();
         }
         put(&mut object, &["metadata", "namespace"], request["namespace"].clone());
         if object["kind"] == well_known::EXCEPTION.kind {
-            return Verdict {
+            return ReviewResponse {
                 refusal: Exception::compile(&object).err().map(|why| why.to_string()),
                 warnings: Vec::new(),
             };
         }
         let mut verdict = match policy::compile(&object) {
             Ok(policy) => self.check_patiently(&policy, &request["userInfo"]).await,
-            Err(problem) => Verdict { refusal: Some(problem.to_string()), warnings: Vec::new() },
+            Err(problem) => ReviewResponse { refusal: Some(problem.to_string()), warnings: Vec::new() },
         };
         verdict.warnings.splice(0..0, warnings::of_policy(&object, old));
         verdict
     }
 
-    async fn check_patiently(&self, policy: &Policy, author: &Value) -> Verdict {
+    async fn check_patiently(&self, policy: &Policy, author: &Value) -> ReviewResponse {
         let deadline = Instant::now() + LOOK_AGAIN_FOR;
         loop {
-            let Findings { verdict, is_provisional } = self.check(policy, author).await;
+            let Validation { verdict, is_provisional } = self.check(policy, author).await;
             if !is_provisional || Instant::now() >= deadline {
                 return verdict;
             }
@@ -62,14 +62,14 @@ impl Validator {
         }
     }
 
-    async fn check(&self, policy: &Policy, author: &Value) -> Findings {
-        let mut findings = Findings::default();
+    async fn check(&self, policy: &Policy, author: &Value) -> Validation {
+        let mut findings = Validation::default();
         let warnings = &mut findings.verdict.warnings;
         warnings.extend(policy.notices.iter().chain(&policy.foreign).map(Problem::to_string));
         let Some(catalog) = self.knowledge.catalog() else {
             // Without the kinds, a tenant's policy would get in with nobody's rights checked.
             findings.verdict.refusal = Some("the controller is starting: try again".into());
-            return Findings { is_provisional: true, ..findings };
+            return Validation { is_provisional: true, ..findings };
         };
         let mut refusals = Vec::new();
         for rule in &policy.rules {
@@ -79,7 +79,7 @@ impl Validator {
                 Ok(binding) => binding,
                 Err(problem) => {
                     findings.verdict.refusal = Some(named(&problem));
-                    return Findings { is_provisional: false, ..findings };
+                    return Validation { is_provisional: false, ..findings };
                 }
             };
             let unknown: Vec<_> = binding.unknown_triggers.iter().chain(&binding.unknown_targets).collect();

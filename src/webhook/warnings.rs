@@ -20,8 +20,8 @@ fn targets(generate: &Value) -> impl Iterator<Item = [&Value; 6]> {
 pub fn of_policy(policy: &Value, old: &Value) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, before) in generate_rules(old) {
-        let now = generate_rules(policy).find(|(own, _)| *own == name);
-        if now.is_none_or(|(_, now)| targets(before).any(|target| targets(now).all(|own| own != target))) {
+        let now = generate_rules(policy).find(|(rule_name, _)| *rule_name == name);
+        if now.is_none_or(|(_, now)| targets(before).any(|target| targets(now).all(|remaining| remaining != target))) {
             warnings.push(format!("{STALE_TARGET}: rule {name} is removed, or names another target or source"));
         }
     }

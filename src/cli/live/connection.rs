@@ -101,7 +101,7 @@ impl Session {
 impl Rehearsal {
     /// Returns once the cluster has been read and evaluated as it is.
     pub async fn start(&self, session: &Session, keeps_bodies: bool) -> Result<Inspection> {
-        let given = |own: &Option<String>, flag| own.clone().or_else(|| session.controller.flag(flag));
+        let given = |value: &Option<String>, flag| value.clone().or_else(|| session.controller.flag(flag));
         let denied = given(&self.namespaced_deny_kinds, "--namespaced-deny-kinds");
         let options = Options {
             namespace: session.controller.namespace.clone(),

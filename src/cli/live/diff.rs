@@ -34,8 +34,9 @@ fn compare(path: &str, before: &Value, after: &Value, is_secret: bool, lines: &m
     }
     let keys: BTreeSet<&String> = sides.iter().filter_map(|side| side.as_object()).flat_map(|map| map.keys()).collect();
     if !keys.is_empty() && sides.iter().all(|side| side.is_object() || side.is_null()) {
-        let is_mark = |key: &str| path.starts_with("/metadata/") && (labels::is_ownership(key) || key == labels::STAMP);
-        for key in keys.into_iter().filter(|key| !is_mark(key)) {
+        let shows_ownership =
+            |key: &str| path.starts_with("/metadata/") && (labels::is_ownership(key) || key == labels::STAMP);
+        for key in keys.into_iter().filter(|key| !shows_ownership(key)) {
             let inner = format!("{path}/{}", pointer::escape(key));
             compare(&inner, &before[key], &after[key], is_secret, lines);
         }

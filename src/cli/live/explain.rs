@@ -45,7 +45,7 @@ struct Report {
     object: String,
     exists: bool,
     as_downstream: Vec<Origin>,
-    as_trigger: Vec<Run>,
+    as_trigger: Vec<RuleReport>,
     read_by: Vec<Reader>,
 }
 
@@ -61,11 +61,11 @@ struct Origin {
     name: RuleName,
     trigger: String,
     #[serde(flatten)]
-    standing: Standing,
+    standing: DownstreamReport,
 }
 
 #[derive(Serialize)]
-struct Standing {
+struct DownstreamReport {
     object: String,
     source: Option<String>,
     state: Condition,
@@ -74,11 +74,11 @@ struct Standing {
 }
 
 #[derive(Serialize)]
-struct Run {
+struct RuleReport {
     #[serde(flatten)]
     name: RuleName,
     skipped: Option<String>,
-    generates: Vec<Standing>,
+    generates: Vec<DownstreamReport>,
     unlisted: usize,
     patches: Vec<String>,
     errors: Vec<String>,
@@ -130,26 +130,26 @@ impl From<&RuleId> for RuleName {
 
 /// What the controller has on record for one rule and trigger.
 fn recorded_failure<'a>(records: &'a [Record], rule: &RuleId, trigger_uid: &str) -> Option<&'a str> {
-    let is_its = |own: &&Record| {
-        own.is_failure()
-            && own.policy == rule.policy
-            && own.trigger.uid == trigger_uid
-            && own.rules.iter().any(|own| **own == *rule.name)
+    let is_its = |record: &&Record| {
+        record.is_failure()
+            && record.policy == rule.policy
+            && record.trigger.uid == trigger_uid
+            && record.rules.iter().any(|name| **name == *rule.name)
     };
-    records.iter().find(is_its).map(|own| own.message.as_str())
+    records.iter().find(is_its).map(|record| record.message.as_str())
 }
 
-impl Standing {
+impl DownstreamReport {
     fn new(downstream: Downstream, rule: &RuleId, trigger_uid: &str, records: &[Record]) -> Self {
         let Downstream { key, source, condition, cause } = downstream;
         let is_owed =
             matches!(condition, Condition::Missing | Condition::Differs | Condition::ToDelete | Condition::ToRelease);
         let refusal = recorded_failure(records, rule, trigger_uid).filter(|_| is_owed);
-        let concerns_it = |own: &&Record| {
-            own.policy == rule.policy
-                && ((own.is_summary() && is_owed) || (own.is_brake() && condition == Condition::ToDelete))
+        let concerns_it = |record: &&Record| {
+            record.policy == rule.policy
+                && ((record.is_summary() && is_owed) || (record.is_brake() && condition == Condition::ToDelete))
         };
-        let of_policy = records.iter().filter(concerns_it).map(|own| own.message.clone());
+        let of_policy = records.iter().filter(concerns_it).map(|record| record.message.clone());
         let causes: Vec<_> = match refusal {
             Some(refusal) => vec![refusal.to_owned()],
             None => cause.into_iter().chain(of_policy).collect(),
@@ -157,7 +157,7 @@ impl Standing {
         let state = if refusal.is_some() { Condition::Failing } else { condition };
         Self {
             object: key.to_string(),
-            source: source.map(|own| own.to_string()),
+            source: source.map(|source| source.to_string()),
             state,
             meaning: state.meaning(),
             cause: (!causes.is_empty()).then(|| causes.join("; ")),
@@ -165,27 +165,30 @@ impl Standing {
     }
 }
 
-impl Run {
+impl RuleReport {
     fn new(outcome: RuleOutcome, records: &[Record]) -> Self {
         let RuleOutcome { rule, trigger_uid, skipped, downstreams, unlisted, targets, mut problems } = outcome;
         if problems.is_empty() && downstreams.is_empty() {
             problems.extend(recorded_failure(records, &rule, &trigger_uid).map(str::to_owned));
         }
-        let generates = downstreams.into_iter().map(|own| Standing::new(own, &rule, &trigger_uid, records)).collect();
+        let generates = downstreams
+            .into_iter()
+            .map(|downstream| DownstreamReport::new(downstream, &rule, &trigger_uid, records))
+            .collect();
         Self { name: (&*rule).into(), skipped, generates, unlisted, patches: targets, errors: problems }
     }
 
     fn lines(&self) -> Vec<String> {
         let mut lines = Vec::from_iter(self.skipped.iter().map(|why| format!("skipped: {why}")));
-        for Standing { object, source, state, meaning, cause } in &self.generates {
-            let from = source.as_ref().map(|own| format!(" from {own}")).unwrap_or_default();
+        for DownstreamReport { object, source, state, meaning, cause } in &self.generates {
+            let from = source.as_ref().map(|source| format!(" from {source}")).unwrap_or_default();
             lines.push(format!("generates {object}{from}: {state:?}"));
             let remark = cause.as_deref().or((*state != Condition::InSync).then_some(meaning));
-            lines.extend(remark.map(|own| format!("  {own}")));
+            lines.extend(remark.map(|remark| format!("  {remark}")));
         }
         lines.extend((self.unlisted > 0).then(|| format!("and {} more", self.unlisted)));
-        lines.extend(self.patches.iter().map(|own| format!("patches {own}")));
-        lines.extend(self.errors.iter().map(|own| format!("error: {own}")));
+        lines.extend(self.patches.iter().map(|target| format!("patches {target}")));
+        lines.extend(self.errors.iter().map(|error| format!("error: {error}")));
         if lines.is_empty() {
             lines.push("it applies, and produces nothing".into());
         }
@@ -195,10 +198,10 @@ impl Run {
 
 impl Report {
     fn new(key: &ObjectKey, explanation: Explanation, records: &[Record]) -> Self {
-        let origins = explanation.lineages.into_iter().map(|own| Origin {
-            name: (&*own.rule).into(),
-            trigger: own.trigger.to_string(),
-            standing: Standing::new(own.downstream, &own.rule, &own.trigger.uid, records),
+        let origins = explanation.lineages.into_iter().map(|lineage| Origin {
+            name: (&*lineage.rule).into(),
+            trigger: lineage.trigger.to_string(),
+            standing: DownstreamReport::new(lineage.downstream, &lineage.rule, &lineage.trigger.uid, records),
         });
         let readers =
             explanation.readers.into_iter().map(|(rule, triggers)| Reader { name: (&*rule).into(), triggers });
@@ -206,7 +209,7 @@ impl Report {
             object: key.to_string(),
             exists: explanation.exists,
             as_downstream: origins.collect(),
-            as_trigger: explanation.rules.into_iter().map(|own| Run::new(own, records)).collect(),
+            as_trigger: explanation.rules.into_iter().map(|outcome| RuleReport::new(outcome, records)).collect(),
             read_by: readers.collect(),
         }
     }

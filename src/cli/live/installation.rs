@@ -22,7 +22,7 @@ pub struct Installation {
 impl Installation {
     pub async fn find(client: &Client, namespace: Option<&str>) -> Result<Self> {
         let kind = Resource::new("apps/v1", "Deployment", "deployments", true);
-        let candidates = namespace.map_or(USUAL_NAMESPACES.to_vec(), |own| vec![own]);
+        let candidates = namespace.map_or(USUAL_NAMESPACES.to_vec(), |namespace| vec![namespace]);
         for namespace in &candidates {
             match client.read(&Selection::all(&kind).within(*namespace).labelled(LABEL)).await {
                 Ok(found) => {
@@ -47,7 +47,7 @@ impl Installation {
     /// The value that the controller is given for a flag.
     pub fn flag(&self, name: &str) -> Option<String> {
         let containers = self.pod["containers"].as_array()?;
-        let container = containers.iter().find(|own| own["name"] == "offshoot")?;
+        let container = containers.iter().find(|container| container["name"] == "offshoot")?;
         let words: Vec<&str> = container["args"].as_array()?.iter().filter_map(Value::as_str).collect();
         let value = words.iter().enumerate().find_map(|(index, word)| match word.strip_prefix(name)? {
             "" => words.get(index + 1).copied(),

@@ -30,7 +30,9 @@ fn is_led_by_us(spec: &Value, now: Timestamp) -> bool {
     let holder = spec["holderIdentity"].as_str().unwrap_or_default();
     let renewed = spec["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
     let lasts = spec["leaseDurationSeconds"].as_i64().unwrap_or_default().saturating_add(SLACK_SECONDS);
-    !holder.is_empty() && !is_kyverno(holder) && renewed.is_some_and(|own| now.as_second() - own.as_second() <= lasts)
+    !holder.is_empty()
+        && !is_kyverno(holder)
+        && renewed.is_some_and(|renewed| now.as_second() - renewed.as_second() <= lasts)
 }
 
 #[cfg(test)]

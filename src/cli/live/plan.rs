@@ -71,8 +71,8 @@ impl Plan {
         for id in proposed.keys() {
             let outlook = inspection.outlook(id);
             is_ready &= outlook.obstacles.is_empty();
-            let own = self.problems(&outlook, &session).await;
-            problems.extend(own.into_iter().map(|problem| format!("policy {id}: {problem}")));
+            let found = self.problems(&outlook, &session).await;
+            problems.extend(found.into_iter().map(|problem| format!("policy {id}: {problem}")));
             for (key, entry) in outlook.writes {
                 let is_secret = key.resource == *well_known::SECRET;
                 let lines = match entry.action {
@@ -126,11 +126,12 @@ impl Plan {
             "username": format!("system:serviceaccount:{home}:{account}"),
             "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{home}")],
         });
-        for own in &outlook.rights {
-            let problem = match rights::lacked(client, Reviewed::User(&controller), own.needs.iter(), |_| true).await {
-                Ok(lacked) => lacked.map(|lacked| format!("the controller lacks {lacked}: see `offshoot rbac`")),
-                Err(error) => Some(format!("cannot check the controller's rights: {error}")),
-            };
+        for of_rule in &outlook.rights {
+            let problem =
+                match rights::lacked(client, Reviewed::User(&controller), of_rule.needs.iter(), |_| true).await {
+                    Ok(lacked) => lacked.map(|lacked| format!("the controller lacks {lacked}: see `offshoot rbac`")),
+                    Err(error) => Some(format!("cannot check the controller's rights: {error}")),
+                };
             problems.extend(problem.filter(|problem| !problems.contains(problem)));
         }
         problems
@@ -139,7 +140,8 @@ impl Plan {
 
 /// How many objects are created, changed and deleted.
 fn totals(groups: &Groups) -> [usize; 3] {
-    Action::SORTS.map(|sort| groups.iter().filter(|((own, ..), _)| sort.contains(own)).map(|(_, all)| all.len()).sum())
+    Action::SORTS
+        .map(|sort| groups.iter().filter(|((action, ..), _)| sort.contains(action)).map(|(_, all)| all.len()).sum())
 }
 
 fn as_data(groups: &Groups, problems: &[String]) -> Value {

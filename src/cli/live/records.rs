@@ -34,7 +34,7 @@ impl Record {
         let mut object = raw.parse(&well_known::UPDATE_REQUEST).ok()?;
         let spec: UpdateRequestSpec = serde_json::from_value(object.get_mut("spec")?.take()).ok()?;
         let status: UpdateRequestStatus =
-            raw.status().and_then(|own| serde_json::from_value(own).ok()).unwrap_or_default();
+            raw.status().and_then(|status| serde_json::from_value(status).ok()).unwrap_or_default();
         Some(Self {
             key: ObjectKey::new(&well_known::UPDATE_REQUEST, raw.namespace(), raw.name()),
             policy: PolicyId::from_reference(Family::of_request(&spec.request_type).unwrap_or_default(), &spec.policy),

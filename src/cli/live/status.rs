@@ -48,11 +48,11 @@ impl Status {
             let inspection = self.rehearsal.start(&session, false).await?;
             let (records, mut ids) = (session.records().await?, inspection.policies());
             // A deleted policy is shown for as long as its deletions wait.
-            let gone = records.iter().filter(|own| own.is_brake() && !ids.contains(&own.policy));
-            ids.extend(gone.map(|own| own.policy.clone()).collect::<Vec<_>>());
-            ids.retain(|id| self.connection.namespace.as_deref().is_none_or(|own| *own == *id.namespace));
-            let own = |id: &PolicyId| records.iter().filter(|own| own.policy == *id).collect::<Vec<_>>();
-            let rows: Vec<_> = ids.iter().map(|id| row(id, inspection.outlook(id), &own(id))).collect();
+            let gone = records.iter().filter(|record| record.is_brake() && !ids.contains(&record.policy));
+            ids.extend(gone.map(|record| record.policy.clone()).collect::<Vec<_>>());
+            ids.retain(|id| self.connection.namespace.as_deref().is_none_or(|namespace| *namespace == *id.namespace));
+            let records_of = |id: &PolicyId| records.iter().filter(|record| record.policy == *id).collect::<Vec<_>>();
+            let rows: Vec<_> = ids.iter().map(|id| row(id, inspection.outlook(id), &records_of(id))).collect();
             leader::warn_if_absent(&session).await;
             match self.output {
                 Some(format) => format.print(&serde_json::to_value(&rows)?)?,
@@ -64,11 +64,13 @@ impl Status {
 }
 
 fn row(id: &PolicyId, outlook: Outlook, records: &[&Record]) -> Row {
-    let (is_ready, is_braked) = (outlook.obstacles.is_empty(), records.iter().any(|own| own.is_brake()));
+    let (is_ready, is_braked) = (outlook.obstacles.is_empty(), records.iter().any(|record| record.is_brake()));
     let mut causes = outlook.obstacles;
-    causes.extend(records.iter().filter(|own| own.is_brake() || own.is_summary()).map(|own| own.message.clone()));
+    causes.extend(
+        records.iter().filter(|record| record.is_brake() || record.is_summary()).map(|record| record.message.clone()),
+    );
     let mut failures: BTreeMap<String, String> = outlook.failures.into_iter().collect();
-    for record in records.iter().filter(|own| own.is_failure()) {
+    for record in records.iter().filter(|record| record.is_failure()) {
         failures.entry(record.trigger.to_string()).or_insert_with(|| record.message.clone());
     }
     let mut counts = BTreeMap::<&String, usize>::new();
@@ -87,7 +89,7 @@ fn row(id: &PolicyId, outlook: Outlook, records: &[&Record]) -> Row {
         wanted: outlook.wanted,
         in_sync: outlook.in_sync,
         pending: outlook.pending,
-        failing: failures.len().max(records.iter().map(|own| own.failing_triggers()).sum()),
+        failing: failures.len().max(records.iter().map(|record| record.failing_triggers()).sum()),
         causes,
     }
 }

@@ -70,7 +70,7 @@ impl Steer {
         let (kind, name) = self.policy.split_once('/').unwrap_or(("", &self.policy));
         // As `status` prints a namespaced policy.
         let (namespace, name) =
-            name.split_once('/').filter(|(own, _)| is_namespace_name(own)).unwrap_or((namespace, name));
+            name.split_once('/').filter(|(prefix, _)| is_namespace_name(prefix)).unwrap_or((namespace, name));
         ensure!(name.split('.').all(is_namespace_name), "{name:?} is not a policy's name: use NAME or KIND/NAME");
         let is_meant = |(family, namespaced): &(Family, bool)| match kind {
             "" => *namespaced == self.connection.namespace.is_some(),
@@ -78,7 +78,7 @@ impl Steer {
         };
         let kinds = Family::ALL.into_iter().flat_map(|family| [(family, false), (family, true)]).filter(is_meant);
         let ids: Vec<_> =
-            kinds.map(|(own, inside)| PolicyId::new(own, if inside { namespace } else { "" }, name)).collect();
+            kinds.map(|(family, inside)| PolicyId::new(family, if inside { namespace } else { "" }, name)).collect();
         ensure!(!ids.is_empty(), "{kind:?} is no kind of policy: use one such as clusterpolicy");
         Ok(ids)
     }
@@ -93,8 +93,10 @@ impl Steer {
 
     /// The policy itself may be gone: that is one way to delete its downstreams.
     fn brake_record(&self, records: Vec<Record>, candidates: &[PolicyId]) -> Result<ObjectKey> {
-        let keys =
-            records.into_iter().filter(|own| own.is_brake() && candidates.contains(&own.policy)).map(|own| own.key);
+        let keys = records
+            .into_iter()
+            .filter(|record| record.is_brake() && candidates.contains(&record.policy))
+            .map(|record| record.key);
         self.only(keys.collect(), "has no deletions waiting: check its name and --controller-namespace")
     }
 

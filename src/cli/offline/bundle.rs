@@ -89,12 +89,13 @@ impl Bundle {
             place(object, namespaced, &placement.namespace);
             let id = PolicyId::new(family, object.meta("namespace"), object.meta("name"));
             let (compiled, at_admission) = (policy::compile(object), policy::compile_at_admission(object));
-            let rules = compiled.iter().flat_map(|own| &own.rules).chain(at_admission.iter().flatten());
+            let rules = compiled.iter().flat_map(|policy| &policy.rules).chain(at_admission.iter().flatten());
             mentions.extend(policy::mentioned_kinds(object, rules));
             policies.push(GivenPolicy { scope: Scope::of(&id, &denied), document, id, compiled, at_admission });
         }
         objects.extend(resources);
-        let (catalog, guessed) = kinds::catalog(&objects.iter().map(|own| &own.object).collect::<Vec<_>>(), mentions);
+        let (catalog, guessed) =
+            kinds::catalog(&objects.iter().map(|document| &document.object).collect::<Vec<_>>(), mentions);
         for resource in guessed {
             let scope = if resource.namespaced { "namespaced" } else { "cluster-scoped" };
             let plural = resource.qualified_plural();

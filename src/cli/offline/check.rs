@@ -95,7 +95,8 @@ impl Check {
         }
         let (bundle, crds) = (Bundle::new(documents, Vec::new(), &self.placement), Crds::default());
         let policies = bundle.policies.iter().map(|given| (&given.document, Some(given)));
-        let others = bundle.objects.iter().filter(|own| is_of_kyverno(&own.object)).map(|own| (own, None));
+        let others =
+            bundle.objects.iter().filter(|document| is_of_kyverno(&document.object)).map(|document| (document, None));
         let mut checked = 0;
         for (document, given) in policies.chain(others) {
             let Some(refused) = crds.validate(&document.object) else {
@@ -113,7 +114,7 @@ impl Check {
                 _ if !refused.is_empty() => refused.into_iter().map(|problem| (Severity::Error, problem)).collect(),
                 Some(given) => problems_of(given, &bundle.catalog),
                 None if is_exception(&document.object) => {
-                    Vec::from_iter(Exception::compile(&document.object).err().map(|own| (Severity::Error, own)))
+                    Vec::from_iter(Exception::compile(&document.object).err().map(|problem| (Severity::Error, problem)))
                 }
                 None => Vec::new(),
             };

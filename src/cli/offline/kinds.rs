@@ -12,7 +12,7 @@ use crate::{
     policy::{Catalog, Mention},
 };
 
-/// A group, its versions in order of preference, and its kinds. `*` marks a cluster-scoped one.
+/// A group, its versions in order of preference, and its kinds. A cluster-scoped one starts with `*`.
 const BUILT_IN: [(&str, &str, &str); 25] = [
     ("", "v1", "Binding *ComponentStatus ConfigMap Endpoints Event LimitRange *Namespace *Node *PersistentVolume"),
     (
@@ -79,15 +79,17 @@ fn plural_of(kind: &str) -> String {
 }
 
 pub fn is_built_in(kind: &str) -> bool {
-    BUILT_IN.iter().flat_map(|(_, _, kinds)| kinds.split(' ')).any(|own| own.trim_start_matches('*') == kind)
+    BUILT_IN.iter().flat_map(|(_, _, kinds)| kinds.split(' ')).any(|listed| listed.trim_start_matches('*') == kind)
 }
 
 fn built_in() -> Vec<Arc<Resource>> {
     let mut resources = Vec::new();
     for (group, versions, kinds) in BUILT_IN {
-        for (version, marked) in versions.split(' ').flat_map(|own| kinds.split(' ').map(move |kind| (own, kind))) {
-            let kind = marked.trim_start_matches('*');
-            resources.push(Resource::new(&format!("{group}/{version}"), kind, &plural_of(kind), kind == marked));
+        for (version, listed) in
+            versions.split(' ').flat_map(|version| kinds.split(' ').map(move |kind| (version, kind)))
+        {
+            let kind = listed.trim_start_matches('*');
+            resources.push(Resource::new(&format!("{group}/{version}"), kind, &plural_of(kind), kind == listed));
         }
     }
     resources
@@ -109,8 +111,12 @@ fn defined_by(crd: &Value) -> impl Iterator<Item = Arc<Resource>> {
 /// The catalog, and those of its kinds whose plural and scope are guessed.
 pub fn catalog(objects: &[&Value], mut mentions: Vec<Mention>) -> (Catalog, Vec<Arc<Resource>>) {
     let mut known = built_in();
-    known
-        .extend(objects.iter().filter(|own| own["kind"] == "CustomResourceDefinition").flat_map(|own| defined_by(own)));
+    known.extend(
+        objects
+            .iter()
+            .filter(|object| object["kind"] == "CustomResourceDefinition")
+            .flat_map(|object| defined_by(object)),
+    );
     // What a policy names in a built-in group, and the table lacks, is a mistake.
     mentions.retain(|mention| BUILT_IN.iter().all(|(group, ..)| *group != split_api_version(&mention.api_version).0));
     mentions.sort_by_key(|mention| (mention.kind.is_empty(), mention.namespaced.is_none()));
@@ -127,9 +133,10 @@ pub fn catalog(objects: &[&Value], mut mentions: Vec<Mention>) -> (Catalog, Vec<
     let mut guessed = Vec::new();
     for mention in of_objects.iter().chain(&mentions) {
         let (group, version) = split_api_version(&mention.api_version);
-        let is_same =
-            |own: &&Arc<Resource>| own.group == group && (own.kind == mention.kind || own.plural == mention.plural);
-        if known.iter().filter(is_same).any(|own| own.version == version) {
+        let is_same = |resource: &&Arc<Resource>| {
+            resource.group == group && (resource.kind == mention.kind || resource.plural == mention.plural)
+        };
+        if known.iter().filter(is_same).any(|resource| resource.version == version) {
             continue;
         }
         let resource = match known.iter().find(is_same) {

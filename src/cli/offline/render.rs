@@ -66,8 +66,8 @@ impl Render {
                 output::note(given.describe(problem));
             }
             for rule in &policy.rules {
-                let binding =
-                    bind(rule, &bundle.catalog, &given.scope).map_err(|own| refusal(&given.in_rule(rule, own)))?;
+                let binding = bind(rule, &bundle.catalog, &given.scope)
+                    .map_err(|problem| refusal(&given.in_rule(rule, problem)))?;
                 for problem in binding.unknown_triggers.into_iter().chain(binding.notices) {
                     output::warning(given.describe(&given.in_rule(rule, problem)));
                 }
@@ -75,7 +75,7 @@ impl Render {
             }
             let names_pods = ordinary
                 .iter()
-                .any(|rule| rule.matcher.kinds().any(|(_, own)| own.kind == "Pod" || own.text == "pods"));
+                .any(|rule| rule.matcher.kinds().any(|(_, pattern)| pattern.kind == "Pod" || pattern.text == "pods"));
             let autogen = given.document.object.annotation("pod-policies.kyverno.io/autogen-controllers");
             if names_pods && autogen != Some("none") {
                 let message = "autogen is not applied: Kyverno may extend a rule for Pods to Deployments and the like";

@@ -27,7 +27,7 @@ const METADATA: &str = "name generateName namespace labels annotations uid resou
 pub struct Crds([std::cell::OnceCell<Value>; CRDS.len()]);
 
 impl Crds {
-    /// Nothing for a kind that has no CRD of ours.
+    /// `None` for a kind that has no CRD of ours.
     pub fn validate(&self, object: &Value) -> Option<Vec<Problem>> {
         let (group, version) = split_api_version(object["apiVersion"].as_str().unwrap_or_default());
         let parse = |text| yaml::parse(text, 1).ok().and_then(|mut all| all.pop()).unwrap_or_default().0;
@@ -35,8 +35,8 @@ impl Crds {
         let specs: Vec<&Value> = of_kind.map(|((_, text), cell)| &cell.get_or_init(|| parse(text))["spec"]).collect();
         let spec = specs.iter().find(|spec| spec["group"] == group).or(specs.first())?;
         let versions = items(&spec["versions"]);
-        let Some(served) = versions.iter().find(|own| own["name"] == version && spec["group"] == group) else {
-            let spelt = |own: &Value| format!("{}/{}", text(&spec["group"]), text(&own["name"]));
+        let Some(served) = versions.iter().find(|listed| listed["name"] == version && spec["group"] == group) else {
+            let spelt = |listed: &Value| format!("{}/{}", text(&spec["group"]), text(&listed["name"]));
             let choices = versions.iter().map(spelt).collect::<Vec<_>>().join(" or ");
             return Some(vec![Problem::at("apiVersion", format!("it is not served: use {choices}"))]);
         };
@@ -76,13 +76,13 @@ fn metadata(metadata: &Value) -> Vec<Problem> {
         let entries = value.as_object().filter(|_| key == "labels" || key == "annotations").into_iter().flatten();
         let wrong = entries.filter(|(_, value)| !value.is_string() && !value.is_null());
         problems
-            .extend(wrong.map(|(own, _)| Problem::at(format!("metadata.{key}.{own}"), "it must be text: quote it")));
+            .extend(wrong.map(|(name, _)| Problem::at(format!("metadata.{key}.{name}"), "it must be text: quote it")));
     }
     problems
 }
 
 fn unknown<'a>(field: String, key: &str, known: impl Iterator<Item = &'a str>) -> Problem {
-    let scored = known.map(|own| (strsim::damerau_levenshtein(&own.to_lowercase(), &key.to_lowercase()), own));
+    let scored = known.map(|name| (strsim::damerau_levenshtein(&name.to_lowercase(), &key.to_lowercase()), name));
     match scored.min().filter(|(distance, _)| *distance <= 2) {
         Some((_, near)) => Problem::at(field, format!("unknown field: did you mean {near}?")),
         None => Problem::at(field, "unknown field: remove it, or check its indentation"),
@@ -108,7 +108,7 @@ fn walk(value: &Value, schema: &Value, path: &str, out: &mut Vec<Problem>) {
     if schema["enum"].as_array().is_some_and(|choices| !choices.contains(value)) {
         say(format!("use one of {}", items(&schema["enum"]).iter().map(text).collect::<Vec<_>>().join(", ")));
     }
-    let size = value.as_str().map_or(items(value).len(), |own| own.chars().count()) as u64;
+    let size = value.as_str().map_or(items(value).len(), |string| string.chars().count()) as u64;
     if let Some(most) = schema["maxItems"].as_u64().or(schema["maxLength"].as_u64()).filter(|most| size > *most) {
         say(format!("its length is over {most}: shorten it"));
     }
@@ -124,10 +124,10 @@ fn walk(value: &Value, schema: &Value, path: &str, out: &mut Vec<Problem>) {
     out.extend(missing.map(|key| Problem::at(field(key), "it is required")));
     for (key, child) in entries {
         match schema["properties"].get(key).or(schema.get("additionalProperties")) {
-            Some(own) => walk(child, own, &field(key), out),
+            Some(child_schema) => walk(child, child_schema, &field(key), out),
             None if schema.is_null() || schema["x-kubernetes-preserve-unknown-fields"] == true => {}
             None => {
-                let known = schema["properties"].as_object().into_iter().flatten().map(|(own, _)| own.as_str());
+                let known = schema["properties"].as_object().into_iter().flatten().map(|(name, _)| name.as_str());
                 out.push(unknown(field(key), key, known));
             }
         }

@@ -19,10 +19,10 @@ pub fn has_fields(object: &Value, selector: &str) -> Result<bool, String> {
     terms(selector).try_fold(true, |all, term| {
         let (path, equal, value) = equality(term).ok_or("the field selector is not valid")?;
         let value = value.replace(r"\,", ",").replace(r"\=", "=").replace(r"\\", r"\");
-        let same = match path.split('.').fold(object, |own, key| &own[key]) {
+        let same = match path.split('.').fold(object, |parent, key| &parent[key]) {
             // The server compares with the field's zero value.
             Value::Null => matches!(value.as_str(), "" | "false" | "0"),
-            Value::String(own) => *own == value,
+            Value::String(found) => *found == value,
             other => value.parse::<Value>().is_ok_and(|parsed| parsed == *other),
         };
         Ok(all && same == equal)

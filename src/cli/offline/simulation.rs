@@ -38,7 +38,7 @@ pub struct Simulation<'a> {
 }
 
 /// One rule and one trigger.
-struct Trial<'a> {
+struct RuleInputs<'a> {
     given: &'a GivenPolicy,
     rule: &'a Rule,
     key: ObjectKey,
@@ -50,7 +50,7 @@ struct Trial<'a> {
     entropy: Entropy,
 }
 
-impl Trial<'_> {
+impl RuleInputs<'_> {
     fn note(&self, message: impl std::fmt::Display) {
         output::note(format_args!("{} on {}: {message}", self.rule.id, self.key));
     }
@@ -68,7 +68,7 @@ impl<'a> Simulation<'a> {
         requests: Requests,
     ) -> Result<Self> {
         let config = store.objects().find(|(key, _)| key.resource.is("", "ConfigMap") && &*key.name == "kyverno");
-        let settings = Settings::read(config.map_or(&Value::Null, |(_, own)| &own["data"]), "offshoot");
+        let settings = Settings::read(config.map_or(&Value::Null, |(_, config_map)| &config_map["data"]), "offshoot");
         let signing_key = SigningKey::new(&rand::random::<[u8; 32]>(), "").map_err(|error| anyhow!("{error}"))?;
         let (failed, generated, generated_keys) = Default::default();
         Ok(Self { store, catalog, exceptions, requests, settings, signing_key, failed, generated, generated_keys })
@@ -92,13 +92,13 @@ impl<'a> Simulation<'a> {
         (self.generated.into_iter().chain(self.store.into_changed()).collect(), self.failed.get())
     }
 
-    fn fail(&self, trial: &Trial<'_>, problem: Problem) {
+    fn fail(&self, trial: &RuleInputs<'_>, problem: Problem) {
         self.failed.set(true);
         output::error(trial.describe(problem));
     }
 
-    fn inputs<'t>(&'t self, trial: &'t Trial<'_>) -> (Request<'t>, Environment<'t>) {
-        let Trial { key, object, namespace_labels, exceptions, .. } = trial;
+    fn inputs<'t>(&'t self, trial: &'t RuleInputs<'_>) -> (Request<'t>, Environment<'t>) {
+        let RuleInputs { key, object, namespace_labels, exceptions, .. } = trial;
         let trigger =
             Candidate { resource: &key.resource, object, namespace_labels, admission: trial.admission.as_ref() };
         let old_object = trial.old_object.as_ref().or(Some(object));
@@ -110,11 +110,11 @@ impl<'a> Simulation<'a> {
     }
 
     /// The triggers that reach the rule. The others of its kinds get a note.
-    fn trials<'t>(&self, given: &'t GivenPolicy, rule: &'t Rule, at_admission: bool) -> Vec<Trial<'t>> {
+    fn trials<'t>(&self, given: &'t GivenPolicy, rule: &'t Rule, at_admission: bool) -> Vec<RuleInputs<'t>> {
         let now = Timestamp::now();
-        let is_in_force = |own: &&Arc<Exception>| own.names(&rule.id) && !own.has_expired(now);
+        let is_in_force = |exception: &&Arc<Exception>| exception.names(&rule.id) && !exception.has_expired(now);
         let needs_admission = at_admission || rule.admission.is_some() || self.requests.describe_admission();
-        let trial = |(key, object): (&ObjectKey, &Value)| Trial {
+        let trial = |(key, object): (&ObjectKey, &Value)| RuleInputs {
             given,
             rule,
             key: key.clone(),
@@ -128,7 +128,8 @@ impl<'a> Simulation<'a> {
         if self.requests.happening == Happening::Existing && rule.scans() {
             return vec![trial((&given.id.key(), &given.document.object))];
         }
-        let is_of_its_kinds = |key: &ObjectKey| rule.matcher.kinds().any(|(_, own)| own.names_kind(&key.resource));
+        let is_of_its_kinds =
+            |key: &ObjectKey| rule.matcher.kinds().any(|(_, pattern)| pattern.names_kind(&key.resource));
         let mut trials: Vec<_> = self.store.objects().filter(|(key, _)| is_of_its_kinds(key)).map(trial).collect();
         if trials.is_empty() {
             let kinds: Vec<_> = rule.matcher.kinds().map(|(_, pattern)| pattern.text.as_str()).collect();
@@ -138,15 +139,17 @@ impl<'a> Simulation<'a> {
         trials
     }
 
-    fn reaches(&self, trial: &Trial<'_>) -> bool {
-        let (Trial { rule, key, .. }, happening) = (trial, self.requests.happening);
+    fn reaches(&self, trial: &RuleInputs<'_>) -> bool {
+        let (RuleInputs { rule, key, .. }, happening) = (trial, self.requests.happening);
         let obstacle = if self.settings.filters_out(key, &self.requests.subresource) {
             "resourceFilters leaves it out; a ConfigMap named kyverno can set other filters"
         } else if happening == Happening::Delete && !rule.matcher.runs_on_delete() {
             "the rule does not list DELETE among its operations"
         } else if happening == Happening::Existing && !rule.serves_existing {
             "the rule does not run for triggers that exist already"
-        } else if rule.admission.is_some() && trial.admission.as_ref().is_some_and(|own| self.settings.excludes(own)) {
+        } else if rule.admission.is_some()
+            && trial.admission.as_ref().is_some_and(|admission| self.settings.excludes(admission))
+        {
             "the kyverno ConfigMap excludes the requester"
         } else if let Some(need) = rule.admission.as_ref().filter(|_| !self.requests.describe_admission())
             && rule.matcher.could_match(&key.resource, &trial.object)
@@ -163,14 +166,14 @@ impl<'a> Simulation<'a> {
         false
     }
 
-    fn explain(&self, trial: &Trial<'_>) {
+    fn explain(&self, trial: &RuleInputs<'_>) {
         let (request, environment) = self.inputs(trial);
         if let Some(why) = policy::explain(trial.rule, request, environment, trial.entropy) {
             trial.note(format_args!("skipped: {why}"));
         }
     }
 
-    fn generate(&mut self, trial: &Trial<'_>) {
+    fn generate(&mut self, trial: &RuleInputs<'_>) {
         let (request, environment) = self.inputs(trial);
         let (rule, trigger_uid) = (trial.rule, trial.object.meta("uid"));
         let lineage = Lineage { rule, trigger: &trial.key, trigger_uid, depth: 0, signing_key: &self.signing_key };
@@ -199,7 +202,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn admit(&mut self, trial: &Trial<'_>) {
+    fn admit(&mut self, trial: &RuleInputs<'_>) {
         let (request, environment) = self.inputs(trial);
         match policy::admit(trial.rule, &trial.key, request, environment, trial.entropy) {
             Ok(None) => self.explain(trial),
@@ -212,7 +215,7 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn patch(&mut self, trial: &Trial<'_>) {
+    fn patch(&mut self, trial: &RuleInputs<'_>) {
         let (request, environment) = self.inputs(trial);
         let search = policy::find_targets(trial.rule, request, environment, trial.entropy);
         let is_sound = search.errors.is_empty();
@@ -227,8 +230,8 @@ impl<'a> Simulation<'a> {
             for (key, mut stored) in self.store.select(&selector.selection).unwrap_or_default() {
                 let is_placed = !selector.tests_namespace_labels()
                     || selector.accepts_namespace(&self.store.namespace_labels(&key.namespace));
-                let mark = selector.digests(stored.meta("uid")).1;
-                if !is_placed || !selector.covers(&stored) || written.contains(&mark) {
+                let digest = selector.digests(stored.meta("uid")).1;
+                if !is_placed || !selector.covers(&stored) || written.contains(&digest) {
                     continue;
                 }
                 seen += 1;
@@ -246,9 +249,10 @@ impl<'a> Simulation<'a> {
                     Err(problem) => Err(problem),
                 };
                 match update {
-                    Err(own) => {
-                        self.fail(trial, Problem { message: format!("cannot patch {key}: {}", own.message), ..own })
-                    }
+                    Err(problem) => self.fail(
+                        trial,
+                        Problem { message: format!("cannot patch {key}: {}", problem.message), ..problem },
+                    ),
                     Ok(None) => {}
                     Ok(Some(after)) => {
                         match selector.subresource.as_str() {
@@ -257,7 +261,7 @@ impl<'a> Simulation<'a> {
                             _ => stored = after,
                         }
                         trial.note(format_args!("patches {key}"));
-                        written.insert(mark);
+                        written.insert(digest);
                         self.store.update(&key, stored);
                     }
                 }
@@ -271,7 +275,7 @@ impl<'a> Simulation<'a> {
 
 fn scale_of(object: &Value) -> Value {
     let metadata: Value =
-        ["name", "namespace", "uid", "resourceVersion"].map(|own| (own, object.meta(own))).into_iter().collect();
+        ["name", "namespace", "uid", "resourceVersion"].map(|field| (field, object.meta(field))).into_iter().collect();
     let replicas = |part: &str, default| json!({"replicas": object[part]["replicas"].as_i64().unwrap_or(default)});
     json!({
         "apiVersion": "autoscaling/v1", "kind": "Scale", "metadata": metadata,

@@ -54,7 +54,8 @@ impl Store {
 
     pub fn update(&mut self, key: &ObjectKey, object: Value) {
         if let Some(stored) = self.0.get_mut(key) {
-            (stored.object, stored.changed) = (object, true);
+            stored.object = object;
+            stored.changed = true;
         }
     }
 
@@ -71,7 +72,7 @@ impl Store {
     }
 
     pub fn select(&self, selection: &Selection) -> Result<Vec<(ObjectKey, Value)>, String> {
-        let (mut found, fits) = (Vec::new(), |wanted: &str, own: &str| wanted.is_empty() || wanted == own);
+        let (mut found, fits) = (Vec::new(), |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual);
         for (key, object) in self.objects() {
             if key.resource.is(&selection.resource.group, &selection.resource.kind)
                 && fits(&selection.namespace, &key.namespace)
@@ -127,7 +128,7 @@ fn admit(mut object: Value, catalog: &Catalog, namespace: &str) -> Result<(Objec
     ];
     let mut invented = Vec::new();
     for (path, value) in defaults {
-        if let Some(value) = value.filter(|_| path.iter().fold(&object, |own, key| &own[*key]).is_null()) {
+        if let Some(value) = value.filter(|_| path.iter().fold(&object, |parent, key| &parent[*key]).is_null()) {
             put(&mut object, path, value.into());
             invented.push(path);
         }

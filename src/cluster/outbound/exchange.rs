@@ -14,13 +14,13 @@ use reqwest::{
 use rustls::{ClientConfig, pki_types::ServerName};
 use tokio::net::lookup_host;
 
-use super::{Failure, Reply, message::Message, target::Origin};
+use super::{CallError, Reply, message::Message, target::Origin};
 
 pub const MAX_REPLY_BYTES: usize = 2_000_000;
 /// How long a silent address may keep the host's next one from being tried.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-pub enum Answer {
+pub enum HopOutcome {
     Reply(Reply),
     Redirect { status: StatusCode, location: HeaderValue },
 }
@@ -36,7 +36,7 @@ impl Resolve for FixedAddress {
 }
 
 /// Takes the host from `url`, because reqwest connects to an IP literal, however it is spelt, without a resolver.
-pub async fn resolve(url: &Url, Origin { host, port, .. }: &Origin) -> Result<Vec<SocketAddr>, Failure> {
+pub async fn resolve(url: &Url, Origin { host, port, .. }: &Origin) -> Result<Vec<SocketAddr>, CallError> {
     let found = lookup_host((url.host_str().unwrap_or_default().trim_matches(['[', ']']), *port)).await;
     found.map(Iterator::collect).map_err(|error| failed("cannot resolve", host, &error))
 }
@@ -47,10 +47,10 @@ pub async fn send(
     url: &Url,
     addresses: &[SocketAddr],
     tls: &ClientConfig,
-) -> Result<Answer, Failure> {
+) -> Result<HopOutcome, CallError> {
     let Origin { host, is_https, .. } = &message.target.origin;
     if *is_https && ServerName::try_from(host.as_str()).is_err() {
-        return Err(Failure::Refused(format!("{host} is not a name that a certificate can have")));
+        return Err(CallError::Refused(format!("{host} is not a name that a certificate can have")));
     }
     for (index, address) in addresses.iter().enumerate() {
         let is_last = index + 1 == addresses.len();
@@ -61,7 +61,7 @@ pub async fn send(
             Err(error) => return Err(describe(&error, host)),
         }
     }
-    Err(Failure::Unreachable(format!("cannot connect to {host}: it has no address")))
+    Err(CallError::Unreachable(format!("cannot connect to {host}: it has no address")))
 }
 
 fn client_for(address: SocketAddr, tls: &ClientConfig, is_last: bool) -> reqwest::Result<Client> {
@@ -75,17 +75,19 @@ fn client_for(address: SocketAddr, tls: &ClientConfig, is_last: bool) -> reqwest
     if is_last { builder.build() } else { builder.connect_timeout(PATIENCE).build() }
 }
 
-async fn answer_of(response: Response, host: &str) -> Result<Answer, Failure> {
+async fn answer_of(response: Response, host: &str) -> Result<HopOutcome, CallError> {
     let status = response.status();
     match response.headers().get(LOCATION).cloned() {
-        Some(location) if matches!(status.as_u16(), 301..=303 | 307 | 308) => Ok(Answer::Redirect { status, location }),
-        _ => read(response, host).await.map(Answer::Reply),
+        Some(location) if matches!(status.as_u16(), 301..=303 | 307 | 308) => {
+            Ok(HopOutcome::Redirect { status, location })
+        }
+        _ => read(response, host).await.map(HopOutcome::Reply),
     }
 }
 
-async fn read(mut response: Response, host: &str) -> Result<Reply, Failure> {
+async fn read(mut response: Response, host: &str) -> Result<Reply, CallError> {
     let too_large =
-        || Failure::Refused(format!("the reply of {host} is larger than {MAX_REPLY_BYTES} bytes: ask for less"));
+        || CallError::Refused(format!("the reply of {host} is larger than {MAX_REPLY_BYTES} bytes: ask for less"));
     if response.content_length().is_some_and(|length| length > MAX_REPLY_BYTES as u64) {
         return Err(too_large());
     }
@@ -101,13 +103,13 @@ async fn read(mut response: Response, host: &str) -> Result<Reply, Failure> {
     Ok(Reply { status: response.status().as_u16(), body: String::from_utf8_lossy(&bytes).into_owned() })
 }
 
-fn describe(error: &reqwest::Error, host: &str) -> Failure {
+fn describe(error: &reqwest::Error, host: &str) -> CallError {
     match handshake_error(error) {
         Some(handshake) => {
             let cause = handshake.get_ref().and_then(|cause| cause.downcast_ref());
             let is_distrusted = matches!(cause, Some(rustls::Error::InvalidCertificate(_)));
             let remedy = if is_distrusted { "; check its certificate and the call's caBundle" } else { "" };
-            Failure::Unreachable(format!("cannot set up TLS with {host}: {handshake}{remedy}"))
+            CallError::Unreachable(format!("cannot set up TLS with {host}: {handshake}{remedy}"))
         }
         None if error.is_connect() => failed("cannot connect to", host, error),
         None => failed("no answer from", host, error),
@@ -123,6 +125,6 @@ fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn
     std::iter::successors(Some(error), |error| (*error).source())
 }
 
-fn failed(what: &str, host: &str, error: &(dyn Error + 'static)) -> Failure {
-    Failure::Unreachable(format!("{what} {host}: {}", causes(error).last().unwrap_or(error)))
+fn failed(what: &str, host: &str, error: &(dyn Error + 'static)) -> CallError {
+    CallError::Unreachable(format!("{what} {host}: {}", causes(error).last().unwrap_or(error)))
 }

@@ -7,7 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 
-use super::Failure;
+use super::CallError;
 
 /// One IP address, or a range in CIDR notation.
 #[derive(Debug, Clone)]
@@ -35,10 +35,10 @@ impl Guard {
     }
 
     /// One bad address refuses the host, so that the verdict does not depend on which of them answers.
-    pub fn permit(&self, host: &str, addresses: &[SocketAddr]) -> Result<(), Failure> {
+    pub fn permit(&self, host: &str, addresses: &[SocketAddr]) -> Result<(), CallError> {
         match addresses.iter().find_map(|address| self.objection(address.ip())) {
             None => Ok(()),
-            Some(kind) => Err(Failure::Refused(format!(
+            Some(kind) => Err(CallError::Refused(format!(
                 "{host} has {kind} address, which policies may not call: \
                  if it is meant, list the address in --allow-service-addresses"
             ))),

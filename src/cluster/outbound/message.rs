@@ -5,7 +5,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
-use super::{Failure, Request, target::Target};
+use super::{CallError, Request, target::Target};
 
 const AGENT: &str = concat!("offshoot/", env!("CARGO_PKG_VERSION"));
 const MAX_HEADERS: usize = 100;
@@ -20,8 +20,9 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    pub fn new(request: &Request<'a>) -> Result<Self, Failure> {
-        let target = Target::parse(request.url).map_err(|why| Failure::Refused(format!("the service's URL {why}")))?;
+    pub fn new(request: &Request<'a>) -> Result<Self, CallError> {
+        let target =
+            Target::parse(request.url).map_err(|why| CallError::Refused(format!("the service's URL {why}")))?;
         let mut headers = parse_headers(request.headers)?;
         if let Some(credentials) = target.user.as_deref().and_then(basic_credentials) {
             headers.entry(header::AUTHORIZATION).or_insert(credentials);
@@ -29,9 +30,9 @@ impl<'a> Message<'a> {
         Ok(Self { target, headers, body: request.body })
     }
 
-    pub fn redirect(&mut self, status: StatusCode, location: &HeaderValue) -> Result<(), Failure> {
+    pub fn redirect(&mut self, status: StatusCode, location: &HeaderValue) -> Result<(), CallError> {
         let from = &self.target.origin;
-        let refuse = |why: &str| Failure::Refused(format!("{} redirects to a URL that {why}", from.host));
+        let refuse = |why: &str| CallError::Refused(format!("{} redirects to a URL that {why}", from.host));
         let next = self.target.join(&String::from_utf8_lossy(location.as_bytes())).map_err(refuse)?;
         if from.is_https && !next.origin.is_https {
             return Err(refuse("drops https for http"));
@@ -63,13 +64,13 @@ impl<'a> Message<'a> {
     }
 }
 
-fn parse_headers(written: &[(String, String)]) -> Result<HeaderMap, Failure> {
+fn parse_headers(written: &[(String, String)]) -> Result<HeaderMap, CallError> {
     if written.len() > MAX_HEADERS {
-        return Err(Failure::Refused(format!("a call may have at most {MAX_HEADERS} headers")));
+        return Err(CallError::Refused(format!("a call may have at most {MAX_HEADERS} headers")));
     }
     let mut headers = HeaderMap::new();
     for (place, (name, value)) in (1..).zip(written) {
-        let refuse = |why| Failure::Refused(format!("header {place} of the call has {why}"));
+        let refuse = |why| CallError::Refused(format!("header {place} of the call has {why}"));
         let name = HeaderName::try_from(name).map_err(|_| refuse("a name that is not valid"))?;
         let value = HeaderValue::try_from(value.trim()).map_err(|_| refuse("a line break or control character"))?;
         if !OURS_TO_SET.contains(&name) {

@@ -17,11 +17,11 @@ use std::{sync::Arc, time::Duration};
 use rustls::ClientConfig;
 use tokio::time::{Instant, timeout};
 
-use exchange::Answer;
+use exchange::HopOutcome;
 pub use guard::AddressRange;
 use guard::Guard;
 use message::Message;
-use slots::Slots;
+use slots::CallLimits;
 use trust::SystemRoots;
 
 const DEADLINE: Duration = Duration::from_secs(30);
@@ -43,7 +43,7 @@ pub struct Reply {
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
-pub enum Failure {
+pub enum CallError {
     /// The request or its reply breaks one of our rules.
     #[error("{0}")]
     Refused(String),
@@ -54,7 +54,7 @@ pub enum Failure {
 #[derive(Clone)]
 pub struct Outbound {
     guard: Arc<Guard>,
-    slots: Arc<Slots>,
+    slots: Arc<CallLimits>,
     system_roots: Arc<SystemRoots>,
     deadline: Duration,
 }
@@ -65,7 +65,7 @@ impl Outbound {
         Self { guard, slots: Arc::default(), system_roots: Arc::default(), deadline: DEADLINE }
     }
 
-    pub async fn call(&self, request: Request<'_>) -> Result<Reply, Failure> {
+    pub async fn call(&self, request: Request<'_>) -> Result<Reply, CallError> {
         let mut message = Message::new(&request)?;
         let bundle = request.ca_bundle.filter(|pem| !pem.trim().is_empty()).map(trust::bundle).transpose()?;
         let mut time_left = self.deadline;
@@ -75,20 +75,20 @@ impl Outbound {
             let started = Instant::now();
             let Ok(answer) = timeout(time_left, self.hop(&message, bundle.as_ref())).await else {
                 let (host, deadline) = (&message.target.origin.host, self.deadline);
-                return Err(Failure::Unreachable(format!("{host} did not answer within {deadline:?}")));
+                return Err(CallError::Unreachable(format!("{host} did not answer within {deadline:?}")));
             };
             time_left = time_left.saturating_sub(started.elapsed());
             match answer? {
-                Answer::Reply(reply) => return Ok(reply),
-                Answer::Redirect { status, location } => message.redirect(status, &location)?,
+                HopOutcome::Reply(reply) => return Ok(reply),
+                HopOutcome::Redirect { status, location } => message.redirect(status, &location)?,
             }
         }
-        Err(Failure::Refused(format!("the service redirects more than {MAX_REDIRECTS} times: use its final URL")))
+        Err(CallError::Refused(format!("the service redirects more than {MAX_REDIRECTS} times: use its final URL")))
     }
 
-    async fn hop(&self, message: &Message<'_>, bundle: Option<&ClientConfig>) -> Result<Answer, Failure> {
+    async fn hop(&self, message: &Message<'_>, bundle: Option<&ClientConfig>) -> Result<HopOutcome, CallError> {
         let origin = &message.target.origin;
-        let url = message.target.url().map_err(|why| Failure::Refused(format!("the service's URL {why}")))?;
+        let url = message.target.url().map_err(|why| CallError::Refused(format!("the service's URL {why}")))?;
         let addresses = exchange::resolve(&url, origin).await?;
         self.guard.permit(&origin.host, &addresses)?;
         let tls = match bundle {

@@ -98,11 +98,11 @@ fn headers(pairs: &[(&str, &str)]) -> Vec<(String, String)> {
 }
 
 /// Taking the call as `Send` proves that it is.
-async fn outcome(call: impl Future<Output = Result<Reply, Failure>> + Send) -> String {
+async fn outcome(call: impl Future<Output = Result<Reply, CallError>> + Send) -> String {
     match call.await {
         Ok(Reply { status, body }) => format!("{status} {body}"),
-        Err(Failure::Refused(why)) => format!("refused: {why}"),
-        Err(Failure::Unreachable(why)) => format!("unreachable: {why}"),
+        Err(CallError::Refused(why)) => format!("refused: {why}"),
+        Err(CallError::Unreachable(why)) => format!("unreachable: {why}"),
     }
 }
 
@@ -231,7 +231,7 @@ async fn a_name_leads_only_to_the_address_that_was_permitted() {
     let named = server.url.replace("127.0.0.1", "service.invalid");
     let message = Message::new(&get(&named)).unwrap();
     let answer = exchange::send(&message, &message.target.url().unwrap(), &[address], &trust::nobody().unwrap()).await;
-    assert!(matches!(answer, Ok(Answer::Reply(Reply { status: 200, .. }))));
+    assert!(matches!(answer, Ok(HopOutcome::Reply(Reply { status: 200, .. }))));
     assert!(server.requests()[0].contains("host: service.invalid:"));
 }
 

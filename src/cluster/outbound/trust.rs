@@ -6,7 +6,7 @@ use rustls::{
 };
 use tokio::sync::OnceCell;
 
-use super::Failure;
+use super::CallError;
 use crate::cluster::tls_provider;
 
 /// Read at first use: most controllers never need them.
@@ -14,21 +14,21 @@ use crate::cluster::tls_provider;
 pub struct SystemRoots(OnceCell<ClientConfig>);
 
 impl SystemRoots {
-    pub async fn config(&self) -> Result<&ClientConfig, Failure> {
+    pub async fn config(&self) -> Result<&ClientConfig, CallError> {
         let load = || async {
             let found = tokio::task::spawn_blocking(|| rustls_native_certs::load_native_certs().certs).await;
             trusting(found.unwrap_or_default()).ok_or_else(|| {
-                Failure::Unreachable("the controller has no root certificates: give the call a caBundle".into())
+                CallError::Unreachable("the controller has no root certificates: give the call a caBundle".into())
             })
         };
         self.0.get_or_try_init(load).await
     }
 }
 
-pub fn bundle(pem: &str) -> Result<ClientConfig, Failure> {
+pub fn bundle(pem: &str) -> Result<ClientConfig, CallError> {
     let certificates: Result<_, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
     certificates.ok().and_then(trusting).ok_or_else(|| {
-        Failure::Refused("the call's caBundle is not a list of PEM certificates (-----BEGIN CERTIFICATE-----)".into())
+        CallError::Refused("the call's caBundle is not a list of PEM certificates (-----BEGIN CERTIFICATE-----)".into())
     })
 }
 
@@ -42,8 +42,8 @@ fn trusting(certificates: Vec<CertificateDer<'static>>) -> Option<ClientConfig> 
 }
 
 /// For plain HTTP. Without a configuration of ours, reqwest would read the system's certificates for each call.
-pub fn nobody() -> Result<ClientConfig, Failure> {
-    config_with(RootCertStore::empty()).map_err(|error| Failure::Unreachable(format!("cannot set up TLS: {error}")))
+pub fn nobody() -> Result<ClientConfig, CallError> {
+    config_with(RootCertStore::empty()).map_err(|error| CallError::Unreachable(format!("cannot set up TLS: {error}")))
 }
 
 fn config_with(roots: RootCertStore) -> Result<ClientConfig, rustls::Error> {

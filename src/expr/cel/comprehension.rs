@@ -1,6 +1,6 @@
 //! The macros that bind names: comprehensions, `cel.bind` and the mappings of an optional.
 
-use super::eval::{Evaluator, Verdict};
+use super::eval::{Evaluator, LogicalFold};
 use super::library::sort_by_keys;
 use super::tree::{Macro, MacroKind};
 use super::val::{List, SLOT_BYTES, Val};
@@ -49,7 +49,7 @@ impl Evaluator<'_> {
     }
 
     fn quantify(&mut self, call: &Macro, subject: &Val) -> Result<Val, Error> {
-        let mut verdict = Verdict::new(call.kind == MacroKind::Exists);
+        let mut verdict = LogicalFold::new(call.kind == MacroKind::Exists);
         for turn in turns(call, subject)? {
             let outcome = self.binding(turn.bound(call), |inner| inner.condition(&call.body));
             if verdict.add(outcome, self.budget)? {

@@ -21,12 +21,12 @@ pub(super) fn is_fatal(error: &Error) -> bool {
 }
 
 /// Combines conditions as `||` and `&&` do: a decisive one outweighs the errors of the others.
-pub(super) struct Verdict {
+pub(super) struct LogicalFold {
     decisive: bool,
     so_far: Result<bool, Error>,
 }
 
-impl Verdict {
+impl LogicalFold {
     pub fn new(decisive: bool) -> Self {
         Self { decisive, so_far: Ok(!decisive) }
     }
@@ -130,7 +130,7 @@ impl<'e> Evaluator<'e> {
     }
 
     fn logic(&mut self, decisive: bool, terms: &[Node]) -> Result<Val, Error> {
-        let mut verdict = Verdict::new(decisive);
+        let mut verdict = LogicalFold::new(decisive);
         for term in terms {
             if verdict.add(self.condition(term), self.budget)? {
                 break;

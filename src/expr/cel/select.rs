@@ -92,7 +92,8 @@ fn walk<T: Fields>(
     let mut optional = false;
     for (position, step) in selection.steps.iter().enumerate() {
         if let Some(content) = found.and_then(T::as_optional) {
-            (found, optional) = (content, true);
+            found = content;
+            optional = true;
         }
         let Some(current) = found else { break };
         optional |= step.optional || (selection.tests_presence && position + 1 == selection.steps.len());

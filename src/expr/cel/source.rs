@@ -25,14 +25,14 @@ pub(super) struct Name<'t> {
 }
 
 impl<'t> Name<'t> {
-    pub fn of(marked: &'t str) -> Self {
-        let (text, offset) = marked.rsplit_once('_').unwrap_or((marked, ""));
+    pub fn of(with_offsets: &'t str) -> Self {
+        let (text, offset) = with_offsets.rsplit_once('_').unwrap_or((with_offsets, ""));
         Self { text: text.trim_start_matches('.'), offset: offset.parse().unwrap_or_default() }
     }
 
     /// The parts of a name like `Object.spec`.
-    pub fn parts(marked: &'t str) -> impl Iterator<Item = Self> {
-        marked.trim_start_matches('.').split('.').map(Self::of)
+    pub fn parts(with_offsets: &'t str) -> impl Iterator<Item = Self> {
+        with_offsets.trim_start_matches('.').split('.').map(Self::of)
     }
 }
 
@@ -47,10 +47,10 @@ fn position(text: &str, offset: usize) -> String {
 }
 
 pub(super) fn parse(text: &str) -> Result<IdedExpr, Error> {
-    run_parser(&mark_names(text)?).map_err(|marked| match run_parser(text) {
-        // The marks move the columns, and would show in the message.
+    run_parser(&append_offsets(text)?).map_err(|with_offsets| match run_parser(text) {
+        // The appended offsets move the columns, and would show in the message.
         Err(errors) => syntax_error(text, &errors),
-        Ok(_) => syntax_error(text, &marked),
+        Ok(_) => syntax_error(text, &with_offsets),
     })
 }
 
@@ -74,33 +74,33 @@ fn syntax_error(text: &str, errors: &ParseErrors) -> Error {
     error_at(text, line_start + byte, format_args!("syntax error: {cause}"))
 }
 
-fn mark_names(text: &str) -> Result<String, Error> {
+fn append_offsets(text: &str) -> Result<String, Error> {
     let too_much = |offset, what: String| Error::Limit(format!("{}: the expression {what}", position(text, offset)));
     if text.len() > MAX_TEXT_BYTES {
         return Err(too_much(0, format!("is longer than {} KiB", MAX_TEXT_BYTES >> 10)));
     }
     let mut lexer = Lexer::new(text);
-    let mut marked = String::with_capacity(2 * text.len());
+    let mut with_offsets = String::with_capacity(2 * text.len());
     let mut nesting = Nesting::default();
     let mut tokens = 0;
     loop {
         let token = lexer.lex();
         let written = text.get(token.start..token.end).unwrap_or_default();
         match token.kind {
-            TokenKind::TokEnd => return Ok(marked),
+            TokenKind::TokEnd => return Ok(with_offsets),
             TokenKind::TokError => {
                 let cause = lexer.get_error().map_or("unexpected character", |error| &error.message);
                 return Err(error_at(text, token.start, format_args!("syntax error: {cause}")));
             }
             TokenKind::TokWhitespace | TokenKind::TokComment => {
-                marked.push(' ');
+                with_offsets.push(' ');
                 continue;
             }
             TokenKind::TokIdent | TokenKind::TokReservedWord => {
                 let (name, quote) = written.strip_suffix('`').map_or((written, ""), |name| (name, "`"));
-                marked.extend([name, "_", &token.start.to_string(), quote]);
+                with_offsets.extend([name, "_", &token.start.to_string(), quote]);
             }
-            _ => marked.push_str(written),
+            _ => with_offsets.push_str(written),
         }
         tokens += 1;
         if tokens > MAX_TOKENS {
@@ -145,7 +145,10 @@ impl Nesting {
                 level.bracketed = level.bracketed.max(inner.deepest);
             }
             TokComma => *level = Level { deepest: level.deepest, ..Level::default() },
-            TokLogicalAnd | TokLogicalOr | TokColon => (level.operators, level.bracketed) = (0, 0),
+            TokLogicalAnd | TokLogicalOr | TokColon => {
+                level.operators = 0;
+                level.bracketed = 0;
+            }
             TokQuestion => level.conditionals += 1,
             TokIdent | TokReservedWord | TokNull | TokTrue | TokFalse => {}
             TokInt | TokUint | TokFloat | TokString | TokBytes => {}

@@ -76,12 +76,13 @@ impl Conditions {
             return Vec::new();
         };
         let list = group.name.map(|name| format!(".{name}")).unwrap_or_default();
-        let failing = group.conditions.iter().enumerate().filter(|(_, own)| matches!(own.holds(scope), Ok(false)));
-        let describe = |(index, own): (usize, &Condition)| Unmet {
+        let failing =
+            group.conditions.iter().enumerate().filter(|(_, condition)| matches!(condition.holds(scope), Ok(false)));
+        let describe = |(index, condition): (usize, &Condition)| Unmet {
             field: format!("{list}[{index}]"),
-            key: own.key.render(scope).unwrap_or_default(),
-            operator: own.operator_name.clone(),
-            value: own.value.render(scope).unwrap_or_default(),
+            key: condition.key.render(scope).unwrap_or_default(),
+            operator: condition.operator_name.clone(),
+            value: condition.value.render(scope).unwrap_or_default(),
         };
         failing.take(if group.name == Some("any") { usize::MAX } else { 1 }).map(describe).collect()
     }

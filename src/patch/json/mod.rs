@@ -8,7 +8,7 @@ mod tokens;
 use serde_json::Value;
 
 use self::document::Document;
-use self::operation::{Action, Operation};
+use self::operation::{Operation, OperationKind};
 pub use self::template::JsonPatchTemplate;
 use super::Error;
 use super::error::kind_of;
@@ -51,12 +51,12 @@ pub fn json_patch(target: &Value, operations: &Value, strictness: Strictness) ->
 /// Returns false for a failed `test`.
 fn perform(document: &mut Document<'_>, Operation { action, path }: &Operation<'_>) -> Result<bool, Error> {
     match action {
-        Action::Add(value) => document.add(path, value)?,
-        Action::Remove => document.remove(path)?,
-        Action::Replace(value) => document.replace(path, value)?,
-        Action::Move(from) => document.relocate(from, path)?,
-        Action::Copy(from) => document.copy(from, path)?,
-        Action::Test(value) => return Ok(document.test(path, value)),
+        OperationKind::Add(value) => document.add(path, value)?,
+        OperationKind::Remove => document.remove(path)?,
+        OperationKind::Replace(value) => document.replace(path, value)?,
+        OperationKind::Move(from) => document.relocate(from, path)?,
+        OperationKind::Copy(from) => document.copy(from, path)?,
+        OperationKind::Test(value) => return Ok(document.test(path, value)),
     }
     Ok(true)
 }

@@ -14,11 +14,11 @@ use crate::{
 };
 
 pub(super) struct Operation<'o> {
-    pub action: Action<'o>,
+    pub action: OperationKind<'o>,
     pub path: Pointer<'o>,
 }
 
-pub(super) enum Action<'o> {
+pub(super) enum OperationKind<'o> {
     Add(&'o Value),
     Remove,
     Replace(&'o Value),
@@ -38,12 +38,12 @@ impl<'o> Operation<'o> {
         let pointer = |name| Pointer::parse(member(name)?).map_err(|error| error.under_key(name));
         let value = || member("value").and_then(|value| check_depth(value).map(|()| value));
         let action = match member("op")?.as_str() {
-            Some("add") => Action::Add(value()?),
-            Some("remove") => Action::Remove,
-            Some("replace") => Action::Replace(value()?),
-            Some("move") => Action::Move(pointer("from")?),
-            Some("copy") => Action::Copy(pointer("from")?),
-            Some("test") => Action::Test(value()?),
+            Some("add") => OperationKind::Add(value()?),
+            Some("remove") => OperationKind::Remove,
+            Some("replace") => OperationKind::Replace(value()?),
+            Some("move") => OperationKind::Move(pointer("from")?),
+            Some("copy") => OperationKind::Copy(pointer("from")?),
+            Some("test") => OperationKind::Test(value()?),
             _ => {
                 let message = "unknown operation; write add, remove, replace, move, copy or test";
                 return Err(Error::new(message).under_key("op"));

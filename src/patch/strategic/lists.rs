@@ -2,11 +2,11 @@
 
 use serde_json::Value;
 
-use super::conditions::{self, Verdict};
+use super::conditions::{self, ConditionOutcome};
 use super::merge::Site;
 use super::tree::{Directive, MapPatch, Patch, Reach};
 use crate::patch::Error;
-use crate::patch::keys::{Key, Slots, text_of};
+use crate::patch::keys::{Key, KeyedList, text_of};
 use crate::patch::schema::Merging;
 
 /// The elements of a patch's list by what they are for, each with its index for messages.
@@ -73,7 +73,7 @@ impl Site<'_> {
         let matches = matches.collect::<Result<Vec<_>, _>>()?;
         let (elements, matches) =
             if roles.directive == Directive::Replace { only_matched(elements, matches) } else { (elements, matches) };
-        let mut slots = Slots::new(elements, keys, self.meter)?;
+        let mut slots = KeyedList::new(elements, keys, self.meter)?;
         for ((index, template), positions) in roles.templates.iter().zip(matches) {
             for position in positions {
                 let write = |old| self.write_template(old, template, keys);
@@ -88,7 +88,7 @@ impl Site<'_> {
         Ok(merged)
     }
 
-    fn write_data(self, slots: &mut Slots<'_>, item: &Patch<'_>, keys: &[Key<'_>]) -> Result<(), Error> {
+    fn write_data(self, slots: &mut KeyedList<'_>, item: &Patch<'_>, keys: &[Key<'_>]) -> Result<(), Error> {
         if keys.is_empty() {
             let value = self.literal(item.written)?;
             let first = slots.find_or_reserve(&value)?.into_iter().next();
@@ -114,7 +114,7 @@ impl Site<'_> {
                 self.meter.scan(found.as_ref().map_or(0, String::len))?;
                 has_keys &= found.as_ref() == Some(text);
             }
-            if has_keys && conditions::test(template, Some(element), self.meter)? == Verdict::Holds {
+            if has_keys && conditions::test(template, Some(element), self.meter)? == ConditionOutcome::Holds {
                 positions.push(position);
             }
         }

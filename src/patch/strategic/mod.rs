@@ -9,7 +9,7 @@ mod tree;
 
 use serde_json::Value;
 
-use self::conditions::Verdict;
+use self::conditions::ConditionOutcome;
 use self::merge::Site;
 use self::tree::{MapPatch, Stage};
 use super::error::kind_of;
@@ -22,7 +22,7 @@ pub fn strategic_merge(target: &Value, patch: &Value, shape: Shape<'_>) -> Resul
     let patch = parse(patch, Stage::Rendered)?;
     check_depth(target)?;
     let meter = Meter::default();
-    if conditions::test(&patch, Some(target), &meter)? != Verdict::Holds {
+    if conditions::test(&patch, Some(target), &meter)? != ConditionOutcome::Holds {
         return Ok(target.clone());
     }
     Ok(Site::root(shape, &meter).merge_map(Some(target.clone()), &patch, &[])?.unwrap_or_default())

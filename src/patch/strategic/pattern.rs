@@ -73,11 +73,11 @@ fn fit_map(pattern: &Map<String, Value>, map: &Map<String, Value>, meter: &Meter
 }
 
 fn fit_entry(key: &str, pattern: &Value, map: &Map<String, Value>, meter: &Meter) -> Result<Fit, Error> {
-    let Some((mark, key)) = anchor(key).filter(|(mark, _)| *mark != "+") else {
+    let Some((prefix, key)) = anchor(key).filter(|(prefix, _)| *prefix != "+") else {
         let found = map.get(key).unwrap_or(&Value::Null);
         return if pattern == "*" { Ok((!found.is_null()).into()) } else { fit(pattern, found, meter) };
     };
-    match (mark, map.get(key)) {
+    match (prefix, map.get(key)) {
         ("", None) => Ok(Fit::NotApplicable),
         (_, None) => Ok(Fit::Yes),
         ("X", Some(_)) => Ok(Fit::No),

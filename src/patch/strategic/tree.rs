@@ -66,10 +66,10 @@ pub(super) enum Reach {
     Global,
 }
 
-/// Splits a key such as `+(name)` into its mark and its field.
+/// Splits a key such as `+(name)` into its prefix and its field.
 pub(super) fn anchor(key: &str) -> Option<(&str, &str)> {
-    let (mark, field) = key.trim().strip_suffix(')')?.split_once('(')?;
-    (matches!(mark, "" | "+" | "<" | "=" | "^" | "X") && !field.is_empty()).then_some((mark, field))
+    let (prefix, field) = key.trim().strip_suffix(')')?.split_once('(')?;
+    (matches!(prefix, "" | "+" | "<" | "=" | "^" | "X") && !field.is_empty()).then_some((prefix, field))
 }
 
 impl<'p> Patch<'p> {
@@ -118,7 +118,7 @@ impl<'p> MapPatch<'p> {
     fn add(&mut self, key: &'p str, value: &'p Value, stage: Stage) -> Result<(), Error> {
         match anchor(key) {
             Some(("+", key)) => self.add_field(key, true, Patch::parse(value, stage)?),
-            Some((mark @ ("" | "<"), key)) => self.add_condition(key, mark == "<", value, stage)?,
+            Some((prefix @ ("" | "<"), key)) => self.add_condition(key, prefix == "<", value, stage)?,
             _ if key == DIRECTIVE => self.directive = Directive::parse(value, stage)?,
             _ => self.add_field(key, false, Patch::parse(value, stage)?),
         }

@@ -76,8 +76,8 @@ impl Answers {
 
     pub fn has_read_secrets(&self) -> bool {
         self.known.keys().any(|question| {
-            matches!(question, Question::Live(Read::Objects(own)) | Question::Cached(Read::Objects(own))
-                if own.resource.is_secret())
+            matches!(question, Question::Live(Read::Objects(selection)) | Question::Cached(Read::Objects(selection))
+                if selection.resource.is_secret())
         })
     }
 

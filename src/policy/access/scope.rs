@@ -52,13 +52,13 @@ impl Scope {
 
     /// Tests a resolved request: the kind as discovered, and the namespace as it will be sent.
     pub fn permit(&self, access: Access, resource: &Resource, namespace: &str) -> Result<(), String> {
-        let Self::Tenant { namespace: own, denied_kinds } = self else { return Ok(()) };
+        let Self::Tenant { namespace: home, denied_kinds } = self else { return Ok(()) };
         let kind = &resource.kind;
         if !resource.namespaced {
             Err(format!("{kind} is cluster-scoped, which is closed to a namespaced Policy: use a ClusterPolicy"))
-        } else if namespace != &**own && (access != Access::Clone || namespace.is_empty()) {
+        } else if namespace != &**home && (access != Access::Clone || namespace.is_empty()) {
             let place = if namespace.is_empty() { "all namespaces".into() } else { format!("namespace {namespace}") };
-            Err(format!("a Policy in namespace {own} cannot reach {kind} in {place}: use a ClusterPolicy"))
+            Err(format!("a Policy in namespace {home} cannot reach {kind} in {place}: use a ClusterPolicy"))
         } else if access == Access::Write && denied_kinds.contains(kind) {
             Err(format!("a namespaced Policy may not write {kind} (--namespaced-deny-kinds): use a ClusterPolicy"))
         } else {

@@ -16,7 +16,7 @@ use crate::{
         document::problem::Problem,
         evaluation::target::selector_query,
         rule::{
-            model::{Action, Content, Rule, Target},
+            model::{Content, Rule, RuleAction, Target},
             mutation::TargetEntry,
         },
     },
@@ -41,7 +41,7 @@ pub struct Binding {
     pub admitted: Vec<Admitted>,
     /// The kinds that it generates, as far as they do not depend on the trigger.
     pub targets: Vec<Arc<Resource>>,
-    /// Some of its kinds do.
+    /// Some of the kinds that it generates depend on the trigger, so `targets` may not be all of them.
     pub has_open_targets: bool,
     /// What it reads for every trigger alike.
     pub reads: Vec<Read>,
@@ -55,11 +55,11 @@ pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Pr
     bind_triggers(rule, catalog, scope, &mut binding)?;
     binding.admitted = if rule.admission.is_some() { admitted(rule, catalog) } else { Vec::new() };
     match &rule.action {
-        Action::Generate(_) => {}
-        Action::Patch(mutation) => mutation.targets.iter().try_for_each(|target| {
+        RuleAction::Generate(_) => {}
+        RuleAction::Patch(mutation) => mutation.targets.iter().try_for_each(|target| {
             bind_patched(target, catalog, scope, &mut binding).map_err(|problem| problem.under(&target.field))
         })?,
-        Action::Cel(own) => cel_bind::bind(own, catalog, scope, &mut binding)?,
+        RuleAction::Cel(cel_rule) => cel_bind::bind(cel_rule, catalog, scope, &mut binding)?,
     }
     for entry in rule.entries() {
         match entry.fixed_read(catalog, scope) {
@@ -104,12 +104,12 @@ fn admitted(rule: &Rule, catalog: &Catalog) -> Vec<Admitted> {
         let mut parts = vec![if is_glob { "*" } else { pattern.subresource.as_str() }];
         parts.extend((is_glob && pattern.is_watched()).then_some(""));
         for resource in catalog.matching(&pattern.parent()) {
-            let own = |part: &&str| Admitted {
+            let admitted_for = |part: &&str| Admitted {
                 resource: resource.clone(),
                 subresource: (*part).into(),
                 operations: operations.to_vec(),
             };
-            admitted.extend(parts.iter().map(own));
+            admitted.extend(parts.iter().map(admitted_for));
         }
     }
     admitted
@@ -167,7 +167,7 @@ fn bind_patched(target: &TargetEntry, catalog: &Catalog, scope: &Scope, binding:
 fn bind_target(target: &Target, resource: &Arc<Resource>, scope: &Scope) -> Result<Option<Selection>, Problem> {
     let place = |namespace: Option<&str>, access, field: &str| match (namespace, scope.tenant()) {
         (Some(namespace), _) => check_place(scope, access, resource, namespace).map_err(|why| Problem::at(field, why)),
-        (None, Some(own)) => scope.permit(access, resource, own).map_err(|why| Problem::at(field, why)),
+        (None, Some(tenant)) => scope.permit(access, resource, tenant).map_err(|why| Problem::at(field, why)),
         (None, None) if resource.namespaced => Ok(()),
         (None, None) => Err(Problem::at(field, format!("{} is cluster-scoped: remove the namespace", resource.kind))),
     };
@@ -177,9 +177,9 @@ fn bind_target(target: &Target, resource: &Arc<Resource>, scope: &Scope) -> Resu
     place(namespace, Access::Write, "namespace")?;
     let from = |namespace| literal(namespace).map(|namespace| Selection::all(resource).within(namespace));
     match &target.content {
-        Content::Data { name: own, .. } => name(own, "name").map(|()| None),
-        Content::Clone { name: own, source_namespace, source_name } => {
-            name(own, "name")?;
+        Content::Data { name: target_name, .. } => name(target_name, "name").map(|()| None),
+        Content::Clone { name: target_name, source_namespace, source_name } => {
+            name(target_name, "name")?;
             name(source_name, "clone.name")?;
             place(literal(source_namespace), Access::Clone, "clone.namespace")?;
             Ok(from(source_namespace).zip(literal(source_name)).map(|(selection, name)| selection.named(name)))

@@ -15,7 +15,9 @@ use crate::{
 impl CelRule {
     pub fn mentions(&self) -> impl Iterator<Item = Mention> {
         let built = self.uses.kinds.iter().map(|(api_version, kind)| Mention::new(api_version, kind, "", None));
-        built.chain(self.uses.lookups.iter().map(|(own, _)| Mention::new(&own.api_version, "", &own.plural, None)))
+        built.chain(
+            self.uses.lookups.iter().map(|(lookup, _)| Mention::new(&lookup.api_version, "", &lookup.plural, None)),
+        )
     }
 
     pub fn roles(&self) -> Vec<Option<(String, String)>> {
@@ -48,7 +50,10 @@ pub fn survey(cel: &CelRule, survey: &mut Survey<'_>) {
                 let kinds = writable(rule, cel, catalog);
                 survey.rights.writes_unnamed_kinds |= kinds.is_empty() && scope.tenant().is_none();
                 for resource in kinds {
-                    let part = parts.iter().find(|own| own.names_kind(&resource)).map_or("", |own| &own.subresource);
+                    let part = parts
+                        .iter()
+                        .find(|pattern| pattern.names_kind(&resource))
+                        .map_or("", |pattern| &pattern.subresource);
                     survey.target(&resource, part, "", true);
                 }
             }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     api::object::items,
-    policy::rule::model::{Action, Rule},
+    policy::rule::model::{Rule, RuleAction},
 };
 
 /// A kind, by its name or else by its plural.
@@ -38,14 +38,14 @@ pub fn mentioned_kinds<'r>(policy: &Value, rules: impl Iterator<Item = &'r Arc<R
     let mut found = Vec::new();
     collect("spec", &policy["spec"], &mut found);
     for rule in rules {
-        if let Action::Cel(cel) = &rule.action {
+        if let RuleAction::Cel(cel) = &rule.action {
             found.extend(cel.mentions());
         }
     }
     found.retain(|Mention { api_version, kind, plural, .. }| {
         api_version.contains('/')
             && kind.len() + plural.len() > 0
-            && [api_version, kind, plural].iter().all(|own| is_literal(own))
+            && [api_version, kind, plural].iter().all(|text| is_literal(text))
     });
     found
 }
@@ -91,7 +91,7 @@ fn collect(field: &str, value: &Value, found: &mut Vec<Mention>) {
 
 /// The kind and name in the `roleRef` of each binding that the rule generates; nothing where they are not literal.
 pub fn bound_roles(policy: &Value, rule: &Rule) -> Vec<Option<(String, String)>> {
-    if let Action::Cel(cel) = &rule.action {
+    if let RuleAction::Cel(cel) = &rule.action {
         return cel.roles();
     }
     let generate = &policy["spec"]["rules"][rule.position]["generate"];

@@ -12,7 +12,7 @@ use crate::{
             scope::{Scope, is_namespace_name},
         },
         context::entry::{Entry, ReadOutline},
-        rule::model::{Action, Content, Rule},
+        rule::model::{Content, Rule, RuleAction},
     },
 };
 
@@ -80,9 +80,9 @@ pub fn rights(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Rights {
     let mut survey = Survey { rule, catalog, scope, rights: Rights::default() };
     survey.triggers();
     match &rule.action {
-        Action::Generate(_) => survey.outputs(),
-        Action::Patch(_) => survey.targets(),
-        Action::Cel(own) => cel_rights::survey(own, &mut survey),
+        RuleAction::Generate(_) => survey.outputs(),
+        RuleAction::Patch(_) => survey.targets(),
+        RuleAction::Cel(cel_rule) => cel_rights::survey(cel_rule, &mut survey),
     }
     rule.entries().into_iter().for_each(|entry| survey.entry(entry));
     let mut rights = survey.rights;
@@ -184,7 +184,7 @@ impl Survey<'_> {
     }
 
     fn targets(&mut self) {
-        let Action::Patch(mutation) = &self.rule.action else { return };
+        let RuleAction::Patch(mutation) = &self.rule.action else { return };
         for target in &mutation.targets {
             let Some((api_version, kind)) = literal(&target.api_version).zip(literal(&target.kind)) else {
                 self.rights.writes_unnamed_kinds = true;
@@ -204,7 +204,7 @@ impl Survey<'_> {
     /// `path` has `*` where an expression stands.
     fn path(&mut self, path: &str, posts: bool) {
         let segments: Vec<&str> =
-            path.split('?').next().unwrap_or_default().split('/').filter(|own| !own.is_empty()).collect();
+            path.split('?').next().unwrap_or_default().split('/').filter(|segment| !segment.is_empty()).collect();
         let (group, version, rest) = match *segments.as_slice() {
             ["api", version, ref rest @ ..] => ("", version, rest),
             ["apis", group, version, ref rest @ ..] => (group, version, rest),

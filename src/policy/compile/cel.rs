@@ -24,7 +24,7 @@ use crate::{
         matching::{admission::AdmissionNeed, matcher::Matcher, projection::Projection, selector::Selector},
         rule::{
             cel::{CelRule, Mutations, Producer, Targets, Work},
-            model::{Action, Policy, Rule},
+            model::{Policy, Rule, RuleAction},
         },
     },
 };
@@ -87,7 +87,7 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
     let mut projection = Projection::default();
     projection.add_reads(&reads);
     matcher.add_reads(&mut projection);
-    let reads_request = |field: &str| reads.paths.iter().any(|path| path.get(1).is_none_or(|own| own == field));
+    let reads_request = |field: &str| reads.paths.iter().any(|path| path.get(1).is_none_or(|key| key == field));
     let is_kept = |path: &[String]| matches!(path, [_, metadata, field, ..] if metadata == "metadata" && (field == "name" || field == "labels"));
     let needs_whole_namespace = !id.is_namespaced()
         && uses
@@ -95,7 +95,7 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
             .paths
             .iter()
             .any(|path| path.first().is_some_and(|root| root == "namespaceObject") && !is_kept(path));
-    let condition_names = common.match_conditions.iter().flatten().map(|own| own.name.clone()).collect();
+    let condition_names = common.match_conditions.iter().flatten().map(|condition| condition.name.clone()).collect();
     let mut content = object["spec"].clone();
     take(&mut content, &["evaluation"]);
     let rule = Rule {
@@ -108,7 +108,7 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
         orphan: enabled(evaluation.orphan_downstream_on_policy_delete),
         skip_generated_triggers: evaluation.skip_background_requests.unwrap_or(true),
         match_digest: Digest::of(&content).short(),
-        action: Action::Cel(CelRule { variables, conditions, condition_names, uses, needs_whole_namespace, work }),
+        action: RuleAction::Cel(CelRule { variables, conditions, condition_names, uses, needs_whole_namespace, work }),
         id: Arc::new(RuleId { name: id.name.clone(), policy: id }),
         context: Vec::new(),
         preconditions: Conditions::compile(&Value::Null)?,
@@ -146,10 +146,10 @@ impl Compiler {
     }
 
     fn note(&mut self, subject: Subject, collect: impl Fn(&Variables, &mut Uses)) {
-        let mut own = Uses::default();
-        collect(&self.variables, &mut own);
+        let mut found = Uses::default();
+        collect(&self.variables, &mut found);
         collect(&self.variables, &mut self.uses);
-        self.of_trigger.paths.extend(own.reads.paths.into_iter().filter_map(|path| match path.first()?.as_str() {
+        self.of_trigger.paths.extend(found.reads.paths.into_iter().filter_map(|path| match path.first()?.as_str() {
             "request" => Some(path),
             "object" | "oldObject" if subject == Subject::Trigger => Some([vec!["request".to_owned()], path].concat()),
             _ => None,
@@ -223,11 +223,14 @@ impl Compiler {
     }
 
     fn targets(&mut self, spec: &MutatingSpec) -> Result<Targets, Problem> {
-        let own = spec.target_match_constraints.as_ref();
-        let has_rules = own.is_some_and(|own| own.resources.resource_rules.iter().flatten().count() > 0);
-        let expression = own.and_then(|own| own.expression.as_deref()).filter(|text| !text.is_empty());
-        let (field, resources) = match own.filter(|_| has_rules || expression.is_some()) {
-            Some(own) => ("spec.targetMatchConstraints", Some(&own.resources)),
+        let target_constraints = spec.target_match_constraints.as_ref();
+        let has_rules = target_constraints
+            .is_some_and(|target_constraints| target_constraints.resources.resource_rules.iter().flatten().count() > 0);
+        let expression = target_constraints
+            .and_then(|target_constraints| target_constraints.expression.as_deref())
+            .filter(|text| !text.is_empty());
+        let (field, resources) = match target_constraints.filter(|_| has_rules || expression.is_some()) {
+            Some(target_constraints) => ("spec.targetMatchConstraints", Some(&target_constraints.resources)),
             None => ("spec.matchConstraints", spec.common.match_constraints.as_ref()),
         };
         let rules = resources.iter().flat_map(|resources| resources.resource_rules.iter().flatten());
@@ -245,8 +248,11 @@ impl Compiler {
             field,
             is_trigger: !has_rules,
             kinds: kinds.collect(),
-            objects: selector(resources.and_then(|own| own.object_selector.as_ref()), "objectSelector")?,
-            namespaces: selector(resources.and_then(|own| own.namespace_selector.as_ref()), "namespaceSelector")?,
+            objects: selector(resources.and_then(|resources| resources.object_selector.as_ref()), "objectSelector")?,
+            namespaces: selector(
+                resources.and_then(|resources| resources.namespace_selector.as_ref()),
+                "namespaceSelector",
+            )?,
         })
     }
 }

@@ -24,7 +24,7 @@ use crate::{
         },
         matching::{admission::AdmissionNeed, matcher::Matcher, projection::Projection},
         rule::{
-            model::{Action, Policy, Rule},
+            model::{Policy, Rule, RuleAction},
             mutation::{MutateSpec, Mutation},
         },
     },
@@ -138,9 +138,9 @@ impl RuleSource<'_> {
             context.iter().for_each(|entry| entry.reads(reads));
         })?;
         match &action {
-            Action::Generate(outputs) => outputs.iter().try_for_each(|output| output.check(&known, &mut reads))?,
-            Action::Patch(mutation) => mutation.check(&known, &mut reads)?,
-            Action::Cel(_) => {}
+            RuleAction::Generate(outputs) => outputs.iter().try_for_each(|output| output.check(&known, &mut reads))?,
+            RuleAction::Patch(mutation) => mutation.check(&known, &mut reads)?,
+            RuleAction::Cel(_) => {}
         }
         let reads_path = |start: &[&str]| reads.paths.iter().any(|path| path.iter().take(start.len()).eq(start));
         if reads_path(&["images"]) && is_set(&document["imageExtractors"]) {
@@ -154,7 +154,7 @@ impl RuleSource<'_> {
         projection.add_reads(&reads);
         matcher.add_reads(&mut projection);
         yields_to.iter().for_each(|earlier| projection.merge(&earlier.projection));
-        let generate = rule.generate.as_ref().filter(|_| matches!(action, Action::Generate(_)));
+        let generate = rule.generate.as_ref().filter(|_| matches!(action, RuleAction::Generate(_)));
         Ok(Rule {
             admission,
             reads_operation: reads_path(&["request", "operation"]) || yields_to.iter().any(|r| r.reads_operation),
@@ -178,12 +178,12 @@ impl RuleSource<'_> {
     }
 
     /// With whether it serves triggers that are older than the rule, and the rule's match digest.
-    fn action(&self) -> Result<(Action, bool, u64), Problem> {
+    fn action(&self) -> Result<(RuleAction, bool, u64), Problem> {
         let Self { spec, rule, document, .. } = *self;
         let Some(generate) = rule.generate.as_ref().filter(|_| !has_targets(document)) else {
             let mutate: MutateSpec = parse_field(document, "mutate")?;
             let existing = mutate.mutate_existing_on_policy_update.or(spec.mutate_existing_on_policy_update);
-            let action = Action::Patch(Mutation::compile(&mutate, document)?);
+            let action = RuleAction::Patch(Mutation::compile(&mutate, document)?);
             return Ok((action, existing.unwrap_or(false), Digest::of(document).short()));
         };
         if !is_label_value(&rule.name) {
@@ -194,6 +194,6 @@ impl RuleSource<'_> {
         let match_digest = Digest::of(&(&document["match"], &document["exclude"], &document["preconditions"], origins));
         let existing = generate.generate_existing.or(spec.generate_existing);
         let existing = existing.or(spec.generate_existing_on_policy_update).unwrap_or(false);
-        Ok((Action::Generate(outputs), existing, match_digest.short()))
+        Ok((RuleAction::Generate(outputs), existing, match_digest.short()))
     }
 }

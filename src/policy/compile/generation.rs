@@ -26,12 +26,12 @@ pub struct Generation<'a> {
 
 impl Generation<'_> {
     pub fn outputs(&self) -> Result<Vec<Output>, Problem> {
-        let (own, entries) = (&self.generate.target, self.generate.foreach.as_deref().unwrap_or_default());
+        let (direct_target, entries) = (&self.generate.target, self.generate.foreach.as_deref().unwrap_or_default());
         if entries.is_empty() {
-            let targets = self.targets(own, &["generate"]).map_err(|problem| problem.under("generate"))?;
+            let targets = self.targets(direct_target, &["generate"]).map_err(|problem| problem.under("generate"))?;
             return Ok(vec![Output { field: "generate".into(), each: None, targets }]);
         }
-        if own.data.is_some() || copies_one(own).is_some() || copies_many(own).is_some() {
+        if direct_target.data.is_some() || copies_one(direct_target).is_some() || copies_many(direct_target).is_some() {
             return Err(Problem::at("generate", "use only one of data, clone, cloneList and foreach"));
         }
         let compile = |index: usize, entry: &api::ForEach| -> Result<_, Problem> {

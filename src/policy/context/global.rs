@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{
     api_call::{ApiCall, Lack, data_of},
-    variables::{Frame, Run, Variables},
+    variables::{EvaluationState, Frame, Variables},
 };
 use crate::{
     api::{
@@ -29,7 +29,7 @@ const DEFAULT_REFRESH: Duration = Duration::from_secs(600);
 const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
 
 /// `reference` is `entry` or `entry.projection`, and an entry's own name may have dots.
-pub fn by_reference(run: &Run<'_>, reference: &str) -> Result<Value, String> {
+pub fn by_reference(run: &EvaluationState<'_>, reference: &str) -> Result<Value, String> {
     let found = match (data(run, reference, "")?, reference.rsplit_once('.')) {
         (None, Some((name, projection))) => data(run, name, projection)?,
         (found, _) => found,
@@ -37,8 +37,8 @@ pub fn by_reference(run: &Run<'_>, reference: &str) -> Result<Value, String> {
     found.ok_or_else(|| "found no GlobalContextEntry of that name: create it".into())
 }
 
-/// Nothing if there is no such entry. An empty `projection` is all the data.
-pub fn data(run: &Run<'_>, name: &str, projection: &str) -> Result<Option<Value>, String> {
+/// `None` if there is no such entry. An empty `projection` is all the data.
+pub fn data(run: &EvaluationState<'_>, name: &str, projection: &str) -> Result<Option<Value>, String> {
     let kind = &well_known::GLOBAL_CONTEXT;
     run.environment.scope.permit(Access::Read, kind, "")?;
     let Some(kind) = run.environment.catalog.current(kind).filter(|_| is_path_segment(name)) else { return Ok(None) };
@@ -47,7 +47,7 @@ pub fn data(run: &Run<'_>, name: &str, projection: &str) -> Result<Option<Value>
     found.first().map(load).transpose()
 }
 
-fn load(run: &Run<'_>, entry: &Value, projection: &str) -> Result<Value, Problem> {
+fn load(run: &EvaluationState<'_>, entry: &Value, projection: &str) -> Result<Value, Problem> {
     let spec: GlobalContextSpec = parse_spec(entry)?;
     // The data is the same for every trigger, so nothing of the trigger is in scope.
     let nothing = Variables::none(run);
@@ -61,12 +61,12 @@ fn load(run: &Run<'_>, entry: &Value, projection: &str) -> Result<Value, Problem
         return Ok(data);
     }
     let at = |message: String| Problem::at("spec.projections", message);
-    let chosen = spec.projections.iter().flatten().find(|own| own.name == projection);
+    let chosen = spec.projections.iter().flatten().find(|declared| declared.name == projection);
     let chosen = chosen.ok_or_else(|| at("it has no projection of that name: add it".into()))?;
     Query::compile(&chosen.jmes_path).and_then(|query| query.search_in(&data, &frame)).map_err(|e| at(e.to_string()))
 }
 
-fn list(run: &Run<'_>, objects: &KubernetesResource) -> Result<Value, String> {
+fn list(run: &EvaluationState<'_>, objects: &KubernetesResource) -> Result<Value, String> {
     let (catalog, group) = (run.environment.catalog, objects.group.as_deref().unwrap_or_default());
     let resource = catalog.by_plural(group, &objects.version, &objects.resource);
     let resource = resource.ok_or_else(|| catalog.unknown(&objects.resource))?;

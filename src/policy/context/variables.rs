@@ -44,7 +44,7 @@ pub struct Entropy {
 }
 
 /// What one evaluation shares among all its frames.
-pub struct Run<'a> {
+pub struct EvaluationState<'a> {
     pub environment: Environment<'a>,
     entropy: Entropy,
     budget: Budget,
@@ -52,7 +52,7 @@ pub struct Run<'a> {
     pub volatile: Cell<bool>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> EvaluationState<'a> {
     pub fn new(environment: Environment<'a>, entropy: Entropy) -> Self {
         Self { environment, entropy, budget: Budget::default(), pending: Cell::new(false), volatile: Cell::new(false) }
     }
@@ -87,7 +87,7 @@ pub fn element_names(depth: usize) -> [Cow<'static, str>; 4] {
 
 /// The variables of a rule, of one target or of one `foreach` element. Entries load when first read.
 pub struct Variables<'a> {
-    pub run: &'a Run<'a>,
+    pub run: &'a EvaluationState<'a>,
     parent: Option<&'a Variables<'a>>,
     given: Vec<(Cow<'static, str>, Arc<Value>)>,
     entries: &'a [Entry],
@@ -99,17 +99,17 @@ pub struct Variables<'a> {
 }
 
 impl<'a> Variables<'a> {
-    pub fn none(run: &'a Run<'a>) -> Self {
+    pub fn none(run: &'a EvaluationState<'a>) -> Self {
         Self::with_entries(run, &[])
     }
 
-    fn with_entries(run: &'a Run<'a>, entries: &'a [Entry]) -> Self {
+    fn with_entries(run: &'a EvaluationState<'a>, entries: &'a [Entry]) -> Self {
         let (given, images, instance_id) = Default::default();
         let loaded = entries.iter().map(|_| OnceCell::new()).collect();
         Self { run, parent: None, given, entries, loaded, images, depth: 0, instance_id }
     }
 
-    pub fn of_rule(run: &'a Run<'a>, request: Arc<Value>, entries: &'a [Entry]) -> Self {
+    pub fn of_rule(run: &'a EvaluationState<'a>, request: Arc<Value>, entries: &'a [Entry]) -> Self {
         Self { given: vec![("request".into(), request)], ..Self::with_entries(run, entries) }
     }
 
@@ -174,7 +174,7 @@ impl<'a> Variables<'a> {
 }
 
 pub struct Frame<'a> {
-    pub run: &'a Run<'a>,
+    pub run: &'a EvaluationState<'a>,
     variables: &'a Variables<'a>,
     /// An entry sees only those before it.
     visible: usize,

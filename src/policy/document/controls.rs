@@ -35,7 +35,7 @@ const KNOWN: [&str; 9] = [
 const MAX_PATHS: usize = 32;
 const MAX_PATH_BYTES: usize = 512;
 /// On a copy, these would have Argo CD, Flux or Helm prune it, or take it for part of a release.
-const TRACKING_MARKS: [&str; 8] = [
+const TRACKING_KEYS: [&str; 8] = [
     "app.kubernetes.io/instance",
     "argocd.argoproj.io/instance",
     "argocd.argoproj.io/tracking-id",
@@ -68,7 +68,7 @@ impl MapShaping {
     pub fn copies(&self, key: &str) -> bool {
         let globs = || self.stripped.iter().map(String::as_str);
         globs().filter_map(|glob| glob.strip_prefix('!')).any(|glob| glob_match(glob, key))
-            || !globs().chain(TRACKING_MARKS).any(|glob| glob_match(glob, key))
+            || !globs().chain(TRACKING_KEYS).any(|glob| glob_match(glob, key))
     }
 }
 
@@ -163,7 +163,7 @@ mod tests {
     }
 
     #[test]
-    fn tracking_marks_are_not_copied_unless_they_are_asked_for() {
+    fn tracking_keys_are_not_copied_unless_they_are_asked_for() {
         let (shaping, _) = read("strip-labels", "team.example.com/*, !helm.sh/chart").unwrap();
         let cases = [
             ("app", true),

@@ -46,7 +46,7 @@ impl Family {
         }
     }
 
-    /// Nothing for a kind that is no policy of ours.
+    /// `None` for a kind that is no policy of ours.
     pub fn of_kind(kind: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|family| [false, true].iter().any(|scope| family.resource(*scope).kind == kind))
     }

@@ -13,7 +13,7 @@ use crate::{
     },
     expr::Query,
     policy::{
-        context::variables::{Entropy, Environment, Run, Variables},
+        context::variables::{Entropy, Environment, EvaluationState, Variables},
         document::problem::Problem,
         matching::{
             admission::Admission,
@@ -21,7 +21,7 @@ use crate::{
             exception::Terms,
             matcher::Candidate,
         },
-        rule::model::{Action, Output, Rule},
+        rule::model::{Output, Rule, RuleAction},
     },
 };
 
@@ -98,20 +98,21 @@ impl Evaluation {
 
 /// Whether a rule runs for a trigger.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Verdict {
+pub enum Applicability {
     Excepted,
     Inapplicable,
     Applies,
 }
 
 pub fn evaluate(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Evaluation {
-    let run = Run::new(environment, entropy);
+    let run = EvaluationState::new(environment, entropy);
     let mut out = Evaluation::default();
     let verdict = match &rule.action {
-        Action::Cel(own) => cel::generate((rule, own), request, &run, &mut out),
+        RuleAction::Cel(cel_rule) => cel::generate((rule, cel_rule), request, &run, &mut out),
         _ => judge(rule, request, &run, |_, variables| render_all(rule, variables, &mut out)),
     };
-    (out.applies, out.excepted) = (verdict == Ok(Verdict::Applies), verdict == Ok(Verdict::Excepted));
+    out.applies = verdict == Ok(Applicability::Applies);
+    out.excepted = verdict == Ok(Applicability::Excepted);
     out.errors.extend(verdict.err());
     Evaluation { pending: run.pending.get(), volatile: run.volatile.get(), ..out }
 }
@@ -120,11 +121,11 @@ pub fn evaluate(rule: &Rule, request: Request<'_>, environment: Environment<'_>,
 pub fn judge(
     rule: &Rule,
     request: Request<'_>,
-    run: &Run<'_>,
+    run: &EvaluationState<'_>,
     act: impl for<'v> FnOnce(Cause<'static>, &'v Variables<'v>),
-) -> Result<Verdict, Problem> {
+) -> Result<Applicability, Problem> {
     if is_excepted(request, run)? {
-        return Ok(Verdict::Excepted);
+        return Ok(Applicability::Excepted);
     }
     let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
     for cause in request.causes().take(attempts).filter(|cause| rule.matcher.matches(request.trigger, *cause)) {
@@ -136,13 +137,13 @@ pub fn judge(
         for earlier in rule.yields_to.iter().filter(|earlier| earlier.matcher.matches(request.trigger, cause)) {
             let theirs = Variables::of_rule(run, document.clone(), &earlier.context);
             if passes(earlier, &theirs).map_err(|problem| problem.under(&format!("after rule {}", earlier.id.name)))? {
-                return Ok(Verdict::Inapplicable);
+                return Ok(Applicability::Inapplicable);
             }
         }
         act(cause, &variables);
-        return Ok(Verdict::Applies);
+        return Ok(Applicability::Applies);
     }
-    Ok(Verdict::Inapplicable)
+    Ok(Applicability::Inapplicable)
 }
 
 fn passes<'a>(rule: &Rule, variables: &'a Variables<'a>) -> Result<bool, Problem> {
@@ -150,7 +151,7 @@ fn passes<'a>(rule: &Rule, variables: &'a Variables<'a>) -> Result<bool, Problem
     outcome.map_err(|failure| Problem::from(failure).under("preconditions"))
 }
 
-fn is_excepted(request: Request<'_>, run: &Run<'_>) -> Result<bool, Problem> {
+fn is_excepted(request: Request<'_>, run: &EvaluationState<'_>) -> Result<bool, Problem> {
     for exception in run.environment.exceptions {
         let Terms::Classic { matcher, conditions, .. } = &exception.terms else { continue };
         let mut causes = request.causes();
@@ -184,7 +185,8 @@ pub fn request_document(request: Request<'_>, cause: Cause<'_>) -> Arc<Value> {
         "subResource": cause.subresource,
         "dryRun": false,
     });
-    for (field, value) in request.trigger.admission.iter().flat_map(|own| own.request.as_object()).flatten() {
+    for (field, value) in request.trigger.admission.iter().flat_map(|admission| admission.request.as_object()).flatten()
+    {
         put(&mut document, &[field], value.clone());
     }
     Arc::new(document)

@@ -4,32 +4,36 @@ use std::sync::Arc;
 
 use super::{
     cel,
-    evaluate::{Request, Verdict, judge, request_document},
+    evaluate::{Applicability, Request, judge, request_document},
 };
 use crate::{
     expr::Unmet,
     policy::{
-        context::variables::{Entropy, Environment, Run, Variables},
+        context::variables::{Entropy, Environment, EvaluationState, Variables},
         document::problem::Problem,
         matching::{
             cause::Cause,
             witness::{Witness, list},
         },
-        rule::model::{Action, Rule},
+        rule::model::{Rule, RuleAction},
     },
 };
 
 /// The verdict that evaluation reaches, and the cause under which the rule applies.
-pub fn decide(rule: &Rule, request: Request<'_>, run: &Run<'_>) -> Result<(Verdict, Option<Cause<'static>>), Problem> {
+pub fn decide(
+    rule: &Rule,
+    request: Request<'_>,
+    run: &EvaluationState<'_>,
+) -> Result<(Applicability, Option<Cause<'static>>), Problem> {
     let mut found = None;
     let verdict = match &rule.action {
-        Action::Cel(own) => cel::judge((rule, own), request, run, |cause, _, _| found = Some(cause)),
+        RuleAction::Cel(cel_rule) => cel::judge((rule, cel_rule), request, run, |cause, _, _| found = Some(cause)),
         _ => judge(rule, request, run, |cause, _| found = Some(cause)),
     };
     Ok((verdict?, found))
 }
 
-/// Nothing if the rule applies, and else one sentence, without a capital or a full stop, on why it does not.
+/// `None` if the rule applies, and else one sentence, without a capital or a full stop, on why it does not.
 pub fn explain(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Option<String> {
     if rule.is_scan(request.trigger.resource) {
         return None;
@@ -37,44 +41,53 @@ pub fn explain(rule: &Rule, request: Request<'_>, environment: Environment<'_>, 
     let witness = Witness::new(environment.lookups, request.trigger.resource.is_secret());
     let environment = Environment { lookups: &witness, ..environment };
     let verdict = |exceptions: &[Arc<_>]| {
-        decide(rule, request, &Run::new(Environment { exceptions, ..environment }, entropy)).map(|(own, _)| own)
+        decide(rule, request, &EvaluationState::new(Environment { exceptions, ..environment }, entropy))
+            .map(|(verdict, _)| verdict)
     };
     Some(match verdict(environment.exceptions) {
-        Ok(Verdict::Applies) => return None,
+        Ok(Applicability::Applies) => return None,
         Err(problem) => format!("it cannot be evaluated: {problem}"),
-        Ok(Verdict::Excepted) => {
+        Ok(Applicability::Excepted) => {
             let mut each = environment.exceptions.iter();
-            let found = each.find(|own| verdict(std::slice::from_ref(own)) == Ok(Verdict::Excepted));
-            format!("PolicyException {} covers it", found.map_or("", |own| &own.name))
+            let found = each.find(|exception| verdict(std::slice::from_ref(exception)) == Ok(Applicability::Excepted));
+            format!("PolicyException {} covers it", found.map_or("", |exception| &exception.name))
         }
-        Ok(Verdict::Inapplicable) => why_inapplicable(rule, request, &Run::new(environment, entropy), &witness),
+        Ok(Applicability::Inapplicable) => {
+            why_inapplicable(rule, request, &EvaluationState::new(environment, entropy), &witness)
+        }
     })
 }
 
-fn why_inapplicable(rule: &Rule, request: Request<'_>, run: &Run<'_>, witness: &Witness<'_>) -> String {
+fn why_inapplicable(rule: &Rule, request: Request<'_>, run: &EvaluationState<'_>, witness: &Witness<'_>) -> String {
     let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
     let of_conditions = request.causes().take(attempts).find_map(|cause| match &rule.action {
-        Action::Cel(own) => cel::unmet((rule, own), request, cause, run, witness),
+        RuleAction::Cel(cel_rule) => cel::unmet((rule, cel_rule), request, cause, run, witness),
         _ => rule.matcher.matches(request.trigger, cause).then(|| unmet(rule, request, cause, run, witness)),
     });
     let of_filters = || Some(rule.matcher.mismatch(request.trigger, request.causes().next()?, witness));
     of_conditions.or_else(of_filters).unwrap_or_else(|| "nothing has happened to it".into())
 }
 
-fn unmet(rule: &Rule, request: Request<'_>, cause: Cause<'_>, run: &Run<'_>, witness: &Witness<'_>) -> String {
+fn unmet(
+    rule: &Rule,
+    request: Request<'_>,
+    cause: Cause<'_>,
+    run: &EvaluationState<'_>,
+    witness: &Witness<'_>,
+) -> String {
     let unmet_of = |rule: &Rule| {
         let variables = Variables::of_rule(run, request_document(request, cause), &rule.context);
         rule.preconditions.unmet(&variables.frame("preconditions"))
     };
-    let own = unmet_of(rule);
-    if own.is_empty() {
+    let failing = unmet_of(rule);
+    if failing.is_empty() {
         let mut earlier = rule.yields_to.iter().filter(|earlier| earlier.matcher.matches(request.trigger, cause));
         return match earlier.find(|earlier| unmet_of(earlier).is_empty()) {
             Some(first) => format!("applyRules is One, and rule {} applies first", first.id.name),
             None => "its preconditions do not hold".into(),
         };
     }
-    list(own.into_iter().map(|Unmet { field, key, operator, value }| {
+    list(failing.into_iter().map(|Unmet { field, key, operator, value }| {
         format!("preconditions{field} is false: {} {operator} {}", witness.show(key), witness.show(value))
     }))
 }

@@ -10,8 +10,8 @@ use crate::{
     api::resource::{ObjectKey, Resource, Text},
     expr::{Reads, Template},
     policy::{
-        context::variables::{Entropy, Environment, Frame, Run, Variables},
-        rule::model::{Action, Content, Rule, Target},
+        context::variables::{Entropy, Environment, EvaluationState, Frame, Variables},
+        rule::model::{Content, Rule, RuleAction, Target},
     },
 };
 
@@ -33,10 +33,10 @@ impl Extent {
 
 /// Renders only where each target goes, as if every precondition held.
 pub fn extents(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> Vec<Extent> {
-    let run = Run::new(environment, entropy);
+    let run = EvaluationState::new(environment, entropy);
     let Some(cause) = request.causes().next() else { return Vec::new() };
     let mut extents = match &rule.action {
-        Action::Cel(cel_rule) => cel::extents(cel_rule, request, cause, &run),
+        RuleAction::Cel(cel_rule) => cel::extents(cel_rule, request, cause, &run),
         _ => {
             let variables = Variables::of_rule(&run, request_document(request, cause), &rule.context);
             let frame = variables.frame("target");

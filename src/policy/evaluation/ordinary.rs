@@ -18,10 +18,10 @@ use crate::{
     },
     policy::{
         compile::compile,
-        context::variables::{Entropy, Environment, Run},
+        context::variables::{Entropy, Environment, EvaluationState},
         document::{id::Family, problem::Problem},
         matching::selector::Selector,
-        rule::model::{Action, Rule},
+        rule::model::{Rule, RuleAction},
     },
 };
 
@@ -32,7 +32,7 @@ pub fn compile_at_admission(policy: &Value) -> Result<Vec<Arc<Rule>>, Problem> {
         Family::Classic if spec["admission"] != false => {
             let is_ordinary = |rule: &&Value| {
                 let mutate = &rule["mutate"];
-                mutate.as_object().is_some_and(|own| !own.is_empty()) && items(&mutate["targets"]).is_empty()
+                mutate.as_object().is_some_and(|fields| !fields.is_empty()) && items(&mutate["targets"]).is_empty()
             };
             let rules: Vec<Value> = items(&spec["rules"]).iter().filter(is_ordinary).map(with_target).collect();
             if rules.is_empty() {
@@ -75,12 +75,14 @@ pub fn admit(
     environment: Environment<'_>,
     entropy: Entropy,
 ) -> Result<Option<Value>, Problem> {
-    let run = Run::new(environment, entropy);
+    let run = EvaluationState::new(environment, entropy);
     let (_, Some(cause)) = decide(rule, request, &run)? else { return Ok(None) };
     let selector = TargetSelector::at(key, "", Selector::default(), Selector::default());
     let subject = Subject { cause, selector: &selector, object: request.trigger.object };
     match &rule.action {
-        Action::Cel(own) => cel::patch((rule, own), request, subject, Some(request.trigger), &run).map(Some),
+        RuleAction::Cel(cel_rule) => {
+            cel::patch((rule, cel_rule), request, subject, Some(request.trigger), &run).map(Some)
+        }
         _ => match patch(rule, request, subject, environment, entropy)? {
             Patched::Into(object) => Ok(Some(object)),
             Patched::Skipped(_) => Ok(None),

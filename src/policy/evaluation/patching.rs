@@ -17,11 +17,11 @@ use crate::{
     expr::{Conditions, Error, Reads},
     patch::{self, Strictness},
     policy::{
-        context::variables::{Entropy, Environment, Run, Variables},
+        context::variables::{Entropy, Environment, EvaluationState, Variables},
         document::problem::Problem,
         matching::cause::Cause,
         rule::{
-            model::{Action, Rule},
+            model::{Rule, RuleAction},
             mutation::{EachPatch, Mutation, Patch},
         },
     },
@@ -57,13 +57,13 @@ pub struct Subject<'a> {
 }
 
 pub fn find_targets(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> TargetSearch {
-    let (run, mut search) = (Run::new(environment, entropy), TargetSearch::default());
-    if let Action::Cel(own) = &rule.action {
-        return cel::find_targets((rule, own), request, &run);
+    let (run, mut search) = (EvaluationState::new(environment, entropy), TargetSearch::default());
+    if let RuleAction::Cel(cel_rule) = &rule.action {
+        return cel::find_targets((rule, cel_rule), request, &run);
     }
     let judged = judge(rule, request, &run, |cause, variables| {
         search.cause = Some(cause);
-        let Action::Patch(mutation) = &rule.action else { return };
+        let RuleAction::Patch(mutation) = &rule.action else { return };
         for (index, target) in mutation.targets.iter().enumerate() {
             match target.selectors(index, &variables.frame(&target.field)) {
                 Ok(selectors) => search.selectors.extend(selectors),
@@ -82,14 +82,14 @@ pub fn patch(
     environment: Environment<'_>,
     entropy: Entropy,
 ) -> Result<Patched, Problem> {
-    let run = Run::new(environment, entropy);
+    let run = EvaluationState::new(environment, entropy);
     match &rule.action {
-        Action::Patch(mutation) => {
+        RuleAction::Patch(mutation) => {
             let variables = Variables::of_rule(&run, request_document(request, subject.cause), &rule.context);
             patch_one(mutation, &variables, subject)
         }
-        Action::Cel(own) => cel::patch((rule, own), request, subject, None, &run).map(Patched::Into),
-        Action::Generate(_) => Ok(Patched::Into(subject.object.clone())),
+        RuleAction::Cel(cel_rule) => cel::patch((rule, cel_rule), request, subject, None, &run).map(Patched::Into),
+        RuleAction::Generate(_) => Ok(Patched::Into(subject.object.clone())),
     }
 }
 

@@ -97,7 +97,8 @@ impl Target {
                 out.want(wanted(&name, body, None, instance_id))
             }
             Content::Clone { name: target_name, source_namespace, source_name } => {
-                let name = name(target_name, "name").and_then(|own| Ok((own, name(source_name, "clone.name")?)))?;
+                let name =
+                    name(target_name, "name").and_then(|rendered| Ok((rendered, name(source_name, "clone.name")?)))?;
                 let (name, source_name) = name;
                 let from = place(text(source_namespace, "clone.namespace")?, Access::Clone, "clone.namespace")?;
                 if from == namespace && source_name == name {

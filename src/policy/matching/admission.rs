@@ -103,8 +103,8 @@ impl Admission {
     }
 
     pub fn cause(&self) -> Cause<'static> {
-        let own = self.request["subResource"].as_str().unwrap_or_default();
-        let subresource = SUBRESOURCES.into_iter().find(|known| *known == own).unwrap_or("unknown");
+        let requested = self.request["subResource"].as_str().unwrap_or_default();
+        let subresource = SUBRESOURCES.into_iter().find(|known| *known == requested).unwrap_or("unknown");
         Cause { operation: Some(self.operation), subresource }
     }
 

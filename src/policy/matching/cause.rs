@@ -10,7 +10,7 @@ pub const STATUS: &str = "status";
 /// One thing that happened to a trigger, as an admission request would tell it.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Cause<'a> {
-    /// Nothing when the trigger was only found to exist.
+    /// `None` when the trigger was only found to exist.
     pub operation: Option<Operation>,
     pub subresource: &'a str,
 }

@@ -96,8 +96,11 @@ impl Filter {
         Ok(Self {
             kinds: KindPattern::of_rule(rule).collect(),
             names: rule.resource_names.clone(),
-            selector: selector(shared.and_then(|own| own.object_selector.as_ref()), "objectSelector")?,
-            namespace_selector: selector(shared.and_then(|own| own.namespace_selector.as_ref()), "namespaceSelector")?,
+            selector: selector(shared.and_then(|resources| resources.object_selector.as_ref()), "objectSelector")?,
+            namespace_selector: selector(
+                shared.and_then(|resources| resources.namespace_selector.as_ref()),
+                "namespaceSelector",
+            )?,
             as_kubernetes: true,
             operations,
             field,
@@ -168,7 +171,7 @@ impl Filter {
     pub fn accepts_requester(&self, admission: Option<&Admission>) -> bool {
         let Some(admission) = admission else { return self.requester_field().is_none() };
         let holds = |wanted: &[String], field| {
-            wanted.is_empty() || admission.roles(field).any(|own| wanted.iter().any(|w| w == own))
+            wanted.is_empty() || admission.roles(field).any(|role| wanted.iter().any(|w| w == role))
         };
         (self.subjects.is_empty() || self.subjects.iter().any(|subject| admission.is(subject, glob_match)))
             && holds(&self.roles, "roles")

@@ -19,7 +19,7 @@ pub fn add_reads(projection: &mut Projection) {
     }
 }
 
-/// Nothing for a trigger without containers, or a deleted one.
+/// `None` for a trigger without containers, or a deleted one.
 pub fn of(request: &Value, default_registry: &str) -> Result<Option<Value>, String> {
     let pod_spec = match request["kind"]["kind"].as_str().unwrap_or_default() {
         _ if request["operation"] == "DELETE" => return Ok(None),

@@ -122,7 +122,8 @@ impl Matcher {
         let is_unwatchable = |pattern: &KindPattern| pattern.has_subresource() && pattern.subresource != STATUS;
         let subresource = self.kinds().find(|(_, pattern)| is_unwatchable(pattern)).map(|(field, _)| field);
         let mut filters = self.include.filters.iter();
-        subresource.or_else(|| Some(filters.find(|own| own.operations == [Operation::Connect])?.field_of_operations()))
+        subresource
+            .or_else(|| Some(filters.find(|filter| filter.operations == [Operation::Connect])?.field_of_operations()))
     }
 
     pub fn names_passing_events(&self) -> bool {
@@ -138,7 +139,7 @@ impl Matcher {
         self.include.filters.iter().flat_map(|filter| {
             // Under `all`, another filter may list them.
             let others = self.include.filters.iter().filter(|_| self.include.needs_all);
-            let mut lists = [filter].into_iter().chain(others).map(|own| own.operations.as_slice());
+            let mut lists = [filter].into_iter().chain(others).map(|filter| filter.operations.as_slice());
             let operations = lists.find(|list| !list.is_empty());
             let operations = operations.unwrap_or(&[Operation::Create, Operation::Update, Operation::Connect]);
             filter.kinds.iter().map(move |pattern| (pattern, operations))
@@ -180,7 +181,8 @@ impl Matcher {
             filter.describes(candidate.resource, candidate.object)
                 && filter.accepts_namespace(candidate)
                 && filter.accepts_requester(candidate.admission)
-                && (filter.operations.is_empty() || cause.operation.is_some_and(|own| filter.operations.contains(&own)))
+                && (filter.operations.is_empty()
+                    || cause.operation.is_some_and(|operation| filter.operations.contains(&operation)))
         };
         self.is_in_reach(candidate.object)
             && self.include.holds(|filter| filter.names(candidate.resource, cause.subresource) && holds(filter))

@@ -18,8 +18,10 @@ impl Matcher {
         cause: Cause<'_>,
         witness: &Witness<'_>,
     ) -> String {
-        if let Some(own) = self.confined_to.as_ref().filter(|own| *own != candidate.object.meta("namespace")) {
-            return format!("the policy matches only in its own namespace, {own}");
+        if let Some(namespace) =
+            self.confined_to.as_ref().filter(|namespace| *namespace != candidate.object.meta("namespace"))
+        {
+            return format!("the policy matches only in its own namespace, {namespace}");
         }
         let refusal = |filter: &Filter| filter.refusal(candidate, cause, witness);
         let is_named = |filter: &Filter| filter.names(candidate.resource, cause.subresource);
@@ -73,22 +75,24 @@ impl Filter {
             let passes = part.describes(resource, object)
                 && part.accepts_namespace(candidate)
                 && part.accepts_requester(admission)
-                && (part.operations.is_empty() || cause.operation.is_some_and(|own| part.operations.contains(&own)));
+                && (part.operations.is_empty()
+                    || cause.operation.is_some_and(|operation| part.operations.contains(&operation)));
             tests.extend((!part.is_empty()).then_some(Test { field, passes, seen }));
         };
         let map = |name: &str| witness.show(object.entries(name).collect::<Value>());
-        let of_request = |field: &str| admission.map_or(&Value::Null, |own| &own.request[field]);
+        let of_request = |field: &str| admission.map_or(&Value::Null, |admission| &admission.request[field]);
         let namespace = object.meta(if resource.is_namespace() { "name" } else { "namespace" });
         let of_namespace = match (resource.is_namespace(), self.as_kubernetes) {
             (true, true) => format!("labels {}", map("labels")),
             (true, false) => "a Namespace, whose own labels need selector".into(),
             _ => {
-                let labels: Value = candidate.namespace_labels.iter().map(|(key, own)| (&**key, &**own)).collect();
+                let labels: Value = candidate.namespace_labels.iter().map(|(key, value)| (&**key, &**value)).collect();
                 format!("namespace labels {}", witness.show(labels))
             }
         };
-        let operation =
-            cause.operation.map_or("a trigger that only exists".into(), |own| format!("operation {}", json!(own)));
+        let operation = cause
+            .operation
+            .map_or("a trigger that only exists".into(), |operation| format!("operation {}", json!(operation)));
 
         test("resources.names", "resourceNames", format!("name {:?}", object.meta("name")), &|part| {
             part.names.clone_from(&self.names)

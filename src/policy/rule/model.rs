@@ -29,7 +29,7 @@ pub struct Rule {
     pub matcher: Matcher,
     pub(in crate::policy) context: Vec<Entry>,
     pub(in crate::policy) preconditions: Conditions,
-    pub(in crate::policy) action: Action,
+    pub(in crate::policy) action: RuleAction,
     /// With `applyRules: One`, the rules that get their turn first.
     pub(in crate::policy) yields_to: Vec<Arc<Rule>>,
     /// With this, the rule runs on admission requests, and a watch only tells whether they took effect.
@@ -50,7 +50,7 @@ pub struct Rule {
 }
 
 #[derive(Debug)]
-pub enum Action {
+pub enum RuleAction {
     Generate(Vec<Output>),
     Patch(Mutation),
     /// It has its own variables and conditions, in the place of `context` and `preconditions`.
@@ -60,19 +60,19 @@ pub enum Action {
 impl Rule {
     pub fn patches(&self) -> bool {
         match &self.action {
-            Action::Generate(_) => false,
-            Action::Patch(_) => true,
-            Action::Cel(cel) => cel.patches(),
+            RuleAction::Generate(_) => false,
+            RuleAction::Patch(_) => true,
+            RuleAction::Cel(cel) => cel.patches(),
         }
     }
 
     pub fn is_cel(&self) -> bool {
-        matches!(self.action, Action::Cel(_))
+        matches!(self.action, RuleAction::Cel(_))
     }
 
     /// Whether the policy itself stands in for the triggers that are older than it.
     pub fn scans(&self) -> bool {
-        self.serves_existing && matches!(&self.action, Action::Cel(cel) if cel.scans())
+        self.serves_existing && matches!(&self.action, RuleAction::Cel(cel) if cel.scans())
     }
 
     pub fn is_scan(&self, trigger: &Resource) -> bool {
@@ -82,7 +82,7 @@ impl Rule {
     /// Every context entry, of the rule and of its parts.
     pub(in crate::policy) fn entries(&self) -> Vec<&Entry> {
         let of_elements = self.outputs().iter().flat_map(|output| &output.each).flat_map(|each| &each.context);
-        let of_patch = if let Action::Patch(mutation) = &self.action { mutation.entries() } else { Vec::new() };
+        let of_patch = if let RuleAction::Patch(mutation) = &self.action { mutation.entries() } else { Vec::new() };
         self.context.iter().chain(of_elements).chain(of_patch).collect()
     }
 
@@ -99,7 +99,7 @@ impl Rule {
     }
 
     pub(in crate::policy) fn outputs(&self) -> &[Output] {
-        if let Action::Generate(outputs) = &self.action { outputs } else { &[] }
+        if let RuleAction::Generate(outputs) = &self.action { outputs } else { &[] }
     }
 
     /// Whether it matters how a trigger came to be as it is.
@@ -118,7 +118,7 @@ impl Rule {
     }
 
     pub fn tests_namespace_labels(&self) -> bool {
-        matches!(&self.action, Action::Cel(cel) if cel.reads_namespace_labels())
+        matches!(&self.action, RuleAction::Cel(cel) if cel.reads_namespace_labels())
             || self.matcher.tests_namespace_labels()
             || self.yields_to.iter().any(|rule| rule.matcher.tests_namespace_labels())
     }

@@ -73,8 +73,12 @@ fn a_source_is_cloned_but_never_onto_itself_and_only_its_absence_is_an_answer() 
         run(&format!("generate: [{{expression: \"generator.Apply('{namespace}', [{object}])\"}}]"))
     };
     let get = |name: &str| format!("resource.Get('v1', 'secrets', 'hub', '{name}')");
-    let summary = |own: Evaluation| {
-        (own.wanted.iter().filter(|w| w.source.is_some()).count(), own.missing.len(), own.errors.len())
+    let summary = |evaluation: Evaluation| {
+        (
+            evaluation.wanted.iter().filter(|w| w.source.is_some()).count(),
+            evaluation.missing.len(),
+            evaluation.errors.len(),
+        )
     };
 
     assert_eq!(summary(applying("team", &get("s"))), (1, 0, 0));

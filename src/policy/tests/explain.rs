@@ -11,7 +11,8 @@ use crate::policy::*;
 fn why(policy: &Value, kind: &str, exceptions: &[Value]) -> String {
     let (catalog, scope, settings) = (catalog(), scope(""), Settings::read(&Value::Null, "own"));
     let lookups = Objects(vec![yaml("{kind: Secret, metadata: {name: s, namespace: team}, data: {k: hunter2}}")]);
-    let exceptions: Vec<_> = exceptions.iter().map(|own| Arc::new(Exception::compile(own).unwrap())).collect();
+    let exceptions: Vec<_> =
+        exceptions.iter().map(|document| Arc::new(Exception::compile(document).unwrap())).collect();
     let environment = Environment {
         catalog: &catalog,
         scope: &scope,

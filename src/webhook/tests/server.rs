@@ -20,7 +20,7 @@ use crate::{
     webhook::{
         certificate::Certificates,
         material::{Material, to_pem},
-        server::{ClientAuthority, Handler, MAX_BODY_BYTES, Verdict, serve},
+        server::{ClientAuthority, Handler, MAX_BODY_BYTES, ReviewResponse, serve},
     },
 };
 
@@ -52,7 +52,7 @@ impl Webhook {
         });
         let handler: Handler = Arc::new(|path, request| {
             let refusal = request["refuse"].as_str().map(Into::into);
-            std::future::ready(Verdict { refusal, warnings: vec![format!("asked at\r\n  {path}\n")] }).boxed()
+            std::future::ready(ReviewResponse { refusal, warnings: vec![format!("asked at\r\n  {path}\n")] }).boxed()
         });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();

@@ -15,7 +15,7 @@ use crate::{
         cel::{Activation, Uses},
     },
     policy::{
-        context::variables::{Run, Variables},
+        context::variables::{EvaluationState, Variables},
         evaluation::evaluate::{Request, request_document},
         matching::{
             cause::Cause,
@@ -25,12 +25,12 @@ use crate::{
     },
 };
 
-/// Nothing if the constraints do not match.
+/// `None` if the constraints do not match.
 pub fn unmet(
     (rule, cel): (&Rule, &CelRule),
     request: Request<'_>,
     cause: Cause<'_>,
-    run: &Run<'_>,
+    run: &EvaluationState<'_>,
     witness: &Witness<'_>,
 ) -> Option<String> {
     let (scope, trigger) = (Variables::none(run), Some((request.trigger, cel)));
@@ -45,13 +45,14 @@ pub fn unmet(
     let host = CelHost::new(scope.frame("trigger"), roots, trigger);
     let activation = Activation::new(&cel.variables, &host);
     let mut conditions = cel.conditions.iter().zip(&cel.condition_names);
-    let (condition, name) = conditions.find(|(own, _)| matches!(activation.holds(&own.program), Ok(false)))?;
+    let (condition, name) =
+        conditions.find(|(condition, _)| matches!(activation.holds(&condition.program), Ok(false)))?;
     let mut uses = Uses::default();
     condition.program.uses(&cel.variables, &mut uses);
     let seen = list(uses.reads.paths.iter().filter_map(|path| {
         let (root, keys) = path.split_first()?;
         let root = host.variable(root).ok()??;
-        let value: &Value = keys.iter().fold(&*root, |own, key| &own[key]);
+        let value: &Value = keys.iter().fold(&*root, |parent, key| &parent[key]);
         Some(format!("{} is {}", path.join("."), witness.show(value.clone())))
     }));
     let (field, lead) = (condition.field.trim_end_matches(".expression"), if seen.is_empty() { "" } else { ": " });

@@ -20,10 +20,10 @@ use crate::{
             place::{check_name, check_place},
             scope::Access,
         },
-        context::variables::{Environment, Run, Variables},
+        context::variables::{Environment, EvaluationState, Variables},
         document::problem::Problem,
         evaluation::{
-            evaluate::{Evaluation, Request, Source, Verdict, Wanted, request_document},
+            evaluate::{Applicability, Evaluation, Request, Source, Wanted, request_document},
             extent::Extent,
         },
         matching::cause::Cause,
@@ -37,19 +37,21 @@ use crate::{
 pub fn generate(
     (rule, cel): (&Rule, &CelRule),
     request: Request<'_>,
-    run: &Run<'_>,
+    run: &EvaluationState<'_>,
     out: &mut Evaluation,
-) -> Result<Verdict, Problem> {
-    let Work::Generate(producers) = &cel.work else { return Ok(Verdict::Inapplicable) };
+) -> Result<Applicability, Problem> {
+    let Work::Generate(producers) = &cel.work else { return Ok(Applicability::Inapplicable) };
     judge((rule, cel), request, run, |_, activation, host| {
         for producer in producers {
             let (field, result) = match producer {
-                Producer::Expression(own) => (&own.field, activation.evaluate(&own.program).map(|_| Vec::new())),
+                Producer::Expression(expression) => {
+                    (&expression.field, activation.evaluate(&expression.program).map(|_| Vec::new()))
+                }
                 Producer::Template(field, template) => (field, activation.render(template)),
             };
             let (documents, error) = result.map_or_else(|error| (Vec::new(), Some(error)), |all| (all, None));
             let in_place = documents.into_iter().map(|object| {
-                let namespace = Some(object.meta("namespace").to_owned()).filter(|own| !own.is_empty());
+                let namespace = Some(object.meta("namespace").to_owned()).filter(|namespace| !namespace.is_empty());
                 Applied::Object { namespace, object }
             });
             for (index, applied) in host.applied.take().into_iter().chain(in_place).enumerate() {
@@ -67,7 +69,7 @@ pub fn generate(
                         out.errors.extend(added.err().map(|problem| Problem::at(field, problem)));
                     }
                     Applied::Absent(lookup) => {
-                        let namespace = lookup.namespace.map(|own| own + "/").unwrap_or_default();
+                        let namespace = lookup.namespace.map(|namespace| namespace + "/").unwrap_or_default();
                         let source = format!("{} {namespace}{}", lookup.plural, lookup.name.unwrap_or_default());
                         out.missing.push(Problem::at(field, format!("source {source} not found: create it")));
                     }
@@ -81,7 +83,7 @@ pub fn generate(
 }
 
 /// Where the policy's objects would go, as far as that can be evaluated apart from the rest.
-pub fn extents(cel: &CelRule, request: Request<'_>, cause: Cause<'_>, run: &Run<'_>) -> Vec<Extent> {
+pub fn extents(cel: &CelRule, request: Request<'_>, cause: Cause<'_>, run: &EvaluationState<'_>) -> Vec<Extent> {
     let Work::Generate(producers) = &cel.work else { return Vec::new() };
     let (object, scope) = (Arc::new(request.trigger.object.clone()), Variables::none(run));
     let roots = Roots { object, request: request_document(request, cause), exceptions: Arc::default() };
@@ -99,7 +101,7 @@ pub fn extents(cel: &CelRule, request: Request<'_>, cause: Cause<'_>, run: &Run<
     destinations.map(extent).collect()
 }
 
-/// Nothing for a source that would be copied onto itself.
+/// `None` for a source that would be copied onto itself.
 fn want(
     body: Value,
     namespace: Option<&str>,

@@ -23,7 +23,7 @@ use crate::{
         },
         context::{
             global,
-            variables::{Frame, Run},
+            variables::{EvaluationState, Frame},
         },
         document::problem::{Located, Problem},
         evaluation::target::parse_selector,
@@ -48,7 +48,7 @@ pub enum Applied {
 pub struct CelHost<'a> {
     pub frame: Frame<'a>,
     pub(in crate::policy) roots: Roots,
-    /// Nothing while `object` is a target, which has neither an old version nor a `namespaceObject`.
+    /// `None` while `object` is a target, which has neither an old version nor a `namespaceObject`.
     pub trigger: Option<(Candidate<'a>, &'a CelRule)>,
     pub(in crate::policy) applied: RefCell<Vec<Applied>>,
 }
@@ -106,7 +106,7 @@ impl<'a> CelHost<'a> {
         Self { frame, roots, trigger, applied: RefCell::default() }
     }
 
-    fn run(&self) -> &Run<'_> {
+    fn run(&self) -> &EvaluationState<'_> {
         self.frame.run
     }
 

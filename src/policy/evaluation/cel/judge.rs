@@ -12,9 +12,9 @@ use crate::{
     api::policy::Operation,
     expr::cel::Activation,
     policy::{
-        context::variables::{Run, Variables},
+        context::variables::{EvaluationState, Variables},
         document::problem::Problem,
-        evaluation::evaluate::{Request, Verdict, request_document},
+        evaluation::evaluate::{Applicability, Request, request_document},
         matching::cause::Cause,
         rule::{cel::CelRule, model::Rule},
     },
@@ -22,7 +22,7 @@ use crate::{
 
 /// A trigger that was only found to exist counts as updated, or as created if the policy takes no updates.
 pub fn as_request<'a>(rule: &Rule, request: Request<'_>, cause: Cause<'a>) -> Option<Cause<'a>> {
-    let operations = cause.operation.map_or([Operation::Update, Operation::Create], |own| [own; 2]);
+    let operations = cause.operation.map_or([Operation::Update, Operation::Create], |operation| [operation; 2]);
     let mut causes = operations.into_iter().map(|operation| Cause { operation: Some(operation), ..cause });
     causes.find(|cause| rule.matcher.matches(request.trigger, *cause))
 }
@@ -31,9 +31,9 @@ pub fn as_request<'a>(rule: &Rule, request: Request<'_>, cause: Cause<'a>) -> Op
 pub fn judge(
     (rule, cel): (&Rule, &CelRule),
     request: Request<'_>,
-    run: &Run<'_>,
+    run: &EvaluationState<'_>,
     act: impl FnOnce(Cause<'static>, &Activation<'_>, &CelHost<'_>),
-) -> Result<Verdict, Problem> {
+) -> Result<Applicability, Problem> {
     let (scope, trigger) = (Variables::none(run), Some((request.trigger, cel)));
     let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
     for cause in request.causes().take(attempts).filter_map(|cause| as_request(rule, request, cause)) {
@@ -44,15 +44,15 @@ pub fn judge(
         };
         // A MutatingPolicy's exceptions are about its targets.
         if !cel.patches() && !run.environment.exceptions.is_empty() {
-            let Some(allowed) = allowances(&scope, &roots, trigger)? else { return Ok(Verdict::Excepted) };
+            let Some(allowed) = allowances(&scope, &roots, trigger)? else { return Ok(Applicability::Excepted) };
             roots.exceptions = allowed;
         }
         let host = CelHost::new(scope.frame("trigger"), roots, trigger);
         let activation = Activation::new(&cel.variables, &host);
         if all_hold(&activation, &cel.conditions)? {
             act(cause, &activation, &host);
-            return Ok(Verdict::Applies);
+            return Ok(Applicability::Applies);
         }
     }
-    Ok(Verdict::Inapplicable)
+    Ok(Applicability::Inapplicable)
 }

@@ -25,10 +25,10 @@ use crate::{
             place::{MAX_KINDS, check_name, check_place, check_subresource, place_of},
             scope::{Access, Scope},
         },
-        context::variables::{Environment, Run, Variables},
+        context::variables::{Environment, EvaluationState, Variables},
         document::problem::{Located, Problem},
         evaluation::{
-            evaluate::{Request, Verdict, request_document},
+            evaluate::{Applicability, Request, request_document},
             patching::{Subject, TargetSearch},
             target_selector::TargetSelector,
         },
@@ -40,14 +40,15 @@ use crate::{
     },
 };
 
-pub fn find_targets((rule, cel): (&Rule, &CelRule), request: Request<'_>, run: &Run<'_>) -> TargetSearch {
+pub fn find_targets((rule, cel): (&Rule, &CelRule), request: Request<'_>, run: &EvaluationState<'_>) -> TargetSearch {
     let (Work::Mutate(mutations), mut search) = (&cel.work, TargetSearch::default()) else {
         return TargetSearch::default();
     };
     let Environment { catalog, scope, .. } = run.environment;
     let mut found = Ok(Vec::new());
     if rule.is_scan(request.trigger.resource) {
-        (search.cause, found) = (Some(Cause::default()), mutations.targets.listed(catalog, scope));
+        search.cause = Some(Cause::default());
+        found = mutations.targets.listed(catalog, scope);
     } else {
         let judged = judge((rule, cel), request, run, |cause, activation, _| {
             search.cause = Some(cause);
@@ -135,7 +136,8 @@ fn yielded(
         let namespace = if resource.namespaced { object.meta("namespace") } else { "" };
         check_place(scope, Access::Write, &resource, namespace)?;
         check_name(object.meta("name"))?;
-        let part = parts.iter().find(|pattern| pattern.names_kind(&resource)).map_or("", |own| &own.subresource);
+        let part =
+            parts.iter().find(|pattern| pattern.names_kind(&resource)).map_or("", |pattern| &pattern.subresource);
         check_subresource(part)?;
         let key = ObjectKey::new(&resource, namespace, object.meta("name"));
         Ok(TargetSelector::at(&key, part, Selector::default(), Selector::default()))
@@ -149,7 +151,7 @@ pub fn patch(
     request: Request<'_>,
     Subject { cause, selector, object }: Subject<'_>,
     admitted: Option<Candidate<'_>>,
-    run: &Run<'_>,
+    run: &EvaluationState<'_>,
 ) -> Result<Value, Problem> {
     let resource = &selector.selection.resource;
     let key = ObjectKey::new(resource, object.meta("namespace"), object.meta("name"));
@@ -160,7 +162,7 @@ pub fn patch(
     // An earlier run may have patched the object since it was the trigger, so that `matchConditions` no longer hold.
     if is_trigger && admitted.is_none() && selector.subresource != "scale" {
         let as_it_is = Request { trigger: Candidate { object, ..request.trigger }, ..request };
-        if judge((rule, cel), as_it_is, run, |_, _, _| ())? != Verdict::Applies {
+        if judge((rule, cel), as_it_is, run, |_, _, _| ())? != Applicability::Applies {
             return Ok(object.clone());
         }
     }
@@ -173,7 +175,7 @@ pub fn patch(
     let mut scope = Variables::none(run);
     scope.instance_id = Digest::of(&object.meta("uid"));
     let mut roots = Roots { object: Arc::new(object.clone()), request, exceptions: Arc::new(json!({})) };
-    let trigger = admitted.map(|own| (own, cel));
+    let trigger = admitted.map(|candidate| (candidate, cel));
     let Some(exceptions) = allowances(&scope, &roots, trigger)? else { return Ok(object.clone()) };
     roots.exceptions = exceptions;
     let host = |roots: &Roots| CelHost::new(scope.frame("target"), roots.clone(), trigger);
