@@ -389,13 +389,16 @@ fn fit(rule: &mut RuleSpec, policy: &PolicyName) {
         rule.name.clone_from(&policy.name);
     }
     if policy.is_tenants() {
-        (rule.target.in_hub, rule.excludes_team) = (false, false);
+        rule.target.in_hub = false;
+        rule.excludes_team = false;
         if rule.trigger == TriggerKind::Namespace {
             rule.trigger = TriggerKind::ServiceAccount;
         }
     }
     if rule.patches() {
-        (rule.synchronize, rule.orphan, rule.target) = (false, None, Target::default());
+        rule.synchronize = false;
+        rule.orphan = None;
+        rule.target = Target::default();
     }
     if rule.on_delete {
         // What is around a deleted trigger may be gone with it.

@@ -65,6 +65,8 @@ pub struct Deletions {
     /// What each policy has a use for, and what it has stopped having one for in this window.
     in_use: BTreeSet<(PolicyName, Key)>,
     dropped: BTreeSet<(PolicyName, Key)>,
+    /// What any rule, synchronized or not, has wanted at some moment of this window.
+    ever_wanted: BTreeSet<Key>,
     /// Each rule's versions in this window, the newest last. That one outlives the rule.
     versions: BTreeMap<(PolicyName, String), Vec<RuleSpec>>,
     /// The names that someone else's object has held since a GeneratingPolicy, which takes nothing over, last made one.
@@ -80,6 +82,10 @@ pub struct Deletions {
 /// Whether the item's trigger has the kind and name that the object was made for.
 fn is_named(item: &Item, maker: &Maker) -> bool {
     item.trigger.key == maker.trigger
+}
+
+fn wanted_keys(view: &View<'_>) -> impl Iterator<Item = Key> {
+    view.items.iter().filter(|item| item.wants()).map(|item| item.key.clone())
 }
 
 fn keeps_on_deletion(rule: &RuleSpec, maker: &Maker) -> bool {
@@ -230,6 +236,7 @@ impl Deletions {
             view.items.iter().filter(is_in_use).map(|item| (item.policy.name.clone(), item.key.clone())).collect();
         let earlier = std::mem::replace(&mut self.in_use, in_use);
         self.dropped.extend(earlier.difference(&self.in_use).cloned());
+        self.ever_wanted.extend(wanted_keys(view));
         self.always_obstructed.retain(|team| view.obstructed.contains(team));
 
         let mut newly_unwanted = BTreeMap::<PolicyName, BTreeSet<Key>>::new();
@@ -287,9 +294,7 @@ impl Deletions {
         let Some(maker) = object.maker.as_ref().filter(|_| object.origin != Origin::Foreign) else {
             return Err(format!("{key} was deleted, and the controller never made it"));
         };
-        let was_wanted = self.dropped.iter().any(|(_, dropped)| dropped == key)
-            || view.items_at(key).any(Item::wants)
-            || may_be_wanted_on_delete(view.policies, key);
+        let was_wanted = self.ever_wanted.contains(key) || may_be_wanted_on_delete(view.policies, key);
         if object.is_immutable && was_wanted {
             let is_refused = self.always_obstructed.contains(&key.namespace) && !object.was_exposed;
             return if is_refused {
@@ -346,6 +351,7 @@ impl Deletions {
             self.first_exposure.entry(policy.name.clone()).or_insert_with(Instant::now);
         }
         self.dropped.clear();
+        self.ever_wanted = wanted_keys(view).collect();
         self.mass_deletions.clear();
         self.has_approval = false;
     }

@@ -99,14 +99,17 @@ impl Lives {
             if !life.is_recorded {
                 life.latest = now.0;
             }
-            (life.written, life.known_since) = (now.0, None);
+            life.written = now.0;
+            life.known_since = None;
             life.has_served_existing |= rule.existing;
         }
     }
 
     pub fn note_lost_ledgers(&mut self) {
         for life in self.rules.values_mut() {
-            (life.is_recorded, life.known_since, life.latest) = (false, None, u64::MAX);
+            life.is_recorded = false;
+            life.known_since = None;
+            life.latest = u64::MAX;
         }
     }
 

@@ -194,7 +194,8 @@ impl Oracle {
         let (key, either) = (&change.key, change.after.as_ref().or(change.before.as_ref()).unwrap());
         self.window.has_new_input |= !is_downstream_key(key);
         if either.label("offshoot.dev/ledger").is_some() {
-            (self.window.has_lost_ledgers, self.window.is_disturbed) = (true, true);
+            self.window.has_lost_ledgers = true;
+            self.window.is_disturbed = true;
             self.lives.note_lost_ledgers();
             self.once.note_lost_ledgers(&view!(self, store));
         } else if either.label("offshoot.dev/record").is_some() {

@@ -44,6 +44,8 @@ pub struct OnceWork {
     synchronized: BTreeSet<String>,
     /// The triggers that went in this window. A watch that is behind still shows them to a rule that is younger.
     gone: Vec<Arc<Object>>,
+    /// The policies that lost a rule, or were deleted, in this window.
+    with_deleted_rules: BTreeSet<PolicyName>,
     last_patch: Option<Id>,
 }
 
@@ -137,8 +139,10 @@ impl OnceWork {
             }
         }
         if old.is_some_and(|old| !is_live || old.spec.rules.iter().any(|rule| policy.rule(&rule.name).is_none())) {
-            self.grant_to_heirs(&policy.name, view);
+            self.with_deleted_rules.insert(policy.name.clone());
         }
+        // An heir may also come just after the deletion, before the clean-up has run.
+        self.with_deleted_rules.clone().iter().for_each(|name| self.grant_to_heirs(name, view));
     }
 
     /// A rule of the same policy or in the other language runs for the triggers whose downstreams it may inherit.
@@ -187,7 +191,8 @@ impl OnceWork {
         self.note_new_journal();
         for (id, policy_uid) in std::mem::take(&mut self.unstored) {
             let allowance = self.allowances.entry(id).or_default();
-            (allowance.policy_uid, allowance.granted) = (policy_uid, allowance.granted + 1);
+            allowance.policy_uid = policy_uid;
+            allowance.granted += 1;
         }
     }
 
@@ -231,7 +236,8 @@ impl OnceWork {
         let came_to_apply = self.came_to_apply.remove(&id);
         match self.allowances.get_mut(&id) {
             Some(allowance) if !counts || allowance.used < allowance.granted => {
-                (allowance.used, allowance.was_written) = (allowance.used + 1, true);
+                allowance.used += 1;
+                allowance.was_written = true;
                 Ok(())
             }
             _ if came_to_apply => {
@@ -283,6 +289,7 @@ impl OnceWork {
     pub fn settle(&mut self, view: &View<'_>) {
         self.owed.retain(|_, item| !item.rule().on_delete && !is_out_of_order(item, view));
         self.gone.clear();
+        self.with_deleted_rules.clear();
         let rules =
             || view.policies.values().flat_map(|policy| policy.spec.rules.iter().map(move |rule| (policy, rule)));
         for (id, mut allowance) in std::mem::take(&mut self.allowances) {
