@@ -207,7 +207,6 @@ fn policy_has_no_cycle() {
 }
 
 #[test]
-#[ignore = "the controller's files still import each other in a circle"]
 fn controller_has_no_cycle() {
     assert_no_cycle_in(&["controller"]);
 }

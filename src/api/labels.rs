@@ -37,7 +37,9 @@ pub const ADMISSION: &str = "offshoot.dev/admission";
 pub const ADMISSION_FORMAT: &str = "v1";
 pub const EFFECT: &str = "offshoot.dev/effect";
 pub const RECORD: &str = "offshoot.dev/record";
-/// Its values: for one failing trigger, for those past the cap, and for a mass deletion.
+/// Its values: for a roll-out, a policy that is not ready, one failing trigger, those past the cap, and a mass deletion.
+pub const ROLLOUT_RECORD: &str = "rollout";
+pub const POLICY_RECORD: &str = "policy";
 pub const FAILURE_RECORD: &str = "failure";
 pub const SUMMARY_RECORD: &str = "summary";
 pub const BRAKE_RECORD: &str = "deletion";

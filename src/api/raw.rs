@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Value, value::RawValue};
 
 use super::{
+    identity::Version,
     object::{put, take},
     resource::Resource,
 };
@@ -51,8 +52,8 @@ impl Raw {
     }
 
     /// The resourceVersion as a number that orders writes; zero from a server whose versions are not numbers.
-    pub fn version(&self) -> u64 {
-        self.resource_version().parse().unwrap_or_default()
+    pub fn version(&self) -> Version {
+        Version::parse(self.resource_version())
     }
 
     pub fn generation(&self) -> i64 {
@@ -62,6 +63,11 @@ impl Raw {
     /// Seconds since the epoch.
     pub fn created(&self) -> i64 {
         self.meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second())
+    }
+
+    /// When its deletion was asked for, in seconds since the epoch.
+    pub fn deleted(&self) -> Option<i64> {
+        self.meta.deletion_timestamp.as_ref().map(|time| time.0.as_second())
     }
 
     pub fn is_terminating(&self) -> bool {

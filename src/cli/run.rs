@@ -7,7 +7,8 @@ use tracing::level_filters::LevelFilter;
 
 use crate::{
     cluster::{RateLimit, outbound::AddressRange},
-    controller::{self, BrakeOptions, Options},
+    controller::{self, Options},
+    plan::BrakeOptions,
     policy::is_namespace_name,
     telemetry::logs,
     webhook::{self, Endpoint},

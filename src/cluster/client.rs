@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     api::{
+        identity::Version,
         object::items,
         raw::Raw,
         resource::{ObjectKey, url_escape},
@@ -278,7 +279,7 @@ impl Client {
     }
 
     /// Deletes the object only if it still has this UID and, if one is given, this version.
-    pub async fn delete(&self, key: &ObjectKey, uid: &str, version: Option<u64>) -> Result<(), ApiError> {
+    pub async fn delete(&self, key: &ObjectKey, uid: &str, version: Option<Version>) -> Result<(), ApiError> {
         let options = json!({
             "preconditions": {"uid": uid, "resourceVersion": version.map(|version| version.to_string())},
             "propagationPolicy": "Background",

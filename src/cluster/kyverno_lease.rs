@@ -15,6 +15,7 @@ use super::{
 use crate::{
     ambient,
     api::{
+        identity::Version,
         raw::Raw,
         resource::{ObjectKey, well_known},
         selection::Selection,
@@ -76,7 +77,7 @@ impl KyvernoLease {
     /// `changed` is told whether it is held.
     pub fn follow(client: &Client, namespace: &str, changed: impl Fn(bool) + Send + 'static) -> Self {
         let sighting = Arc::new(Mutex::new(Sighting::NotYet));
-        let (shared, mut version) = (sighting.clone(), 0);
+        let (shared, mut version) = (sighting.clone(), Version::default());
         let watch = follow(client, Selection::one(&key(namespace)), move |update| {
             let mut sighting = shared.lock();
             *sighting = match update {

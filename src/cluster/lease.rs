@@ -19,6 +19,7 @@ use super::{
 use crate::{
     ambient,
     api::{
+        identity::Version,
         raw::Raw,
         resource::{ObjectKey, well_known},
         selection::Selection,
@@ -113,7 +114,7 @@ struct Candidate {
 }
 
 struct Seen {
-    version: u64,
+    version: Version,
     spec: Value,
     /// On our own clock, since the holder's may differ.
     at: Instant,

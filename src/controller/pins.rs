@@ -4,20 +4,17 @@
 use serde_json::{Value, json};
 
 use super::{
-    admissions::event_id,
-    adoption,
-    ledger_format::{Brake, key_of},
-    own_writes::write_mark,
-    patch_progress::trigger_mark,
-    records::{brake_name, name_of},
-    triggers::{Trigger, change_digest},
+    cache::{Trigger, change_digest},
+    ledger::{adoption_digest, key_of, own_write_digest, uid_digest},
+    update_requests::{brake_record_name, event_id, record_name},
 };
 use crate::{
     api::{
+        identity::{Uid, Version},
         raw::Raw,
         resource::{ObjectKey, well_known},
     },
-    plan::SigningKey,
+    plan::{Brake, SigningKey},
     policy::{Admission, Family, PolicyId, Projection},
 };
 
@@ -62,7 +59,7 @@ fn ledger_names() {
 
 #[test]
 fn update_request_names() {
-    let names = policies().map(|policy| name_of("role", &policy, "uid-1").to_string());
+    let names = policies().map(|policy| record_name("role", &policy, "uid-1").to_string());
     assert_eq!(
         names,
         ["role-608f1ead0815842e", "role-cff5cbd072588e4e", "role-75ad18fe6736a184", "role-df2fb92ae47228ae"]
@@ -73,7 +70,7 @@ fn update_request_names() {
 fn brake_names() {
     let brake = Brake { engaged: 1_700_000_000, count: 3, running_since: None, waited: 0, released: false };
     assert_eq!(
-        policies().map(|policy| brake_name(&policy, &brake).to_string()),
+        policies().map(|policy| brake_record_name(&policy, &brake).to_string()),
         [
             "deletion-277801e1ab4164d4",
             "deletion-dd200766269ec920",
@@ -85,7 +82,8 @@ fn brake_names() {
 
 #[test]
 fn digests_of_triggers_writes_and_adoptions() {
-    let digests = [trigger_mark("uid-1"), write_mark("uid-1", 7), adoption::mark("uid-1", 9)];
+    let uid = Uid::from("uid-1");
+    let digests = [uid_digest(&uid), own_write_digest(&uid, Version::new(7)), adoption_digest(&uid, 9)];
     assert_eq!(digests, [14131306219248526963, 11116287929323496880, 7707034839229757662]);
 }
 

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     api::{
+        identity::{Uid, Version},
         labels,
         object::{Digest, Object, items, put},
         raw::Raw,
@@ -27,7 +28,7 @@ pub enum Provenance {
     /// We made it in another cluster, from which it was restored.
     Restored,
     /// We made it, or adopted it from Kyverno.
-    Sealed,
+    Signed,
 }
 
 /// An object's creation time is set after the admission webhooks, and the time in `managedFields` before them.
@@ -51,7 +52,7 @@ impl TriggerKind {
 pub struct Owner {
     pub rule: Arc<RuleId>,
     pub trigger_kind: Arc<TriggerKind>,
-    pub trigger_uid: Text,
+    pub trigger_uid: Uid,
     pub trigger_namespace: Text,
     /// Empty where neither a stamp nor a label gives it.
     pub trigger_name: Text,
@@ -68,7 +69,7 @@ impl Owner {
     pub fn adopt(&mut self, rule: Arc<RuleId>, origin: u64) {
         self.rule = rule;
         self.origin = origin;
-        self.provenance = Provenance::Sealed;
+        self.provenance = Provenance::Signed;
     }
 
     /// A GeneratingPolicy's labels do not say whether it is namespaced.
@@ -86,8 +87,8 @@ impl Owner {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Observed {
-    pub uid: Box<str>,
-    pub version: u64,
+    pub uid: Uid,
+    pub version: Version,
     pub fingerprint: Fingerprint,
     pub owner: Option<Owner>,
     pub terminating: bool,
@@ -123,14 +124,14 @@ impl Observed {
         drop_nulls(&mut body);
         let envelope = split_envelope(&mut body);
         let found = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, key, signing_key));
-        let (stamp, sealed) = found.unwrap_or_default();
+        let (stamp, is_signed) = found.unwrap_or_default();
 
         let mut theirs = platform::split_off(&key.resource, &mut body, &stamp.owned.fields);
         if stamp.applied {
             body = applied_part(&body, &raw.managed_fields());
         }
         let mut fingerprint = Fingerprint::of(&body, &envelope, &stamp);
-        if !sealed {
+        if !is_signed {
             fingerprint.ownership = 0;
         }
         for (map, owned_keys) in [("labels", &stamp.owned.labels), ("annotations", &stamp.owned.annotations)] {
@@ -162,7 +163,7 @@ impl Observed {
         let extra = Extra {
             addition: addition.map(|(what, rest)| Box::new((what, Fingerprint::of(&rest, &envelope, &stamp).content))),
             theirs: if theirs.is_null() { Box::default() } else { theirs.to_string().into() },
-            seed: stamp.seed.clone().filter(|_| sealed),
+            seed: stamp.seed.clone().filter(|_| is_signed),
             last_other_writer: last_other_writer.and_then(|writer| writer.manager.as_deref()).map(Box::from),
         };
         let ours = raw.writers().iter().filter(|w| matches!(w.manager.as_deref(), Some(MANAGER | APPLY_MANAGER)));
@@ -171,12 +172,12 @@ impl Observed {
         Self {
             // Deleting a running Pod ends it too.
             has_finished: !raw.is_terminating() && platform::has_finished(&key.resource, &envelope["status"]),
-            is_copy: sealed && !raw.writers().is_empty() && !is_written_here,
+            is_copy: is_signed && !raw.writers().is_empty() && !is_written_here,
             written: written.unwrap_or(raw.created()),
             uid: raw.uid().into(),
             version: raw.version(),
             fingerprint,
-            owner: owner(raw, stamp, sealed, signing_key),
+            owner: owner(raw, stamp, is_signed, signing_key),
             terminating: raw.is_terminating(),
             labelled: is_labelled(raw),
             unstamped: raw.annotation(labels::STAMP).is_none(),
@@ -237,11 +238,11 @@ pub fn labelled_rule<'a>(label: impl Fn(&str) -> Option<&'a str>) -> Option<Rule
     })
 }
 
-fn owner(raw: &Raw, stamp: Stamp, sealed: bool, signing_key: &SigningKey) -> Option<Owner> {
+fn owner(raw: &Raw, stamp: Stamp, is_signed: bool, signing_key: &SigningKey) -> Option<Owner> {
     let label = |key: &str| raw.label(key).unwrap_or_default();
     let origin = stamp.origin();
-    let (rule, provenance) = if sealed {
-        (stamp.rule, if stamp.cluster == signing_key.cluster { Provenance::Sealed } else { Provenance::Restored })
+    let (rule, provenance) = if is_signed {
+        (stamp.rule, if stamp.cluster == signing_key.cluster { Provenance::Signed } else { Provenance::Restored })
     } else {
         (labelled_rule(|key| raw.label(key))?, Provenance::Claimed)
     };
@@ -264,8 +265,8 @@ fn owner(raw: &Raw, stamp: Stamp, sealed: bool, signing_key: &SigningKey) -> Opt
         origin,
         provenance,
         cloned: stamp.cloned
-            || (!sealed && [labels::SOURCE_UID, labels::CLONE_SOURCE].iter().any(|key| raw.label(key).is_some())),
+            || (!is_signed && [labels::SOURCE_UID, labels::CLONE_SOURCE].iter().any(|key| raw.label(key).is_some())),
         taken: stamp.taken,
-        pinned: stamp.pinned && sealed,
+        pinned: stamp.pinned && is_signed,
     })
 }

@@ -1,4 +1,4 @@
-//! The annotation on every downstream that says what we made it from, sealed so that nobody else can write one.
+//! The annotation on every downstream that says what we made it from, signed so that nobody else can write one.
 
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
@@ -145,7 +145,7 @@ impl Stamp {
     pub fn read(text: &str, key: &ObjectKey, signing_key: &SigningKey) -> Option<(Self, bool)> {
         let (signature, json) = text.strip_prefix(&format!("v{FORMAT} "))?.split_once(' ')?;
         // Comparing digests keeps the time taken from telling how much of a forged signature is right.
-        let sealed = Digest::of(&signature) == Digest::of(&signing_key.sign(key, json));
-        Some((serde_json::from_str(json).ok()?, sealed))
+        let is_signed = Digest::of(&signature) == Digest::of(&signing_key.sign(key, json));
+        Some((serde_json::from_str(json).ok()?, is_signed))
     }
 }

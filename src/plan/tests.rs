@@ -176,7 +176,7 @@ fn only_our_own_signature_on_the_same_object_is_proof() {
         Observed::read(&Raw::from(&body(&wanted)), key, signing_key).owner.unwrap().provenance
     };
     let copy = ObjectKey::new(&wanted.key.resource, "elsewhere", "out");
-    assert_eq!(provenance(&wanted.key, &signing_key()), Provenance::Sealed);
+    assert_eq!(provenance(&wanted.key, &signing_key()), Provenance::Signed);
     assert_eq!(provenance(&copy, &signing_key()), Provenance::Claimed);
     assert_eq!(provenance(&wanted.key, &SigningKey::new(b"another key", "cluster").unwrap()), Provenance::Claimed);
     assert_eq!(
@@ -228,27 +228,27 @@ fn random_values_change_only_with_what_they_are_rendered_with() {
 }
 
 #[test]
-fn deletes_only_what_it_made_and_may_delete() {
-    let made = observe(&body(&desired("")), &desired("").key).owner.unwrap();
+fn an_objects_stamp_and_kind_say_whether_it_may_be_deleted() {
+    let observed = observe(&body(&desired("")), &desired("").key);
+    let made = observed.owner.clone().unwrap();
     let (clone, taken) = (Owner { cloned: true, ..made.clone() }, Owner { taken: true, ..made.clone() });
     let restored = Owner { provenance: Provenance::Restored, ..made.clone() };
-    let (map, namespace, deleted) =
-        (&well_known::CONFIG_MAP, &well_known::NAMESPACE, |orphan| Fate::RuleDeleted { orphan });
     let cases = [
-        (map, &made, Fate::Unwanted, false, "Delete"),
-        (map, &restored, Fate::Unwanted, false, "Keep"),
-        (map, &taken, Fate::Unwanted, true, "Release"),
-        (map, &made, Fate::Retargeted, false, "Release"),
-        (map, &made, Fate::Excepted, false, "Release"),
-        (map, &made, deleted(None), false, "Delete"),
-        (map, &made, deleted(Some(true)), false, "Keep"),
-        (map, &clone, deleted(None), false, "Keep"),
-        (map, &clone, deleted(Some(false)), false, "Delete"),
-        (namespace, &made, Fate::Unwanted, false, "Release"),
-        (namespace, &made, Fate::Unwanted, true, "Delete"),
+        (&well_known::CONFIG_MAP, &made, "Delete"),
+        (&well_known::CONFIG_MAP, &restored, "Keep"),
+        (&well_known::CONFIG_MAP, &taken, "Release"),
+        (&well_known::CONFIG_MAP, &clone, "Keep"),
+        (&well_known::NAMESPACE, &made, "Release"),
     ];
-    for (kind, owner, fate, delete_stateful, expected) in cases {
-        let verdict = format!("{:?}", removal(kind, owner, fate, delete_stateful));
-        assert!(verdict.starts_with(expected), "{} {owner:?} {fate:?}: {verdict}", kind.kind);
+    for (kind, owner, expected) in cases {
+        let facts = RemovalFacts {
+            object: ObjectFacts::of(kind, &observed, owner),
+            rule: RuleFacts::Deleted { orphan: None },
+            has_lost_a_claim: false,
+            undecided_claimant: None,
+            deletes_stateful: false,
+        };
+        let verdict = format!("{:?}", judge(&facts));
+        assert!(verdict.starts_with(expected), "{} {owner:?}: {verdict}", kind.kind);
     }
 }

@@ -21,7 +21,8 @@ use super::{
 };
 use crate::{
     cluster::RateLimit,
-    controller::{self, BrakeOptions, Options, Probe},
+    controller::{self, Options, Probe},
+    plan::BrakeOptions,
     telemetry::Metrics,
 };
 

@@ -20,7 +20,7 @@ const AUTHORITY_RESERVE: i64 = 2 * YEAR;
 /// How long a new authority is given to reach the API server.
 pub const INTRODUCTION: i64 = 10 * 60;
 /// How long replicas are given to stop presenting what an old authority signed.
-const FAREWELL: i64 = DAY;
+const OLD_AUTHORITY_KEPT_FOR: i64 = DAY;
 /// Certificates are valid from this much earlier, for clocks that are behind ours.
 const BACKDATING: i64 = 60 * 60;
 const MAX_AUTHORITIES: usize = 4;
@@ -68,7 +68,7 @@ pub fn decide(stored: &Material, held: &Material, host: &str, now: i64) -> Plan 
 
     let is_kept = stored_voucher.is_some() && matches!(&serving, Step::Keep(kept) if *kept == stored.serving);
     let mut other_authorities = Vec::new();
-    if !(is_kept && is_by_signer && age(life) >= FAREWELL) {
+    if !(is_kept && is_by_signer && age(life) >= OLD_AUTHORITY_KEPT_FOR) {
         let in_use = [held_voucher.filter(|_| !is_kept), stored_voucher];
         for authority in in_use.into_iter().flatten().chain(&stored.authorities) {
             if Some(authority) != signer && validity(authority).end > now && !other_authorities.contains(authority) {

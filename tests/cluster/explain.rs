@@ -36,7 +36,8 @@ fn a_downstream_has_its_policy_rule_trigger_source_and_state() {
     let settled = cluster.settle();
 
     let expected = "ConfigMap shop/bundle\n\nAs a downstream:\n  Policy:  clusterpolicy/starter\n  Rule:    copy\n  \
-                    Trigger: Namespace shop\n  Source:  ConfigMap default/bundle\n  State:   InSync: it is as the rule wants it\n";
+                    Trigger: Namespace shop\n  Source:  ConfigMap default/bundle\n  State:   InSync: it is as the rule wants it\n  \
+                    Action:  nothing: it is as the rule wants it\n";
     assert_eq!(cluster.offshoot(&["explain", "configmaps/bundle", "-n", "shop"]), (0, expected.into()));
     assert_eq!(state_of(&cluster, "first", "shop")["state"], "Unsynchronized");
     let readers = json!([{"policy": "clusterpolicy/starter", "rule": "copy", "triggers": 1}]);

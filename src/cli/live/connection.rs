@@ -16,7 +16,8 @@ use super::{installation::Installation, records::Record};
 use crate::{
     cli::run::{DENIED_KINDS, kinds, namespace, namespace_or_all},
     cluster::{Client, RateLimit, kyverno_lease::KYVERNO_LEASE},
-    controller::{BrakeOptions, Inspection, Options},
+    controller::{Inspection, Options},
+    plan::BrakeOptions,
     telemetry::Metrics,
 };
 
@@ -48,7 +49,7 @@ pub struct Session {
 
 /// The controller's flags that change what it decides.
 #[derive(Args)]
-pub struct Rehearsal {
+pub struct DryRunFlags {
     /// As given to the controller [default: as in its Deployment]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace_or_all)]
     exception_namespace: Option<String>,
@@ -98,7 +99,7 @@ impl Session {
     }
 }
 
-impl Rehearsal {
+impl DryRunFlags {
     /// Returns once the cluster has been read and evaluated as it is.
     pub async fn start(&self, session: &Session, keeps_bodies: bool) -> Result<Inspection> {
         let given = |value: &Option<String>, flag| value.clone().or_else(|| session.controller.flag(flag));

@@ -7,7 +7,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{
-    connection::{Connection, Rehearsal, block_on},
+    connection::{Connection, DryRunFlags, block_on},
     leader,
     records::Record,
 };
@@ -15,7 +15,7 @@ use crate::{
     api::resource::{ObjectKey, is_path_segment},
     cli::output::{self, Format},
     cluster::discovery,
-    controller::{Condition, Downstream, Explanation, RuleOutcome},
+    controller::{Downstream, DownstreamState, Explanation, RuleOutcome},
     policy::RuleId,
 };
 
@@ -29,7 +29,7 @@ pub struct Explain {
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run: DryRunFlags,
 }
 
 fn kind_and_name(text: &str) -> Result<(String, String), &'static str> {
@@ -44,6 +44,8 @@ fn kind_and_name(text: &str) -> Result<(String, String), &'static str> {
 struct Report {
     object: String,
     exists: bool,
+    /// What the controller would do with it now, if it is a downstream.
+    decision: Option<String>,
     as_downstream: Vec<Origin>,
     as_trigger: Vec<RuleReport>,
     read_by: Vec<Reader>,
@@ -61,14 +63,14 @@ struct Origin {
     name: RuleName,
     trigger: String,
     #[serde(flatten)]
-    standing: DownstreamReport,
+    downstream: DownstreamReport,
 }
 
 #[derive(Serialize)]
 struct DownstreamReport {
     object: String,
     source: Option<String>,
-    state: Condition,
+    state: DownstreamState,
     meaning: &'static str,
     cause: Option<String>,
 }
@@ -101,10 +103,10 @@ impl Explain {
             let kind =
                 kind.with_context(|| format!("the cluster has no kind {spelling:?}: see `kubectl api-resources`"))?;
             let key = ObjectKey::new(&kind, if kind.namespaced { session.namespace() } else { "" }, name.as_str());
-            let inspection = self.rehearsal.start(&session, false).await?;
+            let inspection = self.dry_run.start(&session, false).await?;
             let explanation = inspection.explain(&key).await?;
             ensure!(
-                explanation.exists || !explanation.lineages.is_empty() || !explanation.readers.is_empty(),
+                explanation.exists || !explanation.origins.is_empty() || !explanation.readers.is_empty(),
                 "{key} is not in the cluster, and no rule is about to make it: check its name and -n, or explain the \
                  trigger that should have made it"
             );
@@ -141,20 +143,25 @@ fn recorded_failure<'a>(records: &'a [Record], rule: &RuleId, trigger_uid: &str)
 
 impl DownstreamReport {
     fn new(downstream: Downstream, rule: &RuleId, trigger_uid: &str, records: &[Record]) -> Self {
-        let Downstream { key, source, condition, cause } = downstream;
-        let is_owed =
-            matches!(condition, Condition::Missing | Condition::Differs | Condition::ToDelete | Condition::ToRelease);
+        let Downstream { key, source, state, cause } = downstream;
+        let is_owed = matches!(
+            state,
+            DownstreamState::Missing
+                | DownstreamState::Differs
+                | DownstreamState::ToDelete
+                | DownstreamState::ToRelease
+        );
         let refusal = recorded_failure(records, rule, trigger_uid).filter(|_| is_owed);
         let concerns_it = |record: &&Record| {
             record.policy == rule.policy
-                && ((record.is_summary() && is_owed) || (record.is_brake() && condition == Condition::ToDelete))
+                && ((record.is_summary() && is_owed) || (record.is_brake() && state == DownstreamState::ToDelete))
         };
         let of_policy = records.iter().filter(concerns_it).map(|record| record.message.clone());
         let causes: Vec<_> = match refusal {
             Some(refusal) => vec![refusal.to_owned()],
             None => cause.into_iter().chain(of_policy).collect(),
         };
-        let state = if refusal.is_some() { Condition::Failing } else { condition };
+        let state = if refusal.is_some() { DownstreamState::Failing } else { state };
         Self {
             object: key.to_string(),
             source: source.map(|source| source.to_string()),
@@ -183,7 +190,7 @@ impl RuleReport {
         for DownstreamReport { object, source, state, meaning, cause } in &self.generates {
             let from = source.as_ref().map(|source| format!(" from {source}")).unwrap_or_default();
             lines.push(format!("generates {object}{from}: {state:?}"));
-            let remark = cause.as_deref().or((*state != Condition::InSync).then_some(meaning));
+            let remark = cause.as_deref().or((*state != DownstreamState::InSync).then_some(meaning));
             lines.extend(remark.map(|remark| format!("  {remark}")));
         }
         lines.extend((self.unlisted > 0).then(|| format!("and {} more", self.unlisted)));
@@ -198,16 +205,17 @@ impl RuleReport {
 
 impl Report {
     fn new(key: &ObjectKey, explanation: Explanation, records: &[Record]) -> Self {
-        let origins = explanation.lineages.into_iter().map(|lineage| Origin {
-            name: (&*lineage.rule).into(),
-            trigger: lineage.trigger.to_string(),
-            standing: DownstreamReport::new(lineage.downstream, &lineage.rule, &lineage.trigger.uid, records),
+        let origins = explanation.origins.into_iter().map(|origin| Origin {
+            name: (&*origin.rule).into(),
+            trigger: origin.trigger.to_string(),
+            downstream: DownstreamReport::new(origin.downstream, &origin.rule, &origin.trigger.uid, records),
         });
         let readers =
             explanation.readers.into_iter().map(|(rule, triggers)| Reader { name: (&*rule).into(), triggers });
         Self {
             object: key.to_string(),
             exists: explanation.exists,
+            decision: explanation.decision.map(|decision| decision.to_string()),
             as_downstream: origins.collect(),
             as_trigger: explanation.rules.into_iter().map(|outcome| RuleReport::new(outcome, records)).collect(),
             read_by: readers.collect(),
@@ -216,16 +224,17 @@ impl Report {
 
     fn text(&self) -> Result<String> {
         let mut text = format!("{}{}\n", self.object, if self.exists { "" } else { " (not in the cluster)" });
-        for (index, Origin { name, trigger, standing }) in self.as_downstream.iter().enumerate() {
+        for (index, Origin { name, trigger, downstream }) in self.as_downstream.iter().enumerate() {
             writeln!(text, "\n{}", if index == 0 { "As a downstream:" } else { "Also wanted by:" })?;
-            let state = format!("{:?}: {}", standing.state, standing.meaning);
+            let state = format!("{:?}: {}", downstream.state, downstream.meaning);
             let fields = [
                 ("Policy:", Some(&name.policy)),
                 ("Rule:", Some(&name.rule)),
                 ("Trigger:", Some(trigger)),
-                ("Source:", standing.source.as_ref()),
+                ("Source:", downstream.source.as_ref()),
                 ("State:", Some(&state)),
-                ("Cause:", standing.cause.as_ref()),
+                ("Cause:", downstream.cause.as_ref()),
+                ("Action:", self.decision.as_ref().filter(|_| index == 0)),
             ];
             for (label, value) in fields.into_iter().filter_map(|(label, value)| Some((label, value?))) {
                 writeln!(text, "  {label:9}{value}")?;

@@ -7,7 +7,7 @@ use clap::Args;
 use serde_json::{Value, json};
 
 use super::{
-    connection::{Connection, Rehearsal, Session, block_on},
+    connection::{Connection, DryRunFlags, Session, block_on},
     diff,
 };
 use crate::{
@@ -25,7 +25,7 @@ use crate::{
 
 const NAMES_SHOWN: usize = 3;
 /// As for `kubectl diff`, where 1 means that there are differences.
-const TROUBLE: u8 = 2;
+const EXIT_ERROR: u8 = 2;
 
 #[derive(Args)]
 pub struct Plan {
@@ -42,7 +42,7 @@ pub struct Plan {
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run: DryRunFlags,
 }
 
 /// The names of the objects of one kind that get the same change.
@@ -52,20 +52,20 @@ impl Plan {
     pub fn execute(self) -> ExitCode {
         block_on(self.run()).unwrap_or_else(|cause| {
             output::error(format_args!("{cause:#}"));
-            TROUBLE.into()
+            EXIT_ERROR.into()
         })
     }
 
     async fn run(self) -> Result<ExitCode> {
         let session = self.connection.open().await?;
         let proposed = self.policies(session.namespace())?;
-        let inspection = self.rehearsal.start(&session, true).await?;
+        let inspection = self.dry_run.start(&session, true).await?;
         let present = inspection.policies();
         for (id, object) in &proposed {
             ensure!(!self.delete || present.contains(id), "policy {id} is not in the cluster, so it cannot be deleted");
             inspection.propose(id, (!self.delete).then(|| object.clone()))?;
         }
-        self.rehearsal.settle(&inspection).await?;
+        self.dry_run.settle(&inspection).await?;
 
         let (mut groups, mut problems, mut is_ready) = (Groups::new(), Vec::new(), true);
         for id in proposed.keys() {
@@ -90,7 +90,7 @@ impl Plan {
                 problems.iter().for_each(output::warning);
             }
         }
-        Ok(if is_ready { u8::from(!groups.is_empty()) } else { TROUBLE }.into())
+        Ok(if is_ready { u8::from(!groups.is_empty()) } else { EXIT_ERROR }.into())
     }
 
     fn policies(&self, namespace: &str) -> Result<BTreeMap<PolicyId, Value>> {

@@ -7,7 +7,7 @@ use clap::Args;
 use serde::Serialize;
 
 use super::{
-    connection::{Connection, Rehearsal, block_on},
+    connection::{Connection, DryRunFlags, block_on},
     leader,
     records::Record,
 };
@@ -26,7 +26,7 @@ pub struct Status {
     #[command(flatten)]
     connection: Connection,
     #[command(flatten)]
-    rehearsal: Rehearsal,
+    dry_run: DryRunFlags,
 }
 
 #[derive(Serialize)]
@@ -45,7 +45,7 @@ impl Status {
     pub fn execute(self) -> Result<ExitCode> {
         block_on(async {
             let session = self.connection.open().await?;
-            let inspection = self.rehearsal.start(&session, false).await?;
+            let inspection = self.dry_run.start(&session, false).await?;
             let (records, mut ids) = (session.records().await?, inspection.policies());
             // A deleted policy is shown for as long as its deletions wait.
             let gone = records.iter().filter(|record| record.is_brake() && !ids.contains(&record.policy));

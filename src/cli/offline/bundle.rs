@@ -43,7 +43,7 @@ pub struct Bundle {
     pub policies: Vec<GivenPolicy>,
     /// Everything else, exceptions included.
     pub objects: Vec<Document>,
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
 }
 
 pub fn is_of_kyverno(object: &Value) -> bool {
@@ -104,7 +104,7 @@ impl Bundle {
                 resource.kind
             ));
         }
-        Self { policies, objects, catalog }
+        Self { policies, objects, catalog: Arc::new(catalog) }
     }
 
     pub fn require_policy(&self) -> anyhow::Result<()> {

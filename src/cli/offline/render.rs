@@ -71,7 +71,7 @@ impl Render {
                 for problem in binding.unknown_triggers.into_iter().chain(binding.notices) {
                     output::warning(given.describe(&given.in_rule(rule, problem)));
                 }
-                in_background.push((given, &**rule));
+                in_background.push((given, rule));
             }
             let names_pods = ordinary
                 .iter()
@@ -81,13 +81,13 @@ impl Render {
                 let message = "autogen is not applied: Kyverno may extend a rule for Pods to Deployments and the like";
                 output::note(given.describe(&Problem::at("", message)));
             }
-            at_admission.extend(ordinary.iter().map(|rule| (given, &**rule)));
+            at_admission.extend(ordinary.iter().map(|rule| (given, rule)));
         }
         // Of two rules that want one object, a cluster policy's wins.
         in_background.sort_by_key(|(given, _)| given.id.is_namespaced());
 
         let store = Store::new(&bundle.objects, &bundle.catalog, &self.placement.namespace)?;
-        let simulation = Simulation::new(store, &bundle.catalog, exceptions, self.request.read()?)?;
+        let simulation = Simulation::new(store, bundle.catalog.clone(), exceptions, self.request.read()?)?;
         let (objects, failed) = simulation.run(&at_admission, &in_background);
         if objects.is_empty() && !failed {
             output::note("nothing would be generated or patched");

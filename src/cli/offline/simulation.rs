@@ -15,22 +15,19 @@ use crate::{
     api::{
         labels::STAMP,
         object::{Object, put, take},
-        resource::{ObjectKey, Text},
+        resource::ObjectKey,
     },
     cli::output,
-    plan::{self, Carryover, Lineage, RandomSeed, SCALE, SigningKey},
-    policy::{
-        self, Admission, Candidate, Catalog, Entropy, Environment, Exception, Patched, Problem, Request, Rule,
-        Settings, Subject,
-    },
+    plan::{self, Carryover, Inputs, Lineage, RandomSeed, SCALE, SigningKey},
+    policy::{self, Catalog, Entropy, Environment, Exception, Patched, Problem, Request, Rule, Settings, Subject},
 };
 
-pub struct Simulation<'a> {
+pub struct Simulation {
     store: Store,
-    catalog: &'a Catalog,
+    catalog: Arc<Catalog>,
     exceptions: Vec<Arc<Exception>>,
     requests: Requests,
-    settings: Settings,
+    settings: Arc<Settings>,
     signing_key: SigningKey,
     failed: Cell<bool>,
     generated: Vec<Value>,
@@ -38,37 +35,36 @@ pub struct Simulation<'a> {
 }
 
 /// One rule and one trigger.
-struct RuleInputs<'a> {
+struct Trial<'a> {
     given: &'a GivenPolicy,
-    rule: &'a Rule,
-    key: ObjectKey,
-    object: Value,
-    old_object: Option<Value>,
-    namespace_labels: Vec<(Text, Text)>,
-    admission: Option<Admission>,
-    exceptions: Vec<Arc<Exception>>,
+    inputs: Inputs,
     entropy: Entropy,
 }
 
-impl RuleInputs<'_> {
+impl Trial<'_> {
     fn note(&self, message: impl std::fmt::Display) {
-        output::note(format_args!("{} on {}: {message}", self.rule.id, self.key));
+        output::note(format_args!("{} on {}: {message}", self.inputs.rule.id, self.inputs.trigger));
     }
 
     fn describe(&self, problem: Problem) -> String {
-        format!("{} (for {})", self.given.describe(&self.given.in_rule(self.rule, problem)), self.key)
+        format!(
+            "{} (for {})",
+            self.given.describe(&self.given.in_rule(&self.inputs.rule, problem)),
+            self.inputs.trigger
+        )
     }
 }
 
-impl<'a> Simulation<'a> {
+impl Simulation {
     pub fn new(
         store: Store,
-        catalog: &'a Catalog,
+        catalog: Arc<Catalog>,
         exceptions: Vec<Arc<Exception>>,
         requests: Requests,
     ) -> Result<Self> {
         let config = store.objects().find(|(key, _)| key.resource.is("", "ConfigMap") && &*key.name == "kyverno");
-        let settings = Settings::read(config.map_or(&Value::Null, |(_, config_map)| &config_map["data"]), "offshoot");
+        let settings =
+            Arc::new(Settings::read(config.map_or(&Value::Null, |(_, config_map)| &config_map["data"]), "offshoot"));
         let signing_key = SigningKey::new(&rand::random::<[u8; 32]>(), "").map_err(|error| anyhow!("{error}"))?;
         let (failed, generated, generated_keys) = Default::default();
         Ok(Self { store, catalog, exceptions, requests, settings, signing_key, failed, generated, generated_keys })
@@ -77,8 +73,8 @@ impl<'a> Simulation<'a> {
     /// What is generated, then what is patched; and whether any rule failed.
     pub fn run(
         mut self,
-        at_admission: &[(&GivenPolicy, &Rule)],
-        later: &[(&GivenPolicy, &Rule)],
+        at_admission: &[(&GivenPolicy, &Arc<Rule>)],
+        later: &[(&GivenPolicy, &Arc<Rule>)],
     ) -> (Vec<Value>, bool) {
         let is_request = self.requests.happening != Happening::Existing;
         for (given, rule) in at_admission.iter().filter(|_| is_request) {
@@ -87,42 +83,39 @@ impl<'a> Simulation<'a> {
         // Every rule sees the triggers as they were stored, whatever another patches.
         let trials: Vec<_> = later.iter().flat_map(|(given, rule)| self.trials(given, rule, false)).collect();
         for trial in &trials {
-            if trial.rule.patches() { self.patch(trial) } else { self.generate(trial) }
+            if trial.inputs.rule.patches() { self.patch(trial) } else { self.generate(trial) }
         }
         (self.generated.into_iter().chain(self.store.into_changed()).collect(), self.failed.get())
     }
 
-    fn fail(&self, trial: &RuleInputs<'_>, problem: Problem) {
+    fn fail(&self, trial: &Trial<'_>, problem: Problem) {
         self.failed.set(true);
         output::error(trial.describe(problem));
     }
 
-    fn inputs<'t>(&'t self, trial: &'t RuleInputs<'_>) -> (Request<'t>, Environment<'t>) {
-        let RuleInputs { key, object, namespace_labels, exceptions, .. } = trial;
-        let trigger =
-            Candidate { resource: &key.resource, object, namespace_labels, admission: trial.admission.as_ref() };
-        let old_object = trial.old_object.as_ref().or(Some(object));
-        let (catalog, scope, settings) = (self.catalog, &trial.given.scope, &self.settings);
-        (
-            Request { trigger, old_object, operations: self.requests.operations() },
-            Environment { catalog, scope, settings, exceptions, lookups: &self.store },
-        )
+    fn inputs<'t>(&'t self, trial: &'t Trial<'_>) -> (Request<'t>, Environment<'t>) {
+        (trial.inputs.request(self.requests.operations()), trial.inputs.environment(&self.store))
     }
 
     /// The triggers that reach the rule. The others of its kinds get a note.
-    fn trials<'t>(&self, given: &'t GivenPolicy, rule: &'t Rule, at_admission: bool) -> Vec<RuleInputs<'t>> {
+    fn trials<'t>(&self, given: &'t GivenPolicy, rule: &Arc<Rule>, at_admission: bool) -> Vec<Trial<'t>> {
         let now = Timestamp::now();
         let is_in_force = |exception: &&Arc<Exception>| exception.names(&rule.id) && !exception.has_expired(now);
         let needs_admission = at_admission || rule.admission.is_some() || self.requests.describe_admission();
-        let trial = |(key, object): (&ObjectKey, &Value)| RuleInputs {
+        let trial = |(key, object): (&ObjectKey, &Value)| Trial {
             given,
-            rule,
-            key: key.clone(),
-            object: object.clone(),
-            old_object: self.requests.old_object(key).cloned(),
-            namespace_labels: self.store.namespace_labels(&key.namespace),
-            admission: needs_admission.then(|| self.requests.admission(key, &self.store)).flatten(),
-            exceptions: self.exceptions.iter().filter(is_in_force).cloned().collect(),
+            inputs: Inputs {
+                rule: rule.clone(),
+                trigger: key.clone(),
+                object: object.clone(),
+                old_object: Some(self.requests.old_object(key).unwrap_or(object).clone()),
+                namespace_labels: self.store.namespace_labels(&key.namespace).into(),
+                admission: needs_admission.then(|| self.requests.admission(key, &self.store)).flatten().map(Arc::new),
+                catalog: self.catalog.clone(),
+                scope: given.scope.clone(),
+                settings: self.settings.clone(),
+                exceptions: self.exceptions.iter().filter(is_in_force).cloned().collect(),
+            },
             entropy: Entropy { seed: rand::random(), now },
         };
         if self.requests.happening == Happening::Existing && rule.scans() {
@@ -139,8 +132,8 @@ impl<'a> Simulation<'a> {
         trials
     }
 
-    fn reaches(&self, trial: &RuleInputs<'_>) -> bool {
-        let (RuleInputs { rule, key, .. }, happening) = (trial, self.requests.happening);
+    fn reaches(&self, trial: &Trial<'_>) -> bool {
+        let (Inputs { rule, trigger: key, .. }, happening) = (&trial.inputs, self.requests.happening);
         let obstacle = if self.settings.filters_out(key, &self.requests.subresource) {
             "resourceFilters leaves it out; a ConfigMap named kyverno can set other filters"
         } else if happening == Happening::Delete && !rule.matcher.runs_on_delete() {
@@ -148,11 +141,11 @@ impl<'a> Simulation<'a> {
         } else if happening == Happening::Existing && !rule.serves_existing {
             "the rule does not run for triggers that exist already"
         } else if rule.admission.is_some()
-            && trial.admission.as_ref().is_some_and(|admission| self.settings.excludes(admission))
+            && trial.inputs.admission.as_ref().is_some_and(|admission| self.settings.excludes(admission))
         {
             "the kyverno ConfigMap excludes the requester"
         } else if let Some(need) = rule.admission.as_ref().filter(|_| !self.requests.describe_admission())
-            && rule.matcher.could_match(&key.resource, &trial.object)
+            && rule.matcher.could_match(&key.resource, &trial.inputs.object)
         {
             self.fail(trial, Problem::at(&need.field, "it needs an admission request: pass --as or --subresource"));
             return false;
@@ -166,17 +159,18 @@ impl<'a> Simulation<'a> {
         false
     }
 
-    fn explain(&self, trial: &RuleInputs<'_>) {
+    fn explain(&self, trial: &Trial<'_>) {
         let (request, environment) = self.inputs(trial);
-        if let Some(why) = policy::explain(trial.rule, request, environment, trial.entropy) {
+        if let Some(why) = policy::explain(&trial.inputs.rule, request, environment, trial.entropy) {
             trial.note(format_args!("skipped: {why}"));
         }
     }
 
-    fn generate(&mut self, trial: &RuleInputs<'_>) {
+    fn generate(&mut self, trial: &Trial<'_>) {
         let (request, environment) = self.inputs(trial);
-        let (rule, trigger_uid) = (trial.rule, trial.object.meta("uid"));
-        let lineage = Lineage { rule, trigger: &trial.key, trigger_uid, depth: 0, signing_key: &self.signing_key };
+        let (rule, trigger_uid) = (&trial.inputs.rule, trial.inputs.object.meta("uid"));
+        let lineage =
+            Lineage { rule, trigger: &trial.inputs.trigger, trigger_uid, depth: 0, signing_key: &self.signing_key };
         let seed = RandomSeed::new(rand::random(), trial.entropy.now.as_second());
         let plan::Rendering { evaluation, desired } =
             plan::render(request, environment, lineage, &seed, |_| Vec::new());
@@ -202,22 +196,24 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn admit(&mut self, trial: &RuleInputs<'_>) {
+    fn admit(&mut self, trial: &Trial<'_>) {
         let (request, environment) = self.inputs(trial);
-        match policy::admit(trial.rule, &trial.key, request, environment, trial.entropy) {
+        match policy::admit(&trial.inputs.rule, &trial.inputs.trigger, request, environment, trial.entropy) {
             Ok(None) => self.explain(trial),
-            Ok(Some(after)) if after == trial.object => trial.note("it applies at admission, and changes nothing"),
+            Ok(Some(after)) if after == trial.inputs.object => {
+                trial.note("it applies at admission, and changes nothing")
+            }
             Ok(Some(after)) => {
                 trial.note("mutates it at admission, which needs Kyverno");
-                self.store.update(&trial.key, after);
+                self.store.update(&trial.inputs.trigger, after);
             }
             Err(problem) => self.fail(trial, problem),
         }
     }
 
-    fn patch(&mut self, trial: &RuleInputs<'_>) {
+    fn patch(&mut self, trial: &Trial<'_>) {
         let (request, environment) = self.inputs(trial);
-        let search = policy::find_targets(trial.rule, request, environment, trial.entropy);
+        let search = policy::find_targets(&trial.inputs.rule, request, environment, trial.entropy);
         let is_sound = search.errors.is_empty();
         search.errors.into_iter().for_each(|problem| self.fail(trial, problem));
         let Some(cause) = search.cause else {
@@ -238,7 +234,7 @@ impl<'a> Simulation<'a> {
                 let before = if selector.subresource == SCALE { scale_of(&stored) } else { stored.clone() };
                 let ((request, environment), subject) =
                     (self.inputs(trial), Subject { cause, selector, object: &before });
-                let update = match policy::patch(trial.rule, request, subject, environment, trial.entropy) {
+                let update = match policy::patch(&trial.inputs.rule, request, subject, environment, trial.entropy) {
                     Ok(Patched::Into(after)) => {
                         plan::update_for(&key.resource, &before, after).map_err(|why| Problem::at("", why))
                     }

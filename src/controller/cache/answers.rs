@@ -1,0 +1,137 @@
+//! Answers one evaluation's lookups from the cache, and notes what it asked for.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+};
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::lookups::{Cached, LookupCache};
+use crate::{
+    api::{identity::Uid, labels, object::Object, raw::TooDeep, resource::ObjectKey},
+    plan,
+    policy::{Lookups, PolicyId, Read, RuleId, Unavailable},
+};
+
+const MAX_BYTES_PER_EVALUATION: usize = 32 << 20;
+
+pub struct CacheLookups<'a> {
+    cache: &'a LookupCache,
+    policy: &'a PolicyId,
+    asked: RefCell<Asked>,
+    bytes: Cell<usize>,
+    /// Tells the rule's own downstreams, by the rule that an object's labels name.
+    is_own: &'a dyn Fn(&RuleId) -> bool,
+    hides_downstreams: Cell<bool>,
+    downstreams: RefCell<Vec<FoundDownstream>>,
+}
+
+/// One of the rule's own downstreams that a lookup found.
+pub struct FoundDownstream {
+    namespace: String,
+    name: String,
+    pub trigger: Uid,
+}
+
+impl FoundDownstream {
+    pub fn is(&self, key: &ObjectKey) -> bool {
+        *self.namespace == *key.namespace && *self.name == *key.name
+    }
+}
+
+#[derive(Default, PartialEq)]
+pub struct Asked {
+    pub reads: BTreeSet<Read>,
+    /// Those of them that are to stay cached when the evaluation's item is done.
+    pub kept: BTreeSet<Read>,
+}
+
+impl<'a> CacheLookups<'a> {
+    pub fn new(cache: &'a LookupCache, policy: &'a PolicyId, is_own: &'a dyn Fn(&RuleId) -> bool) -> Self {
+        Self {
+            cache,
+            policy,
+            asked: RefCell::default(),
+            bytes: Cell::new(0),
+            is_own,
+            hides_downstreams: Cell::new(false),
+            downstreams: RefCell::default(),
+        }
+    }
+
+    /// For a reader that has no item to be woken through, and so asks again while the answer is pending.
+    pub fn read_and_keep(cache: &mut LookupCache, read: &Read, policy: &PolicyId) -> Result<Vec<Value>, Unavailable> {
+        cache.keep_open(read, policy);
+        CacheLookups::new(cache, policy, &|_| false).read(read)
+    }
+
+    /// The rule's own downstreams that lookups have found since the last call.
+    pub fn take_downstreams(&self) -> Vec<FoundDownstream> {
+        self.downstreams.take()
+    }
+
+    pub fn take_asked(&self) -> Asked {
+        self.asked.take()
+    }
+
+    /// Runs an evaluation in which lookups do not find the rule's own downstreams.
+    pub fn hiding_downstreams<T>(&self, evaluate: impl FnOnce() -> T) -> T {
+        let spent = self.bytes.take();
+        self.hides_downstreams.set(true);
+        let result = evaluate();
+        self.hides_downstreams.set(false);
+        self.bytes.set(spent);
+        result
+    }
+
+    fn sift_downstreams(&self, objects: &mut Vec<Value>) {
+        objects.retain(|object| {
+            let label = |key: &str| object["metadata"]["labels"][key].as_str();
+            if !plan::labelled_rule(label).is_some_and(|rule| (self.is_own)(&rule)) {
+                return true;
+            }
+            if self.hides_downstreams.get() {
+                return false;
+            }
+            self.downstreams.borrow_mut().push(FoundDownstream {
+                namespace: object.meta("namespace").into(),
+                name: object.meta("name").into(),
+                trigger: label(labels::TRIGGER_UID).unwrap_or_default().into(),
+            });
+            true
+        });
+    }
+
+    fn parse<T: DeserializeOwned>(&self, json: &str) -> Result<T, Unavailable> {
+        self.bytes.set(self.bytes.get() + json.len());
+        if self.bytes.get() > MAX_BYTES_PER_EVALUATION {
+            let limit = MAX_BYTES_PER_EVALUATION >> 20;
+            return Err(Unavailable::Failed(format!("one trigger reads more than {limit} MiB: select fewer objects")));
+        }
+        serde_json::from_str(json).map_err(|_| Unavailable::Failed(format!("cannot read a lookup's result: {TooDeep}")))
+    }
+}
+
+impl Lookups for CacheLookups<'_> {
+    fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.asked.borrow_mut().reads.insert(read.clone());
+        let mut found = match self.cache.answer(read, self.policy)? {
+            Cached::Objects(objects) => objects.into_iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?,
+            Cached::Reply(json) => self.parse(json)?,
+        };
+        self.sift_downstreams(&mut found);
+        // A list that no watch can follow comes as one reply, with the objects inside it.
+        if matches!(read, Read::Call(_)) {
+            let lists = found.iter_mut().filter_map(|reply| reply.get_mut("items")?.as_array_mut());
+            lists.for_each(|items| self.sift_downstreams(items));
+        }
+        Ok(found)
+    }
+
+    fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.asked.borrow_mut().kept.insert(read.clone());
+        self.read(read)
+    }
+}

@@ -1,0 +1,64 @@
+//! What the cluster looks like, as the watches have shown it.
+//!
+//! **Owns** the watches and what they bring: kinds, namespaces, settings and exceptions, triggers, sources and lookups.
+//!
+//! **Guarantees** that each part says whether it has seen a whole list, so that an absence can be told from ignorance,
+//! and that a relist removes what it no longer shows. A part only reports what changed; the engine acts on that.
+//!
+//! **Calls** `queue`, for the names of its lanes. Watch events leave through a [`Sink`].
+
+mod answers;
+mod calls;
+mod configuration;
+mod core_watches;
+mod interner;
+mod kinds;
+mod lookup_watches;
+mod lookups;
+mod namespaces;
+mod recent;
+mod store;
+mod trigger;
+mod triggers;
+mod watch;
+
+pub use answers::{Asked, CacheLookups};
+pub use configuration::Configuration;
+pub use core_watches::{CoreWatch, CoreWatches};
+pub use interner::Interner;
+pub use kinds::Kinds;
+pub use lookup_watches::Grace;
+pub use lookups::{LookupCache, Woken};
+pub use namespaces::{NamespaceChange, Namespaces};
+pub use recent::RecentEvents;
+pub use store::Store;
+pub use trigger::{Maker, OneOff, Sighting, Trigger, Via, change_digest};
+pub use triggers::{Interest, TriggerEvent, TriggerWatch, Triggers};
+pub use watch::{Sink, Watch, WatchId, Watcher};
+
+/// The parts, each of which keeps its own state private.
+pub struct Cache {
+    pub core: CoreWatches,
+    pub configuration: Configuration,
+    pub kinds: Kinds,
+    pub namespaces: Namespaces,
+    pub triggers: Triggers,
+    pub lookups: LookupCache,
+    pub recent: RecentEvents,
+    pub names: Interner<str>,
+}
+
+impl Cache {
+    pub fn new(watcher: &Watcher, own_namespace: &str) -> Self {
+        Self {
+            core: CoreWatches::new(watcher.clone()),
+            configuration: Configuration::new(own_namespace),
+            kinds: Kinds::default(),
+            namespaces: Namespaces::default(),
+            triggers: Triggers::new(watcher.clone(), own_namespace),
+            lookups: LookupCache::new(watcher.clone()),
+            recent: RecentEvents::default(),
+            names: Interner::default(),
+        }
+    }
+}

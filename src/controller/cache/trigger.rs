@@ -1,0 +1,189 @@
+//! What is kept of a trigger, and the ways in which one reaches a rule.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::{
+    api::{
+        identity::Uid,
+        labels,
+        object::{Digest, take},
+        raw::Raw,
+        resource::ObjectKey,
+    },
+    controller::queue::Lane,
+    plan::{APPLY_MANAGER, ClaimEnd, History, MANAGER, PATCH_MANAGER, SigningKey, Stamp},
+    policy::{Admission, Operations, Projection, Rule},
+};
+
+/// A trigger's identity, its digests, and the parts of it that rules read.
+#[derive(Debug)]
+pub struct Trigger {
+    pub key: ObjectKey,
+    pub uid: Uid,
+    pub history: History,
+    /// Of everything but its status.
+    pub digest: u64,
+    /// Like `digest`, but the same at every API version that serves the object. Ledgers store it.
+    pub revision: u64,
+    status_digest: u32,
+    /// The parts that rules read, as JSON, which takes a tenth of the memory of its parsed form.
+    pub view: Box<str>,
+    pub is_too_deep: bool,
+    pub maker: Maker,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Maker {
+    Other,
+    /// It has a downstream's labels, which prove nothing.
+    Unproven,
+    Us {
+        depth: u8,
+        for_tenant: bool,
+        /// Someone else may have been the last to write it.
+        edited: bool,
+    },
+}
+
+impl Trigger {
+    pub fn read(raw: &Raw, key: ObjectKey, uid: Uid, projection: &Projection, signing_key: &SigningKey) -> Self {
+        let parsed = raw.parse(&key.resource);
+        let stamp = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, &key, signing_key));
+        let maker = match stamp {
+            Some((stamp, true)) if stamp.taken => Maker::Other,
+            Some((stamp, true)) => Maker::Us {
+                depth: stamp.depth,
+                for_tenant: stamp.rule.policy.is_namespaced(),
+                edited: others_wrote_last(raw),
+            },
+            _ if raw.label(labels::POLICY_NAME).is_some() => Maker::Unproven,
+            _ => Maker::Other,
+        };
+        let is_too_deep = parsed.is_err();
+        let object = parsed.unwrap_or_else(|_| raw.outline());
+        let view = projection.apply(&object).to_string().into();
+        // Half the digest fits in the struct's padding.
+        let status_digest = Digest::of(&object["status"]).short() as u32;
+        // Conversion to another API version changes the content, so the generation stands in for it.
+        let of_generation = (raw.generation() > 0).then(|| {
+            let mut metadata = object["metadata"].clone();
+            take(&mut metadata, &["resourceVersion"]);
+            Digest::of(&metadata).short()
+        });
+        let digest = change_digest(object);
+        let revision = of_generation.unwrap_or(digest);
+        Self { key, uid, history: History::of(raw), digest, revision, status_digest, view, is_too_deep, maker }
+    }
+
+    /// For an object that is known only from an admission request.
+    pub fn from_request(object: &Value, key: &ObjectKey, signing_key: &SigningKey) -> Option<Arc<Self>> {
+        object.as_object()?;
+        let raw: Raw = serde_json::from_str(&object.to_string()).ok()?;
+        Some(Arc::new(Self::read(&raw, key.clone(), raw.uid().into(), &Projection::Whole, signing_key)))
+    }
+
+    /// For a policy that stands in for its triggers. It has no content and no past.
+    pub fn stand_in(key: ObjectKey, uid: Uid) -> Self {
+        Self {
+            key,
+            uid,
+            history: History::default(),
+            digest: 0,
+            revision: 0,
+            status_digest: 0,
+            view: "{}".into(),
+            is_too_deep: false,
+            maker: Maker::Other,
+        }
+    }
+
+    pub fn changes_since(&self, old: &Self) -> Operations {
+        // A new API version, or a new default in a CRD, changes how an object reads without anyone writing it.
+        if self.history.version == old.history.version && self.history.version.is_known() {
+            return Operations::NONE;
+        }
+        let is_same_api_version = self.key.resource == old.key.resource;
+        let has_changed = if is_same_api_version { old.digest != self.digest } else { old.revision != self.revision };
+        Operations::UPDATE.when(has_changed) | Operations::STATUS.when(old.status_digest != self.status_digest)
+    }
+
+    /// What a tenant's policy made is the tenant's doing, and exempts nothing from a cluster policy.
+    pub fn is_skipped_by(&self, rule: &Rule) -> bool {
+        let is_ours =
+            matches!(self.maker, Maker::Us { for_tenant, .. } if !for_tenant || rule.id.policy.is_namespaced());
+        is_ours && rule.skip_generated_triggers
+    }
+
+    pub fn object(&self) -> Value {
+        serde_json::from_str(&self.view).unwrap_or_default()
+    }
+}
+
+fn others_wrote_last(raw: &Raw) -> bool {
+    let last = |is_ours: bool| {
+        let writers = raw.writers().iter().filter(|writer| writer.subresource.is_none());
+        writers
+            .filter(|writer| {
+                matches!(writer.manager.as_deref(), Some(MANAGER | APPLY_MANAGER | PATCH_MANAGER)) == is_ours
+            })
+            .map(|writer| &writer.time)
+            .max()
+    };
+    last(false) >= last(true)
+}
+
+/// A digest that moves when an object changes, which a write to its status does not do.
+pub fn change_digest(mut object: Value) -> u64 {
+    for path in [&["status"][..], &["metadata", "resourceVersion"], &["metadata", "generation"]] {
+        take(&mut object, path);
+    }
+    Digest::of(&object).short()
+}
+
+/// How a rule comes to hear of a trigger.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Via {
+    Event,
+    /// The watch broke and listed again.
+    Relist,
+    /// The rule is starting. The ledger and the trigger's own history have to tell what happened before.
+    Start,
+}
+
+impl Via {
+    pub fn lane(self) -> Lane {
+        if self == Self::Event { Lane::Fresh } else { Lane::Bulk }
+    }
+
+    /// Why the claims of a trigger end that is found gone in this way.
+    pub fn claim_end(self) -> ClaimEnd {
+        if self == Self::Event { ClaimEnd::TriggerLeft } else { ClaimEnd::NotListed }
+    }
+}
+
+/// A trigger that is there.
+pub struct Sighting {
+    pub trigger: Arc<Trigger>,
+    /// What the watch had of it before.
+    pub old: Option<Arc<Trigger>>,
+    pub via: Via,
+}
+
+impl Sighting {
+    /// What the watch saw happen. `None` at a rule's start.
+    pub fn happened(&self) -> Option<Operations> {
+        let seen = self.old.as_ref().map_or(Operations::CREATE, |old| self.trigger.changes_since(old));
+        (self.via != Via::Start).then_some(seen)
+    }
+}
+
+/// A deletion or an admission request. The cluster's state cannot reproduce it, so it is served once and forgotten.
+#[derive(Clone)]
+pub struct OneOff {
+    pub trigger: Arc<Trigger>,
+    pub old: Option<Arc<Trigger>>,
+    pub operations: Operations,
+    pub admission: Option<Arc<Admission>>,
+}

@@ -1,0 +1,172 @@
+//! Starting a watch, and how far a running one can be trusted.
+
+use std::sync::{Arc, Weak};
+
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{
+    api::{resource::Resource, selection::Selection},
+    cluster::{
+        Client, Task, backoff,
+        watch::{self, Health, Update},
+    },
+    policy::{Call, Family, Unavailable},
+};
+
+/// The watches that run whatever the policies say.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CoreWatch {
+    Policies {
+        family: Family,
+        namespaced: bool,
+    },
+    Exceptions,
+    CelExceptions,
+    Settings,
+    Crds,
+    Ledgers,
+    Namespaces,
+    UpdateRequests,
+    /// The webhook configuration by which Kyverno's admission controller is known.
+    Kyverno,
+    /// Our own webhook configuration.
+    Registration,
+}
+
+pub enum WatchId {
+    Core(CoreWatch),
+    Triggers(Selection),
+    Downstreams(Arc<Resource>),
+    Lookup(Selection),
+}
+
+/// Where watches and calls deliver what they bring.
+pub trait Sink: Send + Sync {
+    fn on_update(&self, watch: &WatchId, update: Update);
+
+    fn on_answer(&self, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool);
+}
+
+#[derive(Clone)]
+pub struct Watcher {
+    client: Client,
+    sink: Weak<dyn Sink>,
+}
+
+impl Watcher {
+    pub fn new(client: Client, sink: Weak<dyn Sink>) -> Self {
+        Self { client, sink }
+    }
+
+    pub fn watch(&self, id: WatchId, selection: Selection) -> Watch {
+        let (sink, alive) = (self.sink.clone(), Arc::new(()));
+        let still_alive = Arc::downgrade(&alive);
+        let task = watch::follow(&self.client, selection, move |update| {
+            // A watch that was just replaced may still have events in hand, which must not pass for its successor's.
+            if still_alive.strong_count() > 0
+                && let Some(sink) = sink.upgrade()
+            {
+                sink.on_update(&id, update);
+            }
+        });
+        Watch {
+            health: Health::Starting,
+            health_since: Instant::now(),
+            is_synced: false,
+            is_listing: false,
+            _task: task,
+            _alive: alive,
+        }
+    }
+
+    /// Makes a call that no watch can follow, and again after a failure or when it is to be refreshed.
+    pub fn poll(&self, call: Arc<Call>) -> Task {
+        let Self { client, sink } = self.clone();
+        Task::spawn(async move {
+            let mut failures = 0;
+            loop {
+                // It is boxed because thousands of these tasks spend their lives asleep.
+                let answer = Box::pin(client.answer(&call)).await;
+                let has_failed = answer.as_ref().map_or(true, |found| call.is_failure(found));
+                if let Some(sink) = sink.upgrade() {
+                    sink.on_answer(&call, answer, has_failed);
+                }
+                let pause = if has_failed { Some(backoff::WORK.delay(failures)) } else { call.refresh };
+                failures = if has_failed { failures.saturating_add(1) } else { 0 };
+                let Some(pause) = pause else { return };
+                tokio::time::sleep(pause).await;
+            }
+        })
+    }
+}
+
+/// A running watch. It stops when this is dropped.
+pub struct Watch {
+    health: Health,
+    health_since: Instant,
+    is_synced: bool,
+    is_listing: bool,
+    _task: Task,
+    _alive: Arc<()>,
+}
+
+impl Watch {
+    /// Returns whether the update changes how far the watch can be trusted.
+    pub fn note(&mut self, update: &Update) -> bool {
+        match update {
+            Update::Seen(_) | Update::Gone(_) => false,
+            Update::Listing => {
+                self.is_listing = true;
+                false
+            }
+            Update::Listed => {
+                self.is_listing = false;
+                !std::mem::replace(&mut self.is_synced, true)
+            }
+            Update::Health(health) => {
+                self.is_synced &= !matches!(health, Health::Denied(_));
+                self.health = health.clone();
+                self.health_since = Instant::now();
+                true
+            }
+        }
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.health
+    }
+
+    /// A whole list has been seen, and we have not lost the right to it since.
+    pub fn is_synced(&self) -> bool {
+        self.is_synced
+    }
+
+    pub fn is_listing(&self) -> bool {
+        self.is_listing
+    }
+
+    /// It is synced, or known not to work for now, so there is no point in waiting for it.
+    pub fn has_answered(&self) -> bool {
+        self.is_synced || self.error().is_some()
+    }
+
+    pub fn is_denied(&self) -> bool {
+        matches!(self.health, Health::Denied(_))
+    }
+
+    pub fn denied_since(&self) -> Option<Instant> {
+        self.is_denied().then_some(self.health_since)
+    }
+
+    pub fn is_failing(&self) -> bool {
+        matches!(self.health, Health::Failing(_))
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        match &self.health {
+            Health::Denied(why) | Health::Failing(why) => Some(why),
+            Health::Starting | Health::Live | Health::Polling(_) => None,
+        }
+    }
+}

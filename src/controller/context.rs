@@ -1,0 +1,190 @@
+//! What generating and patching both work with. Functions take it as `cx`.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::time::Instant;
+
+use super::{
+    cache::{Cache, Trigger, Watcher},
+    ledger::Ledgers,
+    options::Options,
+    policies::Policies,
+    queue::Alarm,
+    registration::Registration,
+    report::{Event, Events, Failures, Reports, Rollouts},
+};
+use crate::{
+    api::policy::Operation,
+    cluster::kyverno_lease::KYVERNO_LEASE,
+    plan::SigningKey,
+    policy::{Operations, Rule, RuleId},
+    telemetry::{Metrics, kyverno::Run},
+};
+
+const LONGEST_WARM_UP: Duration = Duration::from_secs(20);
+
+/// The parts, each of which keeps its own state private.
+pub struct Context {
+    pub options: Arc<Options>,
+    pub signing_key: SigningKey,
+    pub metrics: Arc<Metrics>,
+    pub leadership: Leadership,
+    pub cache: Cache,
+    pub policies: Policies,
+    pub ledgers: Ledgers,
+    pub reports: Reports,
+    pub registration: Registration,
+}
+
+impl Context {
+    pub fn new(options: Arc<Options>, signing_key: SigningKey, metrics: Arc<Metrics>, watcher: &Watcher) -> Self {
+        let events = Events::new(!options.dry_run, metrics.clone());
+        Self {
+            leadership: Leadership::default(),
+            cache: Cache::new(watcher, &options.namespace),
+            policies: Policies::new(options.namespaced_deny_kinds.clone()),
+            ledgers: Ledgers::new(&options.namespace),
+            reports: Reports { failures: Failures::default(), rollouts: Rollouts::default(), events },
+            registration: Registration::new(options.clone()),
+            options,
+            signing_key,
+            metrics,
+        }
+    }
+
+    /// Whether anything tells us of admission requests.
+    pub fn sees_admission(&self) -> bool {
+        self.cache.configuration.is_beside_kyverno()
+            || self.options.webhook.is_some()
+            || self.options.lease_name == KYVERNO_LEASE
+    }
+
+    /// Emits an Event on a rule's policy.
+    pub fn emit(&mut self, rule: &RuleId, event: Event) {
+        self.reports.events.emit_for(&self.policies, rule, event);
+    }
+
+    pub fn count_dropped(&self, reason: &str) {
+        self.metrics.work_dropped.with_label_values(&[reason]).inc();
+    }
+
+    /// Counts one run of a rule in the series that Kyverno's dashboards read.
+    pub fn count_run(&self, rule: &Rule, trigger: &Trigger, operations: Operations, result: RunResult, began: Instant) {
+        let operation = match operations.causes().next().and_then(|cause| cause.operation) {
+            Some(Operation::Create) => "create",
+            Some(Operation::Delete) => "delete",
+            _ => "update",
+        };
+        let result = match result {
+            RunResult::Failed => "error",
+            RunResult::Applied => "pass",
+            RunResult::Skipped => "skip",
+        };
+        self.metrics.kyverno.count(Run {
+            rule,
+            kind: &trigger.key.resource.kind,
+            operation,
+            result,
+            took: began.elapsed(),
+        });
+    }
+
+    pub fn count_outcome(&self, outcome: Outcome, since: Instant) {
+        self.metrics.reconciles.with_label_values(&[outcome.label()]).inc();
+        self.metrics.reconcile_seconds.observe(since.elapsed().as_secs_f64());
+        self.metrics.writes_skipped.inc_by(u64::from(outcome == Outcome::Unchanged));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum RunResult {
+    Failed,
+    Applied,
+    Skipped,
+}
+
+impl RunResult {
+    pub fn of(has_failed: bool, has_applied: bool) -> Self {
+        match (has_failed, has_applied) {
+            (true, _) => Self::Failed,
+            (false, true) => Self::Applied,
+            (false, false) => Self::Skipped,
+        }
+    }
+}
+
+/// What became of one downstream or target.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Outcome {
+    Created,
+    Updated,
+    Replaced,
+    Patched,
+    Deleted,
+    Released,
+    Unchanged,
+    Failed,
+}
+
+impl Outcome {
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Created => "created",
+            Self::Updated => "updated",
+            Self::Replaced => "replaced",
+            Self::Patched => "patched",
+            Self::Deleted => "deleted",
+            Self::Released => "released",
+            Self::Unchanged => "unchanged",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+/// How far this replica has come in one term.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Leadership {
+    /// It keeps its caches warm, and evaluates nothing.
+    #[default]
+    Standby,
+    /// It holds the Lease, and is reading what the last leader stored.
+    Promoted,
+    /// It has led since this moment. What the last leader reported stands, until its failures have had time to recur.
+    WarmingUp(Instant),
+    Warm,
+    /// It starts no more work.
+    Stopping,
+}
+
+impl Leadership {
+    pub fn leads(self) -> bool {
+        matches!(self, Self::WarmingUp(_) | Self::Warm)
+    }
+
+    pub fn is_warm(self) -> bool {
+        self == Self::Warm
+    }
+
+    pub fn promote(&mut self) {
+        *self = Self::Promoted;
+    }
+
+    pub fn take_the_lead(&mut self) {
+        *self = Self::WarmingUp(Instant::now());
+    }
+
+    /// A replica that does not lead has nothing to finish or store, and stays as it is.
+    pub fn stop(&mut self) {
+        if self.leads() {
+            *self = Self::Stopping;
+        }
+    }
+
+    pub fn end_warm_up(&mut self, is_settled: bool, alarm: &mut Alarm) {
+        if let Self::WarmingUp(since) = *self
+            && (is_settled || alarm.has_come(since + LONGEST_WARM_UP))
+        {
+            *self = Self::Warm;
+        }
+    }
+}

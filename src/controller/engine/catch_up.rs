@@ -1,0 +1,70 @@
+//! Acts on all that has gone stale since the last time. Every decision is made after this.
+
+use super::{
+    state::{Engine, Startup},
+    updates::warn_of_unreadable_exceptions,
+};
+use crate::controller::{
+    cache::{CoreWatch, Watch},
+    context::Leadership,
+    generate,
+    ledger::Loss,
+    queue::Lane,
+    work::rules,
+};
+
+/// Brings rules and watches in line with the policies, then evaluates the triggers that have just changed.
+pub fn run(engine: &mut Engine) {
+    if engine.startup == Startup::Listing {
+        if !engine.cx.cache.kinds.is_known() || !engine.cx.cache.core.have_synced() {
+            return;
+        }
+        engine.startup = Startup::Synced;
+    }
+    if has_read_what_was_stored(engine) {
+        take_the_lead(engine);
+    }
+    let Engine { cx, work, .. } = engine;
+    let has_other_rules = cx.policies.has_stale();
+    while let Some(policy) = cx.policies.pop_stale() {
+        rules::rebuild(work, cx, &policy);
+    }
+    if cx.ledgers.take_change_of_kinds() || has_other_rules {
+        rules::align_watches(work, cx);
+        engine.has_new_trust = true;
+    }
+    if std::mem::take(&mut engine.has_new_trust) {
+        if cx.leadership.leads() {
+            rules::start_ready(work, cx);
+        }
+        generate::turns::wake_all(&mut work.generator);
+        engine.is_bookkeeping_urgent = true;
+    }
+    if cx.leadership.leads() {
+        generate::evaluation::evaluate_queued(&mut work.generator, cx, Lane::Fresh, usize::MAX);
+    }
+}
+
+fn has_read_what_was_stored(Engine { cx, .. }: &Engine) -> bool {
+    cx.leadership == Leadership::Promoted
+        && cx.cache.core.is_synced(CoreWatch::Ledgers)
+        && cx.cache.core.get(CoreWatch::UpdateRequests).is_none_or(Watch::has_answered)
+}
+
+fn take_the_lead(Engine { cx, work, requests, .. }: &mut Engine) {
+    cx.leadership.take_the_lead();
+    for (policy, live) in cx.policies.all_live() {
+        if cx.ledgers.get(policy).has_config_map() {
+            continue;
+        }
+        // Beside Kyverno the status is not ours, and only the record of a roll-out shows that we ran the policy.
+        if requests.has_rolled_out(policy, live.created) || live.was_run_by_us() {
+            cx.ledgers.get_mut(policy).set_loss(Loss::Certain);
+        } else if live.was_reported_not_ready_by_us() {
+            cx.ledgers.get_mut(policy).set_loss(Loss::IfRunningInPart);
+        }
+    }
+    generate::downstreams::take_the_lead(&mut work.generator, cx);
+    warn_of_unreadable_exceptions(cx, |_| true);
+    cx.policies.mark_stale_where(|_| true);
+}

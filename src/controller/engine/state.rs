@@ -1,0 +1,66 @@
+//! Everything that the controller knows in one term.
+
+use crate::controller::{
+    cache::Watcher, context::Context, status::Statuses, update_requests::UpdateRequests, work::Work,
+};
+
+/// The parts, each of which keeps its own state private.
+pub struct Engine {
+    pub cx: Context,
+    pub work: Work,
+    pub requests: UpdateRequests,
+    pub statuses: Statuses,
+    pub(super) startup: Startup,
+    /// Some watch can be trusted more or less than before, so a rule may be able to start, or a wait may be over.
+    pub(super) has_new_trust: bool,
+    /// Something has happened that a user or a worker is waiting to see written.
+    pub(super) is_bookkeeping_urgent: bool,
+}
+
+/// It never goes back, so that a new policy's first list does not take the Pod out of its Service.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Startup {
+    Listing,
+    /// The core watches have synced.
+    Synced,
+    /// The watches of every rule have answered too.
+    Ready,
+}
+
+impl Engine {
+    pub fn new(cx: Context, watcher: Watcher) -> Self {
+        Self {
+            cx,
+            work: Work::new(watcher),
+            requests: UpdateRequests::default(),
+            statuses: Statuses::default(),
+            startup: Startup::Listing,
+            has_new_trust: false,
+            is_bookkeeping_urgent: false,
+        }
+    }
+
+    /// What `/readyz` says.
+    pub fn is_ready(&self) -> bool {
+        self.startup == Startup::Ready
+    }
+
+    /// Whether everything that can be decided has been.
+    pub fn is_settled(&self) -> bool {
+        !self.cx.policies.has_stale() && !self.has_new_trust && self.work.is_settled(&self.cx)
+    }
+
+    pub fn has_failing_watch(&self) -> bool {
+        let triggers = self.cx.cache.triggers.iter().map(|(_, triggers)| triggers.watch());
+        triggers.chain(self.work.generator.watches().iter()).any(|watch| watch.is_failing())
+    }
+
+    /// Whether discovery may have news. A watch can fail because its version is no longer served.
+    pub fn awaits_a_kind(&self) -> bool {
+        self.cx.policies.rules().any(|bound| bound.lacks_a_kind()) || self.has_failing_watch()
+    }
+
+    pub fn take_urgency(&mut self) -> bool {
+        std::mem::take(&mut self.is_bookkeeping_urgent)
+    }
+}

@@ -1,0 +1,204 @@
+//! Applies what a watch, a call or discovery has brought, and notes what it makes stale.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::{core_watches, state::Engine};
+use crate::{
+    api::{labels, raw::Raw, resource::ObjectKey, selection::Selection},
+    cluster::watch::Update,
+    controller::{
+        cache::{CoreWatch, Sighting, TriggerEvent, TriggerWatch, Via, Watch, WatchId},
+        context::{Context, Leadership},
+        generate,
+        queue::Lane,
+        report::Event,
+        work::{ItemView, Work, routing},
+    },
+    policy::{Call, Catalog, PolicyId, Unavailable},
+};
+
+pub fn on_update(engine: &mut Engine, watch: &WatchId, update: Update) {
+    engine.has_new_trust |= match watch {
+        WatchId::Core(id) => on_core_update(engine, *id, update),
+        WatchId::Triggers(selection) => on_trigger_update(engine, selection, &update),
+        WatchId::Downstreams(kind) => {
+            generate::downstreams::on_update(&mut engine.work.generator, &mut engine.cx, kind, update)
+        }
+        WatchId::Lookup(selection) => {
+            let (has_new_trust, woken) = engine.cx.cache.lookups.apply(selection, update);
+            woken.into_iter().for_each(|woken| routing::wake_readers(&mut engine.work, &mut engine.cx, woken));
+            has_new_trust
+        }
+    };
+}
+
+pub fn on_answer(engine: &mut Engine, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool) {
+    if let Some(woken) = engine.cx.cache.lookups.set_answer(call, answer, has_failed) {
+        routing::wake_readers(&mut engine.work, &mut engine.cx, woken);
+    }
+}
+
+/// Returns whether the update changes how far the watch can be trusted.
+fn on_trigger_update(Engine { cx, work, .. }: &mut Engine, selection: &Selection, update: &Update) -> bool {
+    let cache = &mut cx.cache;
+    let (has_new_trust, events) = cache.triggers.apply(selection, update, &mut cache.names, &cx.signing_key);
+    // If this watch is the quicker, the namespace's downstreams would otherwise be deleted one by one.
+    if let Update::Seen(raw) | Update::Gone(raw) = update
+        && selection.resource.is_namespace()
+        && raw.is_terminating()
+    {
+        cache.namespaces.note_terminating(raw);
+    }
+    if let [TriggerEvent::Seen(Sighting { trigger, old: Some(old), via: Via::Event })] = events.as_slice()
+        && cache.triggers.get(selection).is_some_and(TriggerWatch::checks_requests)
+    {
+        cache.recent.note_update(old, trigger);
+    }
+    routing::on_trigger_events(work, cx, selection, &events);
+    has_new_trust
+}
+
+/// Returns whether the update changes how far the watch can be trusted.
+fn on_core_update(engine: &mut Engine, id: CoreWatch, update: Update) -> bool {
+    let cx = &mut engine.cx;
+    let has_new_trust = cx.cache.core.note(id, &update);
+    if has_new_trust && matches!(id, CoreWatch::Policies { .. } | CoreWatch::CelExceptions) {
+        cx.policies.mark_stale_where(|policy| !policy.family.is_classic());
+    }
+    match id {
+        CoreWatch::Namespaces => {
+            for change in cx.cache.namespaces.apply(update, &mut cx.cache.names) {
+                routing::namespace_changed(&mut engine.work, cx, &change);
+            }
+        }
+        CoreWatch::UpdateRequests => {
+            engine.is_bookkeeping_urgent |=
+                matches!(&update, Update::Seen(raw) if raw.label(labels::ADMISSION).is_some());
+            engine.requests.apply(update, &cx.policies);
+        }
+        _ => {
+            for (key, raw) in cx.cache.core.objects_of(id, update) {
+                on_core_object(engine, id, &key, raw.as_ref());
+            }
+        }
+    }
+    // Too little depends on knowing of Kyverno to go on asking without the right to.
+    if id == CoreWatch::Kyverno && engine.cx.cache.core.get(id).is_some_and(Watch::is_denied) {
+        engine.cx.cache.core.stop(id);
+    }
+    has_new_trust
+}
+
+/// `raw` is `None` for an object that is gone.
+fn on_core_object(engine: &mut Engine, id: CoreWatch, key: &ObjectKey, raw: Option<&Raw>) {
+    let Engine { cx, work, .. } = engine;
+    match id {
+        CoreWatch::Policies { .. } => on_policy(engine, &PolicyId::of(key), raw),
+        CoreWatch::Crds => on_crd(engine, key, raw),
+        CoreWatch::Ledgers => on_ledger(cx, key, raw),
+        CoreWatch::Registration => cx.registration.note_seen(raw),
+        CoreWatch::Exceptions | CoreWatch::CelExceptions => {
+            if cx.cache.configuration.set_exception(key, raw) {
+                cx.policies.mark_stale_where(|_| true);
+                warn_of_unreadable_exceptions(cx, |exception| exception == key);
+            }
+        }
+        CoreWatch::Settings => {
+            if cx.cache.configuration.set_settings(key, raw) {
+                routing::inputs_changed(work, cx, Lane::Bulk, |_| true, |_, _, _| true);
+            }
+        }
+        CoreWatch::Kyverno => {
+            // Beside Kyverno, sources get its label, which each reader's next evaluation sees to.
+            if cx.cache.configuration.set_beside_kyverno(raw.is_some()) {
+                cx.policies.mark_stale_where(|_| true);
+                routing::inputs_changed(work, cx, Lane::Bulk, |bound| bound.rule.synchronize, has_reads);
+            }
+        }
+        CoreWatch::Namespaces | CoreWatch::UpdateRequests => {}
+    }
+}
+
+fn has_reads(_: &Work, cx: &Context, item: &ItemView<'_>) -> bool {
+    !cx.cache.lookups.reads_of(&item.id).is_empty()
+}
+
+/// `raw` is `None` for a policy that is gone.
+pub fn on_policy(engine: &mut Engine, policy: &PolicyId, raw: Option<&Raw>) {
+    let cx = &mut engine.cx;
+    if cx.policies.is_proposed(policy) {
+        return;
+    }
+    let Some(raw) = raw else {
+        cx.metrics.kyverno.forget(policy);
+        return cx.policies.note_deleted(policy);
+    };
+    let change = cx.policies.note_seen(policy, raw);
+    if let Some(loaded) = change.loaded {
+        cx.metrics.kyverno.count_change(policy, loaded);
+    }
+    if let Some(settings) = change.clean_up {
+        cx.ledgers.get_mut(policy).note_clean_up_settings(raw, settings);
+    }
+    if change.asks_for_retry {
+        routing::retry_now(&mut engine.work, cx, policy);
+        engine.has_new_trust = true;
+    }
+}
+
+fn on_ledger(cx: &mut Context, key: &ObjectKey, raw: Option<&Raw>) {
+    match raw {
+        Some(raw) if cx.leadership == Leadership::Promoted => {
+            if let Some(policy) = cx.ledgers.load(key, raw) {
+                cx.policies.note_recorded(&policy);
+            }
+        }
+        Some(raw) => cx.ledgers.note_seen(key, raw),
+        None => {
+            if let Some(unblocked) = cx.ledgers.note_gone(key) {
+                cx.policies.mark_stale(&unblocked);
+            }
+        }
+    }
+}
+
+fn on_crd(engine: &mut Engine, key: &ObjectKey, raw: Option<&Raw>) {
+    let (cache, live) = (&mut engine.cx.cache, raw.filter(|raw| !raw.is_terminating()));
+    cache.kinds.set_crd(&key.name, live);
+    if live.is_none() {
+        // This takes the CRD's kinds out at once, while discovery may go on listing them.
+        let known = cache.kinds.catalog().clone();
+        on_catalog(engine, &known);
+    } else if cache.core.is_synced(CoreWatch::Crds) {
+        cache.kinds.ask_for_discovery();
+    }
+}
+
+pub fn on_catalog(engine: &mut Engine, found: &Catalog) {
+    if !engine.cx.cache.kinds.set_catalog(found) {
+        return;
+    }
+    for kind in core_watches::align_cel_watches(&mut engine.cx) {
+        let gone: Vec<PolicyId> = engine.cx.policies.ids().filter(|id| *id.key().resource == *kind).cloned().collect();
+        gone.iter().for_each(|policy| on_policy(engine, policy, None));
+    }
+    engine.cx.policies.mark_stale_where(|_| true);
+    // A kind that an expression or a lookup names may be known now, or no longer.
+    let may_name_a_kind = |work: &Work, cx: &Context, item: &ItemView<'_>| {
+        let lacks_verdict = work.generator.items().has_verdict(&item.id) == Some(false);
+        lacks_verdict || work.mutator.work(&item.id).is_some() || has_reads(work, cx, item)
+    };
+    routing::inputs_changed(&mut engine.work, &mut engine.cx, Lane::Bulk, |_| true, may_name_a_kind);
+}
+
+pub(super) fn warn_of_unreadable_exceptions(cx: &mut Context, which: impl Fn(&ObjectKey) -> bool) {
+    if !cx.leadership.leads() {
+        return;
+    }
+    for (key, uid, problem) in cx.cache.configuration.unreadable_exceptions().filter(|(key, ..)| which(key)) {
+        tracing::warn!("{key} has no effect: {problem}");
+        cx.reports.events.emit(key, uid, Event::error(&format!("this exception has no effect: {problem}")));
+    }
+}

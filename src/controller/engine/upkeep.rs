@@ -1,0 +1,104 @@
+//! What has to be looked at as time passes or work ends, and takes no call.
+
+use super::state::{Engine, Startup};
+use crate::{
+    ambient,
+    controller::{
+        cache::{CoreWatch, Grace},
+        context::Leadership,
+        generate::{
+            self,
+            stage::{Part, Stage},
+        },
+        mutate,
+        queue::Alarm,
+        status,
+        update_requests::publish,
+        work::{routing, rules},
+    },
+    policy::PolicyId,
+};
+
+/// The first step of each pass of the bookkeeping.
+pub fn tend(engine: &mut Engine, alarm: &mut Alarm) {
+    note_readiness(engine, alarm);
+    if !engine.cx.leadership.leads() {
+        return;
+    }
+    let Engine { cx, work, requests, statuses, .. } = engine;
+    let is_settled = !cx.leadership.is_warm() && work.is_settled(cx);
+    cx.leadership.end_warm_up(is_settled, alarm);
+    status::announce_failures(cx, alarm);
+    if cx.options.dry_run || cx.cache.configuration.is_beside_kyverno() {
+        statuses.announce_findings(work, cx, alarm);
+    }
+    if cx.options.dry_run {
+        return;
+    }
+    if cx.leadership.is_warm() {
+        let answer = |policy: &PolicyId, brake: &_| publish::brake_answer(requests, policy, brake);
+        generate::brake::advance(&mut work.generator, cx, answer, alarm);
+    }
+    if may_publish(engine) {
+        publish::resume(&mut engine.requests, &mut engine.work, &mut engine.cx);
+        finish_rollouts(engine);
+    }
+    forget_deleted_policies(engine);
+}
+
+/// Until the warm-up is over, the last leader's records stand.
+pub fn may_publish(Engine { cx, .. }: &Engine) -> bool {
+    cx.leadership.is_warm() && cx.cache.core.is_synced(CoreWatch::UpdateRequests)
+}
+
+fn note_readiness(engine: &mut Engine, alarm: &mut Alarm) {
+    let Engine { cx, work, .. } = &*engine;
+    if engine.startup == Startup::Synced
+        && cx.leadership != Leadership::Promoted
+        && cx.registration.is_in_force(&cx.policies, &cx.cache.configuration, alarm)
+        && cx.policies.rules().all(|bound| rules::have_watches_answered(work, cx, bound))
+    {
+        engine.startup = Startup::Ready;
+    }
+}
+
+fn finish_rollouts(Engine { cx, work, .. }: &mut Engine) {
+    let is_evaluated = |policy: &&PolicyId| work.stage(cx, Part::Policy(policy)) > Stage::Evaluating;
+    let evaluated = cx.reports.rollouts.policies().filter(is_evaluated).cloned().collect();
+    cx.reports.rollouts.finish(&evaluated, |policy| cx.policies.has_rules(policy));
+}
+
+fn forget_deleted_policies(Engine { cx, requests, statuses, .. }: &mut Engine) {
+    if cx.policies.forget_deleted(|policy| cx.ledgers.get(policy).is_empty()).is_empty() {
+        return;
+    }
+    let exists = |policy: &PolicyId| cx.policies.contains(policy);
+    cx.ledgers.retain(exists);
+    cx.reports.failures.retain(exists);
+    statuses.retain(exists);
+    requests.retain_throttles(exists);
+}
+
+/// Gives back the memory of what is gone, and drops the exceptions that have expired.
+pub fn sweep(Engine { cx, work, requests, .. }: &mut Engine) {
+    if let Some(woken) = cx.cache.lookups.sweep(Grace::OneSweep) {
+        routing::wake_readers(work, cx, woken);
+    }
+    let may_get_one_offs = !cx.cache.core.is_synced(CoreWatch::UpdateRequests) || requests.holds_unstarted_work();
+    mutate::progress::sweep(&mut work.mutator, cx, may_get_one_offs);
+
+    let now = ambient::now();
+    let affected =
+        cx.policies.rules().filter(|bound| bound.exceptions.iter().any(|exception| exception.has_expired(now)));
+    for policy in affected.map(|bound| bound.id().policy.clone()).collect::<Vec<_>>() {
+        cx.policies.mark_stale(&policy);
+    }
+
+    let exists = |policy: &PolicyId| cx.policies.contains(policy);
+    work.generator.sweep(exists);
+    cx.reports.failures.retain(exists);
+    cx.reports.events.sweep();
+    cx.ledgers.sweep();
+    cx.cache.recent.sweep();
+    cx.cache.names.sweep();
+}

@@ -1,0 +1,170 @@
+//! Evaluates items, and records what comes of it: their claims, their reads and their failures.
+
+use tokio::time::Instant;
+
+use super::{
+    claims::{self, Extent},
+    generator::Generator,
+    handover,
+    item::Coverage,
+    rendering::{self, Rendered},
+};
+use crate::{
+    controller::{
+        cache::Asked,
+        context::{Context, RunResult},
+        ledger::Eligibility,
+        queue::Lane,
+        report::{NewFailure, reference, summarise},
+    },
+    plan::{ClaimMode, ItemId, Presence, Rendering},
+    policy::{Evaluation, Operations},
+};
+
+/// Evaluates up to `most` of the items in a lane, and returns whether there was any.
+pub fn evaluate_queued(generator: &mut Generator, cx: &mut Context, lane: Lane, most: usize) -> bool {
+    let mut count = 0;
+    while count < most
+        && let Some(id) = generator.items.next(lane)
+    {
+        evaluate(generator, cx, &id, lane);
+        count += 1;
+    }
+    count > 0
+}
+
+/// Runs an item's rule, unless its work is done once and there is none to do.
+///
+/// An item with nothing to do is still evaluated for two reasons: its trigger may have come to match without changing,
+/// and it may inherit a deleted rule's downstream.
+pub(super) fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId, lane: Lane) {
+    let (began, was_queued) = (Instant::now(), generator.items.dequeue(id));
+    let Some((bound, item)) =
+        cx.policies.rule(&id.rule).filter(|bound| bound.is_running()).zip(generator.items.get(id))
+    else {
+        return;
+    };
+    let _span = tracing::debug_span!("item", rule = %id.rule, trigger = %item.trigger().key).entered();
+    let is_once = !item.is_synchronized();
+    let is_idle = is_once && item.operations() == Operations::NONE;
+    let may_come_to_match = item.eligibility() != Eligibility::TooOld && bound.rule.follows_surroundings();
+    let may_inherit = is_idle && handover::may_inherit(cx, &id.rule);
+    if is_idle && !may_come_to_match && !may_inherit {
+        return rest(generator, cx, id, lane);
+    }
+
+    let mut rendered = rendering::render(&generator.slots, cx, id, bound, item);
+    let evaluation = &rendered.rendering.evaluation;
+    if was_queued && !evaluation.pending {
+        let result = RunResult::of(!evaluation.errors.is_empty(), evaluation.applies && !rendered.is_dormant);
+        cx.count_run(&bound.rule, item.trigger(), item.operations(), result, began);
+    }
+    let is_decided = record_verdict(generator, cx, id, &mut rendered, may_come_to_match);
+
+    let Rendered { rendering: Rendering { evaluation, desired }, mut asked, is_dormant, extents, .. } = rendered;
+    if generator.items.has_verdict(id) == Some(true) || (is_once && !may_inherit) {
+        generator.items.set_decided(id);
+    } else {
+        generator.items.set_undecided(id, extents, !is_dormant);
+    }
+    // Work that is done once does not follow its lookups.
+    if is_once && is_dormant && !evaluation.pending {
+        asked = Asked::default();
+    }
+    asked.kept.iter().for_each(|read| cx.cache.lookups.keep_open(read, &id.rule.policy));
+    cx.cache.lookups.set_reads(id, asked.reads.into_iter().collect());
+    claims::set_pending(generator, id, evaluation.pending);
+    if evaluation.pending {
+        tracing::debug!("waiting for a lookup");
+        return claims::replace(generator, cx, id, Vec::new(), ClaimMode::Dormant, Extent::Part, lane);
+    }
+
+    tracing::debug!(applies = evaluation.applies, objects = desired.len(), is_decided, is_dormant, "evaluated");
+    report_failure(generator, cx, id, &evaluation, is_dormant);
+    let mode = match (is_once, is_dormant) {
+        (true, true) if !may_inherit => return rest(generator, cx, id, lane),
+        (_, true) => ClaimMode::Dormant,
+        (true, false) => ClaimMode::Once,
+        (false, false) => ClaimMode::Synchronized,
+    };
+    if !is_once && is_dormant && evaluation.applies {
+        note_passed_over(generator, cx, id);
+    }
+    if !is_dormant && cx.cache.configuration.is_beside_kyverno() && !cx.policies.is_suspended(&id.rule.policy) {
+        desired
+            .iter()
+            .filter_map(|object| object.unlabelled_source.as_ref())
+            .for_each(|source| generator.sources.add(source));
+    }
+    claims::replace(generator, cx, id, desired, mode, if is_decided { Extent::Whole } else { Extent::Part }, lane);
+    generator.slots.wake_for_verdict(&id.trigger);
+    claims::finish_item_if_done(generator, cx, id);
+}
+
+/// Returns whether the evaluation has said all that the item wants.
+fn record_verdict(
+    generator: &mut Generator,
+    cx: &mut Context,
+    id: &ItemId,
+    rendered: &mut Rendered,
+    may_come_to_match: bool,
+) -> bool {
+    let Some(item) = generator.items.get_mut(id) else { return false };
+    let evaluation = &rendered.rendering.evaluation;
+    let is_decided = !rendered.is_undecided && !evaluation.pending && evaluation.errors.is_empty();
+    if may_come_to_match && rendered.is_dormant && evaluation.applies && item.eligibility() == Eligibility::Unmatched {
+        item.add_operations(Operations::ANY_LIVE);
+        rendered.is_dormant = false;
+    }
+    if is_decided && item.note_verdict(evaluation.applies) && may_come_to_match {
+        cx.ledgers.get_mut(&id.rule.policy).save_soon();
+    }
+    item.set_coverage(match evaluation {
+        _ if !is_decided => Coverage::Unknown,
+        Evaluation { excepted: true, .. } => Coverage::Excepted,
+        Evaluation { missing, .. } if !missing.is_empty() => Coverage::LacksSource,
+        _ => Coverage::Complete,
+    });
+    is_decided
+}
+
+/// Nothing is reported for a trigger whose namespace is going. If it is only so new that its watch has not shown it
+/// yet, the item is evaluated again when it does.
+fn report_failure(generator: &mut Generator, cx: &mut Context, id: &ItemId, evaluation: &Evaluation, is_dormant: bool) {
+    let Some(item) = generator.items.get(id) else { return };
+    let trigger = item.trigger().clone();
+    let is_vanishing = !item.is_one_off() && cx.cache.namespaces.presence(&trigger.key.namespace) != Presence::Live;
+    let message = summarise(evaluation.errors.iter().chain(&evaluation.missing));
+    if is_vanishing && message.is_some() {
+        generator.items.await_namespace(id, &trigger.key.namespace);
+    }
+    match message {
+        Some(message) if !is_dormant && !is_vanishing => {
+            let failure =
+                NewFailure { trigger: reference(&trigger.key, &trigger.uid), related: None, message, retries: 0 };
+            cx.reports.failures.set(id, None, failure);
+        }
+        _ => cx.reports.failures.clear(id, None),
+    }
+}
+
+/// Keeps the next start from taking a trigger for one that matched when it was created.
+fn note_passed_over(generator: &Generator, cx: &mut Context, id: &ItemId) {
+    let Some((item, entry)) = generator.items.get(id).zip(cx.ledgers.rule(&id.rule)) else { return };
+    let since_birth = item.trigger().history.since(entry.born).without(Operations::STATUS);
+    if item.operations() != Operations::NONE && since_birth.without(item.operations()) != Operations::NONE {
+        cx.ledgers.get_mut(&id.rule.policy).add_passed_over(&id.rule.name, &id.trigger);
+    }
+}
+
+/// Drops what is left of an earlier evaluation, for an item that has nothing to do until its trigger changes.
+fn rest(generator: &mut Generator, cx: &mut Context, id: &ItemId, lane: Lane) {
+    cx.cache.lookups.set_reads(id, Vec::new());
+    claims::set_pending(generator, id, false);
+    claims::replace(generator, cx, id, Vec::new(), ClaimMode::Dormant, Extent::Whole, lane);
+    generator.items.set_decided(id);
+    if let Some(item) = generator.items.get_mut(id).filter(|item| item.coverage() == Coverage::Unknown) {
+        item.set_coverage(Coverage::Complete);
+    }
+    generator.slots.wake_for_verdict(&id.trigger);
+}

@@ -1,0 +1,234 @@
+//! Runs a rule for one item, from the caches. It changes nothing.
+
+use std::collections::VecDeque;
+
+use super::{handover, item::Item, slot::Slot, slots::Slots};
+use crate::{
+    ambient::{self, HashMap, HashSet},
+    api::{object::Digest, raw::TooDeep, resource::ObjectKey},
+    controller::{
+        cache::{Asked, CacheLookups, Maker},
+        context::Context,
+        policies::BoundRule,
+    },
+    plan::{self, Desired, Fingerprint, Inputs, ItemId, Lineage, Owner, RandomSeed, Rendering},
+    policy::{self, Entropy, Extent, Operations, Problem, Read, RuleId},
+};
+
+/// A rule whose downstreams trigger it again would otherwise never end.
+const MAX_CHAIN: u8 = 8;
+/// A trigger's rules are evaluated together, and its downstreams written together soon after.
+const RECENT_RENDERINGS: usize = 8;
+const LARGE_KIB: usize = 128;
+
+#[derive(Default)]
+pub struct Rendered {
+    pub rendering: Rendering,
+    pub asked: Asked,
+    /// It only says what the trigger would want if the rule served it.
+    pub is_dormant: bool,
+    /// No verdict is possible, and that is nobody's fault.
+    pub is_undecided: bool,
+    /// What the trigger might want, if there is no verdict.
+    pub extents: Vec<Extent>,
+}
+
+pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item: &Item) -> Rendered {
+    let (rule, trigger) = (&bound.rule, item.trigger());
+    let mut result = Rendered { is_dormant: item.operations() == Operations::NONE, ..Rendered::default() };
+    if rule.admission.is_some() && item.admission().is_none() {
+        result.is_undecided = !item.was_turned_down();
+        return result;
+    }
+    let depth = match trigger.maker {
+        // The request is known not to be ours, whoever made its object.
+        _ if item.admission().is_some() => 0,
+        _ if trigger.is_skipped_by(rule) => return result,
+        Maker::Unproven if rule.skip_generated_triggers && is_being_adopted(slots, &trigger.key) => return result,
+        Maker::Us { depth, .. } => depth.saturating_add(1),
+        Maker::Other | Maker::Unproven => 0,
+    };
+    let inputs = bound.inputs(&cx.cache, trigger, item.old(), item.admission());
+    if inputs.is_filtered_out() {
+        result.rendering.evaluation.excepted = true;
+        return result;
+    }
+    let lacks_namespace =
+        !trigger.key.namespace.is_empty() && cx.cache.namespaces.get(&trigger.key.namespace).is_none();
+    if lacks_namespace && bound.tests_namespace_labels() && !item.is_one_off() {
+        result.is_undecided = true;
+        result.extents.push(Extent::default());
+        return result;
+    }
+
+    let is_own = |named: &RuleId| handover::counts_as_own(cx, &rule.id, named);
+    // A deletion can reach us twice, by watch and by UpdateRequest, and must render the same names both times.
+    let nonce = if item.is_one_off() { Digest::of(&(&id.trigger, &rule.id)).short() } else { ambient::random() };
+    let renderer = Renderer {
+        slots,
+        item,
+        inputs: &inputs,
+        lookups: CacheLookups::new(&cx.cache.lookups, &rule.id.policy, &is_own),
+        is_own: &is_own,
+        lineage: Lineage {
+            rule,
+            trigger: &trigger.key,
+            trigger_uid: &trigger.uid,
+            depth,
+            signing_key: &cx.signing_key,
+        },
+        fresh_seed: RandomSeed::new(nonce, ambient::now().as_second()),
+    };
+    renderer.fill(&mut result);
+    result
+}
+
+/// Whether an object with a downstream's labels and no valid stamp is about to get one.
+fn is_being_adopted(slots: &Slots, key: &ObjectKey) -> bool {
+    let Some((slot, owner)) = slots.get(key).and_then(|slot| Some((slot, slot.owner()?))) else { return false };
+    slot.claims()
+        .iter()
+        .map(|claim| &claim.item.rule.policy)
+        .any(|policy| owner.is_of(policy) && !policy.is_namespaced())
+}
+
+struct Renderer<'a> {
+    slots: &'a Slots,
+    item: &'a Item,
+    inputs: &'a Inputs,
+    lookups: CacheLookups<'a>,
+    is_own: &'a dyn Fn(&RuleId) -> bool,
+    lineage: Lineage<'a>,
+    fresh_seed: RandomSeed,
+}
+
+impl Renderer<'_> {
+    fn fill(&self, result: &mut Rendered) {
+        let (item, rule) = (self.item, &self.inputs.rule);
+        let operations = if result.is_dormant { Operations::ANY_LIVE } else { item.operations() };
+        if item.trigger().is_too_deep {
+            result.rendering.evaluation.errors.push(Problem::at("", format!("cannot read the trigger: {TooDeep}")));
+        } else {
+            result.rendering = self.render(operations);
+        }
+        let evaluation = &result.rendering.evaluation;
+        if item.is_synchronized() && !evaluation.applies && evaluation.errors.is_empty() {
+            // The rule may have served the trigger for an operation that we did not see, so it claims dormantly.
+            if rule.tells_operations_apart() && operations != Operations::ANY_LIVE {
+                result.rendering = self.render(Operations::ANY_LIVE);
+                result.is_dormant = true;
+            }
+            // The change that made the rule apply, and the object before it, were lost with the last process.
+            result.is_undecided = rule.reads_old_object && item.changed_at().is_none();
+        }
+        let Rendering { evaluation, desired } = &mut result.rendering;
+        if self.lineage.depth >= MAX_CHAIN && !desired.is_empty() {
+            desired.clear();
+            let message =
+                format!("stopped a chain of {MAX_CHAIN} downstreams that each trigger the next: narrow match");
+            evaluation.errors.push(Problem::at("skipBackgroundRequests", message));
+        }
+        if !evaluation.errors.is_empty() && !evaluation.pending {
+            let entropy = Entropy { seed: Default::default(), now: ambient::now() };
+            result.extents =
+                policy::extents(rule, self.inputs.request(operations), self.inputs.environment(&self.lookups), entropy);
+        }
+        result.asked = self.lookups.take_asked();
+        if evaluation.volatile && evaluation.pending && self.has_random_calls(operations, &result.asked) {
+            let message = "in a generate rule, a lookup cannot depend on random() or the time: leave them out";
+            evaluation.pending = false;
+            evaluation.errors = vec![Problem::at("context", message)];
+            result.asked = Asked::default();
+        }
+    }
+
+    /// With such calls, each evaluation would make a new one, and none would ever find its answer.
+    fn has_random_calls(&self, operations: Operations, asked: &Asked) -> bool {
+        if !asked.reads.iter().any(|read| matches!(read, Read::Call(_))) {
+            return false;
+        }
+        self.render_with(operations, &self.fresh_seed.other());
+        !self.lookups.take_asked().reads.is_subset(&asked.reads)
+    }
+
+    /// A downstream that a lookup finds stays if the rule would want it were its own downstreams absent.
+    fn render(&self, operations: Operations) -> Rendering {
+        let mut rendering = self.render_with(operations, &self.fresh_seed);
+        let found = self.lookups.take_downstreams();
+        if found.is_empty() || !self.item.is_synchronized() || rendering.evaluation.pending {
+            return rendering;
+        }
+        let is_made =
+            |key: &ObjectKey| self.slots.get(key).and_then(Slot::owner).is_some_and(|owner| (self.is_own)(&owner.rule));
+        let exists = |key: &ObjectKey| found.iter().any(|downstream| downstream.is(key)) || is_made(key);
+        let is_at_stake = found.iter().any(|downstream| {
+            let is_its = downstream.trigger == self.item.trigger().uid
+                || self.item.claims().iter().any(|key| downstream.is(key));
+            is_its && !rendering.desired.iter().any(|object| downstream.is(&object.key))
+        });
+        let unseeing = self.lookups.hiding_downstreams(|| self.render_with(operations, &self.fresh_seed));
+        rendering.keep_existing(unseeing, exists, is_at_stake);
+        rendering
+    }
+
+    fn render_with(&self, operations: Operations, seed: &RandomSeed) -> Rendering {
+        let (request, environment) = (self.inputs.request(operations), self.inputs.environment(&self.lookups));
+        plan::render(request, environment, self.lineage, seed, |desired| self.earlier_seeds(desired))
+    }
+
+    /// What is stored comes before what is only claimed, so that a restored password wins over a new one.
+    fn earlier_seeds(&self, desired: &[Desired]) -> Vec<(ObjectKey, RandomSeed)> {
+        let (item, rule, trigger) = (self.item, &self.inputs.rule.id, &self.inputs.trigger);
+        let mut keys: Vec<&ObjectKey> = Vec::new();
+        // Each request gets values of its own, whatever earlier ones for the same object got.
+        if !(item.is_one_off() && item.admission().is_some()) {
+            let lineage = Owner::lineage_of(&rule.policy, &trigger.resource.kind, &trigger.namespace, &trigger.name);
+            keys.extend(desired.iter().map(|object| &object.key).chain(self.slots.seeded_for(lineage)));
+        }
+        keys.extend(item.claims());
+        let mut seen = HashSet::default();
+        let slots: Vec<_> = keys
+            .into_iter()
+            .filter(|key| seen.insert(*key))
+            .filter_map(|key| Some((key, self.slots.get(key)?)))
+            .collect();
+        // Each deletion is an event of its own, also of a name that was deleted before.
+        let fits = |owner: &Owner| {
+            owner.rule.policy == rule.policy && (!item.is_one_off() || owner.trigger_uid == item.trigger().uid)
+        };
+        let stored = slots.iter().filter_map(|(key, slot)| {
+            let observed = slot.observed().filter(|observed| observed.proven_owner().is_some_and(fits))?;
+            Some((*key, observed.seed()?))
+        });
+        let claimed = slots.iter().flat_map(|(key, slot)| {
+            let of_rule = slot.claims().iter().filter(|claim| claim.item.rule == *rule);
+            of_rule.filter_map(|claim| Some((*key, claim.seed.as_deref()?)))
+        });
+        stored.chain(claimed).map(|(key, seed)| (key.clone(), seed.clone())).collect()
+    }
+}
+
+/// Content is not kept with a claim. This only spares evaluating a rule again for each of its objects.
+#[derive(Default)]
+pub struct RecentRenderings(VecDeque<HashMap<ObjectKey, Desired>>);
+
+impl RecentRenderings {
+    pub fn remember(&mut self, desired: Vec<Desired>) {
+        if !desired.is_empty() {
+            let is_large = desired.iter().map(|object| usize::from(object.kibibytes())).sum::<usize>() > LARGE_KIB;
+            self.0.truncate(if is_large { 0 } else { RECENT_RENDERINGS - 1 });
+            self.0.push_front(desired.into_iter().map(|object| (object.key.clone(), object)).collect());
+        }
+    }
+
+    pub fn take(&mut self, key: &ObjectKey, wanted: Fingerprint) -> Option<Desired> {
+        let is_it = |objects: &&mut HashMap<ObjectKey, Desired>| {
+            objects.get(key).is_some_and(|object| object.fingerprint == wanted)
+        };
+        self.0.iter_mut().find(is_it)?.remove(key)
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+}

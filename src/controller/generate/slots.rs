@@ -1,0 +1,262 @@
+//! The slots of all downstreams, and the queue of those that need a turn.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::slot::Slot;
+use crate::{
+    ambient::{HashMap, HashSet},
+    api::{
+        identity::Uid,
+        resource::{ObjectKey, Resource, well_known},
+    },
+    controller::{
+        cache::{Interner, Store},
+        queue::{Lane, Timers, WorkQueue},
+    },
+    plan::{Observed, TriggerKind},
+    policy::RuleId,
+};
+
+/// A write holds several copies of its object, so large objects get fewer workers. Small ones are never held back.
+const MAX_KIB_IN_FLIGHT: usize = 2048;
+const SMALL_KIB: usize = 32;
+
+/// What a downstream that has been set aside is waiting for.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub enum Awaited {
+    /// A watch, a ledger, or other items' evaluations.
+    Progress,
+    Verdict(Uid),
+    Resume,
+}
+
+/// One downstream in the hands of a worker.
+pub struct Turn {
+    pub key: ObjectKey,
+    pub lane: Lane,
+    pub queued_at: Instant,
+    kibibytes: usize,
+}
+
+#[derive(Default)]
+pub struct Slots {
+    /// In order of namespace.
+    by_key: Store<ObjectKey, Box<Slot>>,
+    /// The objects with random values, by their owner's lineage, because their names may not be found otherwise.
+    seeded: HashMap<u64, HashSet<ObjectKey>>,
+    rule_ids: Interner<RuleId>,
+    trigger_kinds: Interner<TriggerKind>,
+    queue: WorkQueue<ObjectKey, Awaited>,
+    timers: Timers<ObjectKey>,
+    /// A standby queues nothing, and queues every slot when it takes the lead.
+    is_queueing: bool,
+    /// Something that [`Awaited::Progress`] stands for may have happened.
+    has_progressed: bool,
+    kibibytes_in_flight: usize,
+}
+
+impl Slots {
+    pub fn get(&self, key: &ObjectKey) -> Option<&Slot> {
+        self.by_key.get(key).map(|slot| &**slot)
+    }
+
+    pub fn observed(&self, key: &ObjectKey) -> Option<&Observed> {
+        self.get(key)?.observed()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Slot)> {
+        self.by_key.iter().map(|(key, slot)| (key, &**slot))
+    }
+
+    pub fn keys_where(&self, which: impl Fn(&ObjectKey, &Slot) -> bool) -> Vec<ObjectKey> {
+        self.iter().filter(|(key, slot)| which(key, slot)).map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn keys_in(&self, namespace: &str) -> Vec<ObjectKey> {
+        let from = self.by_key.range(ObjectKey::new(&well_known::NAMESPACE, namespace, "")..).map(|(key, _)| key);
+        from.take_while(|key| *key.namespace == *namespace).cloned().collect()
+    }
+
+    /// The slot's own key, which has the API version that its claims use.
+    pub fn stored_key(&self, key: &ObjectKey) -> Option<&ObjectKey> {
+        self.by_key.stored_key(key)
+    }
+
+    pub fn seeded_for(&self, lineage: u64) -> impl Iterator<Item = &ObjectKey> {
+        self.seeded.get(&lineage).into_iter().flatten()
+    }
+
+    pub fn queue(&self) -> &WorkQueue<ObjectKey, Awaited> {
+        &self.queue
+    }
+
+    pub fn awaiting_progress(&self) -> usize {
+        self.queue.waiting_for(&Awaited::Progress)
+    }
+
+    pub fn awaits_progress(&self, key: &ObjectKey) -> bool {
+        self.queue.waits_for(key, &Awaited::Progress)
+    }
+
+    pub fn is_busy(&self, key: &ObjectKey) -> bool {
+        self.queue.is_queued(key) || self.queue.is_running(key) || self.awaits_progress(key)
+    }
+
+    pub fn next_timer(&self) -> Option<Instant> {
+        self.timers.next()
+    }
+
+    pub fn get_mut(&mut self, key: &ObjectKey) -> Option<&mut Slot> {
+        self.by_key.get_mut(key).map(|slot| &mut **slot)
+    }
+
+    pub fn get_or_add(&mut self, key: &ObjectKey) -> &mut Slot {
+        self.by_key.get_or_default(key.clone())
+    }
+
+    /// An object's content depends on the API version that it is read at, so a claim at another one reads it anew.
+    pub fn move_to_version_of(&mut self, key: &ObjectKey) {
+        if self.stored_key(key).is_none_or(|stored| stored.resource == key.resource) {
+            return;
+        }
+        self.set_observed(key, None);
+        if let Some(mut slot) = self.by_key.remove(key) {
+            slot.forget_version();
+            self.by_key.insert(key.clone(), slot);
+        }
+    }
+
+    /// Returns the object that was there.
+    pub fn set_observed(&mut self, key: &ObjectKey, mut observed: Option<Observed>) -> Option<Observed> {
+        if let Some(owner) = observed.as_mut().and_then(|observed| observed.owner.as_mut()) {
+            owner.rule = self.rule_ids.share(owner.rule.clone());
+            owner.trigger_kind = self.trigger_kinds.share(owner.trigger_kind.clone());
+        }
+        let lineage = |observed: Option<&Observed>| {
+            Some(observed.filter(|observed| observed.seed().is_some())?.owner.as_ref()?.lineage)
+        };
+        let new_lineage = lineage(observed.as_ref());
+        let old = self.get_or_add(key).replace_observed(observed);
+        if let Some(lineage) = lineage(old.as_ref())
+            && self.seeded.get_mut(&lineage).is_some_and(|keys| keys.remove(key) && keys.is_empty())
+        {
+            self.seeded.remove(&lineage);
+        }
+        if let Some(lineage) = new_lineage {
+            self.seeded.entry(lineage).or_default().insert(key.clone());
+        }
+        old
+    }
+
+    pub fn begin_list(&mut self, kind: &Arc<Resource>) {
+        self.by_key.begin_list_of(|key| key.resource == *kind);
+    }
+
+    /// Returns whether the object had been shown since the last list of its kind began.
+    pub fn note_listed(&mut self, key: &ObjectKey) -> bool {
+        self.by_key.note_listed(key)
+    }
+
+    /// The objects of a kind that its list has left out.
+    pub fn unlisted(&self, kind: &Arc<Resource>) -> Vec<ObjectKey> {
+        let unlisted = self.by_key.unlisted().filter(|(key, slot)| key.resource == *kind && slot.observed().is_some());
+        unlisted.map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn start_queueing(&mut self) {
+        self.is_queueing = true;
+        self.keys_where(|_, _| true).iter().for_each(|key| self.push(key, Lane::Bulk));
+    }
+
+    pub fn push(&mut self, key: &ObjectKey, lane: Lane) {
+        if self.is_queueing {
+            if let Some(stored) = self.by_key.stored_key(key) {
+                self.queue.push(stored.clone(), lane);
+            }
+        } else if self.observed(key).is_none() {
+            self.by_key.remove(key);
+        }
+    }
+
+    /// Like [`Self::push`], for a change that may have cured whatever made its writes fail.
+    pub fn push_without_backoff(&mut self, key: &ObjectKey, lane: Lane) {
+        if let Some(slot) = self.get_mut(key) {
+            slot.cut_backoff_short();
+        }
+        self.push(key, lane);
+    }
+
+    pub fn push_at(&mut self, key: &ObjectKey, at: Instant) {
+        self.timers.set_at_latest(key, at);
+    }
+
+    /// Queues the downstreams whose time has come.
+    pub fn fire_timers(&mut self) {
+        while let Some(key) = self.timers.pop_due() {
+            self.push(&key, self.get(&key).map_or(Lane::Fresh, |slot| slot.retry().lane()));
+        }
+    }
+
+    pub fn set_aside(&mut self, key: &ObjectKey, awaited: Awaited, lane: Lane) {
+        self.queue.wait(key, awaited, lane);
+    }
+
+    /// Queues the downstreams that waited for a verdict on this trigger, and returns them.
+    pub fn wake_for_verdict(&mut self, trigger: &Uid) -> Vec<ObjectKey> {
+        let keys: Vec<ObjectKey> =
+            self.queue.wake(&Awaited::Verdict(trigger.clone())).into_iter().map(|(key, _)| key).collect();
+        keys.iter().for_each(|key| self.push(key, Lane::Fresh));
+        keys
+    }
+
+    /// For when a policy or a watch has changed, which may end any wait.
+    pub fn wake_all(&mut self) {
+        self.note_progress();
+        for (key, _) in self.queue.wake_where(|awaited| *awaited != Awaited::Progress) {
+            self.push(&key, Lane::Bulk);
+        }
+    }
+
+    pub fn note_progress(&mut self) {
+        self.has_progressed = true;
+    }
+
+    pub fn wake_if_progressed(&mut self) {
+        if std::mem::take(&mut self.has_progressed) {
+            self.queue.wake(&Awaited::Progress).into_iter().for_each(|(key, lane)| self.push(&key, lane));
+        }
+    }
+
+    pub fn start_turn(&mut self, lane: Lane) -> Option<Turn> {
+        let next = self.queue.peek(lane)?;
+        let claims = self.get(&next).into_iter().flat_map(Slot::claims);
+        let kibibytes = claims.map(|claim| usize::from(claim.kibibytes)).max().unwrap_or_default();
+        // Fresh work has an allowance of its own, so that a large roll-out cannot hold it up.
+        let allowance = if lane == Lane::Fresh { 2 * MAX_KIB_IN_FLIGHT } else { MAX_KIB_IN_FLIGHT };
+        if kibibytes > SMALL_KIB && self.kibibytes_in_flight >= allowance {
+            return None;
+        }
+        let (key, queued_at) = self.queue.start(lane)?;
+        self.kibibytes_in_flight += kibibytes;
+        Some(Turn { key: self.stored_key(&key).cloned().unwrap_or(key), lane, queued_at, kibibytes })
+    }
+
+    /// Returns whether the downstream is queued again.
+    pub fn end_turn(&mut self, turn: &Turn) -> bool {
+        self.kibibytes_in_flight -= turn.kibibytes;
+        self.queue.finish(&turn.key)
+    }
+
+    pub fn remove(&mut self, key: &ObjectKey) {
+        self.by_key.remove(key);
+        self.timers.cancel(key);
+    }
+
+    pub fn sweep(&mut self) {
+        self.queue.sweep(|key| self.by_key.get(key).is_some());
+        self.rule_ids.sweep();
+        self.trigger_kinds.sweep();
+    }
+}

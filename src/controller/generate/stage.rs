@@ -1,0 +1,62 @@
+//! How far the work has come. Everything that has to wait until the controller has settled asks here.
+
+use super::generator::Generator;
+use crate::{
+    api::resource::Resource,
+    controller::{cache::Watch, context::Context, policies::BoundRule},
+    policy::PolicyId,
+};
+
+/// Each stage is reached only when those before it are over.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    /// Some rule has not started, or some item has not said what it wants.
+    Evaluating,
+    /// Some watch on downstreams has not answered.
+    Listing,
+    /// Downstreams or patches are queued or under way.
+    Writing,
+    /// A ledger is being stored, or a failure is too young to be reported.
+    Reporting,
+    Settled,
+}
+
+/// Whose work counts. The queues are shared, so a backlog in one counts for all.
+#[derive(Clone, Copy)]
+pub enum Part<'a> {
+    All,
+    Policy(&'a PolicyId),
+    /// The rules that may make objects of this kind, and the watch on it.
+    Kind(&'a Resource),
+}
+
+/// `has_patches` says that some patch is queued or under way.
+pub fn stage(generator: &Generator, cx: &Context, part: Part<'_>, has_patches: bool) -> Stage {
+    let is_evaluating = |bound: &BoundRule| !bound.is_running() || generator.items.has_pending(bound.id());
+    let has_unevaluated = generator.items.queue().has_queued()
+        || match part {
+            Part::All => cx.policies.rules().any(is_evaluating),
+            Part::Policy(policy) => cx.policies.rules_of(policy).any(is_evaluating),
+            Part::Kind(kind) => cx.policies.rules().any(|bound| is_evaluating(bound) && bound.may_make(kind)),
+        };
+    let has_lists = || match part {
+        Part::All | Part::Policy(_) => generator.watches.iter().all(Watch::has_answered),
+        Part::Kind(kind) => generator.watches.get(kind).is_some_and(Watch::has_answered),
+    };
+    if has_unevaluated {
+        Stage::Evaluating
+    } else if !has_lists() {
+        Stage::Listing
+    } else if has_patches || !generator.slots.queue().is_idle() {
+        Stage::Writing
+    } else if cx.ledgers.is_any_being_stored() || cx.reports.failures.has_young() {
+        Stage::Reporting
+    } else {
+        Stage::Settled
+    }
+}
+
+/// Whether a stage is over as far as generating goes.
+pub fn is_past(generator: &Generator, cx: &Context, part: Part<'_>, passed: Stage) -> bool {
+    stage(generator, cx, part, false) > passed
+}

@@ -1,0 +1,313 @@
+//! Acts on each decision about a downstream as far as that takes no call, and says which call it takes.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{
+    adoption, brake, claims, evaluation, executions, facts,
+    generator::Generator,
+    handover,
+    outcomes::{set_failures, succeed},
+    slots::{Awaited, Turn},
+};
+use crate::{
+    api::{
+        identity::{Uid, Version},
+        resource::ObjectKey,
+    },
+    controller::{cache::Maker, context::Context, queue::Lane, report::Event},
+    plan::{
+        self, Attempt, Carryover, Check, Claim, ClaimMode, Comparison, Decision, Desired, ItemId, Likeness, Observed,
+        Wait,
+    },
+    policy::{Operations, Scope},
+};
+
+/// How often a downstream is read by name when we may not list its kind.
+const READ_EVERY: Duration = Duration::from_secs(30);
+
+/// What the worker is to do next.
+pub enum Step {
+    /// There is nothing to do until something changes.
+    Stop,
+    /// The object is as it should be.
+    Done,
+    Read,
+    Confirm(ItemId, Vec<Check>),
+    Write(Box<WriteRequest>),
+    /// Ask the server what it would make of the write. If that is what is there, this receipt spares the write.
+    Try(Box<WriteRequest>, u64),
+    Remove(RemoveRequest),
+}
+
+pub struct WriteRequest {
+    pub item: ItemId,
+    pub decision: Decision,
+    pub mode: ClaimMode,
+    pub scope: Scope,
+    pub desired: Desired,
+    pub observed: Option<Observed>,
+    pub carryover: Carryover,
+    /// The rule read a Secret, so what the server quotes may be secret too.
+    pub handles_secrets: bool,
+}
+
+pub struct RemoveRequest {
+    pub item: ItemId,
+    /// A deletion or a release, with its reason.
+    pub decision: Decision,
+    pub scope: Scope,
+    pub uid: Uid,
+    pub version: Version,
+}
+
+pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &Attempt) -> Step {
+    let key = &turn.key;
+    serve_dormant_owners(generator, cx, turn);
+    let decision = facts::decide(generator, cx, key, attempt);
+    tracing::debug!("decided: {decision}");
+    let Some(slot) = generator.slots.get(key) else { return Step::Stop };
+    let winner = facts::winner(generator, cx, slot).cloned();
+    let Some(item) = winner.as_ref().map(|winner| winner.item.clone()).or_else(|| slot.owner().map(ItemId::of_owner))
+    else {
+        stop_without_item(generator, cx, turn, decision);
+        return Step::Stop;
+    };
+    match (decision, winner) {
+        (Decision::InSync(comparison), Some(winner)) => {
+            settle(generator, cx, key, &winner, comparison);
+            Step::Done
+        }
+        (decision @ (Decision::Create | Decision::Update), Some(winner)) => {
+            prepare_write(generator, cx, turn, &winner, decision, attempt)
+        }
+        (Decision::LeaveAlone, Some(winner)) => {
+            leave_alone(generator, cx, turn, &winner, attempt);
+            Step::Done
+        }
+        (decision @ (Decision::Delete(_) | Decision::Release(_)), _) => {
+            slot.observed().map_or(Step::Stop, |observed| {
+                let scope = cx.policies.scope_of(&item.rule.policy);
+                Step::Remove(RemoveRequest {
+                    item,
+                    decision,
+                    scope,
+                    uid: observed.uid.clone(),
+                    version: observed.version,
+                })
+            })
+        }
+        (Decision::Confirm(checks), _) => Step::Confirm(item, checks),
+        (Decision::Read, _) => {
+            generator.slots.push_at(key, Instant::now() + READ_EVERY);
+            Step::Read
+        }
+        // Every object that is counted is then either waiting or let through, so this recurs only once.
+        (Decision::CountDeletions, _) => {
+            brake::count(generator, cx, &item.rule.policy);
+            next(generator, cx, turn, attempt)
+        }
+        (Decision::Conflict(maker), _) => {
+            set_failures(generator, cx, key, vec![(item, plan::conflict_message(key, &maker.rule))]);
+            generator.slots.set_aside(key, Awaited::Verdict(maker.trigger), turn.lane);
+            Step::Stop
+        }
+        (Decision::Keep(_), _) => {
+            keep(generator, cx, turn, &item, item.trigger.clone());
+            Step::Stop
+        }
+        (Decision::Wait(Wait::Verdict(trigger)), _) => {
+            keep(generator, cx, turn, &item, trigger);
+            Step::Stop
+        }
+        (decision, _) => {
+            stop_without_item(generator, cx, turn, decision);
+            Step::Stop
+        }
+    }
+}
+
+/// Acts on the decisions that end the turn and concern no item in particular.
+fn stop_without_item(generator: &mut Generator, cx: &mut Context, turn: &Turn, decision: Decision) {
+    let (key, slots) = (&turn.key, &mut generator.slots);
+    match decision {
+        Decision::Drop => drop_with_namespace(generator, cx, key),
+        // A live trigger's claim stays, because a namespace of that name may come.
+        Decision::Nothing | Decision::Wait(Wait::Namespace) => succeed(generator, cx, key, Vec::new()),
+        Decision::Wait(Wait::OwnEvaluation) => set_failures(generator, cx, key, Vec::new()),
+        Decision::Wait(Wait::Until(until)) => slots.push_at(key, until),
+        Decision::Wait(Wait::Watches | Wait::Ledger | Wait::Evaluations) => {
+            slots.set_aside(key, Awaited::Progress, turn.lane)
+        }
+        Decision::Wait(Wait::Resume(_)) => slots.set_aside(key, Awaited::Resume, turn.lane),
+        // The brake has a list of what waits for it.
+        _ => {}
+    }
+}
+
+/// Serves a dormant trigger once it turns out to have this downstream: after a restore, a rename or a hand-over.
+fn serve_dormant_owners(generator: &mut Generator, cx: &mut Context, turn: &Turn) {
+    let Some((slot, owner)) = generator.slots.get(&turn.key).and_then(|slot| Some((slot, slot.owner()?))) else {
+        return;
+    };
+    let dormant =
+        slot.claims().iter().filter(|claim| !claim.is_active() && claim.fingerprint.is_some()).map(|claim| &claim.item);
+    let owners: Vec<ItemId> =
+        dormant.filter(|id| handover::is_made_for(&generator.items, cx, owner, id)).cloned().collect();
+    for id in owners {
+        if let Some(item) = generator.items.get_mut(&id) {
+            item.add_operations(Operations::ANY_LIVE);
+        }
+        evaluation::evaluate(generator, cx, &id, turn.lane);
+    }
+}
+
+/// Renders the winner's content. An object that Kyverno made may then turn out to be right as it is.
+fn prepare_write(
+    generator: &mut Generator,
+    cx: &mut Context,
+    turn: &Turn,
+    winner: &Claim,
+    decision: Decision,
+    attempt: &Attempt,
+) -> Step {
+    let (key, id) = (&turn.key, &winner.item);
+    // If the item wants something else by now, its evaluation has queued the slot again.
+    let Some(desired) = rendering_of(generator, cx, turn, winner) else { return Step::Stop };
+    let likeness = adoption::likeness(generator, cx, id, &desired);
+    if likeness.is_some_and(|likeness| {
+        adoption::try_to_adopt(&mut generator.slots, &mut cx.ledgers, &id.rule, &desired, likeness)
+    }) {
+        settle(generator, cx, key, winner, Comparison::JustWritten);
+        return Step::Done;
+    }
+    let (Some(slot), Some(item)) = (generator.slots.get(key), generator.items.get(id)) else { return Step::Stop };
+    let reads_secret = cx.cache.lookups.selections_of(id).any(|selection| selection.resource.is_secret());
+    let request = Box::new(WriteRequest {
+        item: id.clone(),
+        decision,
+        mode: winner.mode,
+        scope: cx.policies.scope_of(&id.rule.policy),
+        carryover: slot
+            .observed()
+            .map(|observed| plan::carryover(observed, slot.former_stamp(), &desired))
+            .unwrap_or_default(),
+        observed: slot.observed().cloned(),
+        handles_secrets: reads_secret || item.trigger().key.resource.is_secret() || key.resource.is_secret(),
+        desired,
+    });
+    match likeness {
+        Some(Likeness::Unproven(receipt)) if !attempt.has_tried => Step::Try(request, receipt),
+        _ => Step::Write(request),
+    }
+}
+
+fn rendering_of(generator: &mut Generator, cx: &mut Context, turn: &Turn, winner: &Claim) -> Option<Desired> {
+    let (id, wanted) = (&winner.item, winner.fingerprint?);
+    // An unproven trigger may have turned out to be a downstream since it was evaluated.
+    let is_current = !generator.items.is_queued(id) && generator.items.get(id)?.trigger().maker != Maker::Unproven;
+    let recent = generator.renderings.take(&turn.key, wanted);
+    if is_current && recent.is_some() {
+        return recent;
+    }
+    evaluation::evaluate(generator, cx, id, turn.lane);
+    generator.renderings.take(&turn.key, wanted)
+}
+
+/// The object is as the winner wants it. The other claimants learn that they have lost.
+fn settle(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: &Claim, comparison: Comparison) {
+    let (Some(slot), Some(wanted)) = (generator.slots.get_mut(key), winner.fingerprint) else { return };
+    slot.note_met(wanted);
+    match comparison {
+        Comparison::Same => slot.set_receipt(None),
+        Comparison::SameByReceipt(receipt) => slot.set_receipt(Some(receipt)),
+        _ => {}
+    }
+    let (mut failures, mut finished, mut has_synchronized) = (Vec::new(), Vec::new(), false);
+    for claim in slot.claims().iter().filter(|claim| claim.is_active()) {
+        let loss = plan::loss(key, claim, winner);
+        if claim.mode == ClaimMode::Once {
+            finished.push((claim.item.clone(), loss));
+        } else {
+            has_synchronized = true;
+            failures.extend(loss.map(|message| (claim.item.clone(), message)));
+        }
+    }
+    for (id, loss) in finished {
+        if let Some(message) = loss.filter(|_| id.rule != winner.item.rule) {
+            cx.emit(&id.rule, Event::rule_error(&id.rule, &message));
+        }
+        claims::finish(generator, cx, key, &id);
+    }
+    // The winner's claim has ended, so the next claimant has to find out what it is waiting for.
+    if winner.mode == ClaimMode::Once && has_synchronized {
+        generator.slots.push(key, Lane::Bulk);
+    }
+    failures.extend(describe_fight(generator, key).map(|message| (winner.item.clone(), message)));
+    succeed(generator, cx, key, failures);
+    executions::note(generator.slots.get_or_add(key), &mut cx.ledgers);
+}
+
+/// Says who keeps undoing our repairs, and arranges to look again when the fight would be over.
+fn describe_fight(generator: &mut Generator, key: &ObjectKey) -> Option<String> {
+    let fight = generator.slots.get_mut(key)?.review_fight()?;
+    let repairs = fight.repairs;
+    let writer =
+        fight.other_writer.as_ref().map_or("another writer".into(), |manager| format!("field manager {manager:?}"));
+    generator.slots.push_at(key, repairs.end());
+    repairs.is_slowed().then(|| {
+        format!("{writer} keeps changing or deleting {key}, so repairs are slowed down: stop it, or change the rule")
+    })
+}
+
+fn leave_alone(generator: &mut Generator, cx: &mut Context, turn: &Turn, claim: &Claim, attempt: &Attempt) {
+    let (key, id) = (&turn.key, &claim.item);
+    let is_ours =
+        generator.slots.get(key).and_then(|slot| slot.owner()).is_some_and(|owner| owner.is_of(&id.rule.policy));
+    if !is_ours && attempt.written.is_none() {
+        let remedy = if id.rule.policy.family.is_classic() {
+            "with synchronize it would be taken over"
+        } else {
+            "delete it and touch the trigger to have it generated"
+        };
+        cx.emit(&id.rule, Event::rule_error(&id.rule, &format!("{key} already exists and is left as it is; {remedy}")));
+    }
+    claims::finish(generator, cx, key, id);
+    // Whoever else claims the object gets a turn, and so does the clean-up that this claim held up.
+    let needs_a_turn = generator.slots.get(key).is_some_and(|slot| {
+        let is_kept_in_step =
+            slot.owner().and_then(|owner| cx.ledgers.rule(&owner.rule)).is_some_and(|entry| entry.synchronize);
+        slot.has_active_claim() || (claim.mode == ClaimMode::Once && is_kept_in_step)
+    });
+    if needs_a_turn {
+        generator.slots.push(key, turn.lane);
+    }
+    if let Some(item) = generator.items.get_mut(id) {
+        item.set_blocked(true);
+    }
+    succeed(generator, cx, key, Vec::new());
+}
+
+/// Leaves an unclaimed object as it is until the awaited trigger is evaluated or goes.
+fn keep(generator: &mut Generator, cx: &mut Context, turn: &Turn, maker: &ItemId, awaited: Uid) {
+    // A rule without `synchronize` keeps everything whatever happens, so its many objects need not be set aside.
+    if cx.policies.rule(&maker.rule).is_none_or(|bound| bound.rule.synchronize) {
+        generator.slots.set_aside(&turn.key, Awaited::Verdict(awaited), turn.lane);
+    }
+    set_failures(generator, cx, &turn.key, Vec::new());
+}
+
+/// For a downstream whose namespace is terminating or gone. Nothing is called or reported for it.
+pub fn drop_with_namespace(generator: &mut Generator, cx: &mut Context, key: &ObjectKey) {
+    let Some(slot) = generator.slots.get(key) else { return };
+    let is_unmet = |claim: &Claim| claim.is_active() && claim.fingerprint.is_some() && !slot.has_met(claim.fingerprint);
+    if slot.claims().iter().any(is_unmet) || slot.retry().failures() > 0 || slot.claim_end().is_some() {
+        cx.count_dropped("namespace_gone");
+    }
+    let claimants = slot.claims().iter().map(|claim| &claim.item);
+    let one_offs: Vec<ItemId> =
+        claimants.filter(|id| generator.items.get(id).is_some_and(|item| item.is_one_off())).cloned().collect();
+    one_offs.iter().for_each(|id| claims::finish(generator, cx, key, id));
+    succeed(generator, cx, key, Vec::new());
+}

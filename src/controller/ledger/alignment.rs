@@ -1,0 +1,127 @@
+//! Brings a ledger in line with its policy's rules, and so decides from which moment each rule serves triggers.
+
+use std::sync::Arc;
+
+use super::{
+    format::{Content, Progress, RuleEntry},
+    recall::match_digest,
+};
+use crate::{
+    ambient,
+    api::identity::{Uid, Version},
+    controller::policies::{BoundRule, LivePolicy},
+    plan::Moment,
+    policy::{PolicyId, RuleId},
+};
+
+pub struct PolicyFacts<'a> {
+    pub id: &'a PolicyId,
+    pub live: &'a LivePolicy,
+    pub rules: Vec<&'a BoundRule>,
+    /// The rules that patch and whose `match` was just edited.
+    pub rematched: &'a [Arc<RuleId>],
+    pub cluster: &'a str,
+    pub crd: Option<&'a Uid>,
+    pub namespaces_version: Version,
+}
+
+/// What is known of the policy's past beyond what the ledger holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Past {
+    Recorded,
+    /// Kyverno has run it, so work that is done once must not be done again for all that happened meanwhile.
+    Kyvernos,
+    /// We have run it and the ledger is lost, so all work that is done once is taken to have been done.
+    Lost,
+}
+
+pub struct Alignment {
+    /// The policy is new or edited.
+    pub is_new_generation: bool,
+    /// Some rule's `synchronize` was turned on or off.
+    pub has_toggled: bool,
+}
+
+pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alignment {
+    let live = facts.live;
+    let is_reborn = content.uid != live.uid || content.cluster != facts.cluster;
+    let is_edited = content.generation != live.generation;
+    // A policy that no controller has seen may have had its rules from the start.
+    let is_from_the_start = live.generation == 1 || (is_reborn && live.status.is_null());
+    let born = if is_from_the_start { Moment { time: live.created, ..live.edited } } else { live.edited };
+    if is_reborn {
+        content.policy = facts.id.clone();
+        content.uid = live.uid.clone();
+        content.first_seen = born.version;
+        content.cluster = facts.cluster.into();
+    }
+    content.generation = live.generation;
+    content.delete_stateful = live.controls.deletes_stateful;
+    if let Some(crd) = facts.crd {
+        content.crd = crd.clone();
+    }
+
+    let mut has_toggled = false;
+    for bound in &facts.rules {
+        let is_new = is_reborn || !content.rules.contains_key(&bound.id().name);
+        let entry = content.rules.entry(bound.id().name.clone()).or_default();
+        if is_new {
+            let RuleEntry { kinds, adopted_origins, .. } = std::mem::take(entry);
+            *entry = RuleEntry { born, kinds, adopted_origins, ..RuleEntry::default() };
+        }
+        if is_edited {
+            entry.notice = None;
+        }
+        has_toggled |= !is_new && entry.synchronize != bound.rule.synchronize;
+        let start = match past {
+            Past::Recorded => Start { moment: born, namespaces: born.version },
+            Past::Kyvernos | Past::Lost => {
+                Start { moment: Moment::takeover(ambient::now().as_second()), namespaces: facts.namespaces_version }
+            }
+        };
+        align_rule(entry, bound, RuleEdit { is_new, is_rematched: facts.rematched.contains(bound.id()) }, start, past);
+        // No version is later than a takeover's, so a rule that generates would never see a trigger change.
+        if entry.born.is_takeover() && !bound.rule.patches() {
+            entry.born.version = content.first_seen;
+        }
+    }
+    Alignment { is_new_generation: is_reborn || is_edited, has_toggled }
+}
+
+struct RuleEdit {
+    is_new: bool,
+    is_rematched: bool,
+}
+
+/// From where a rule that starts afresh serves changes to triggers, and to namespaces.
+struct Start {
+    moment: Moment,
+    namespaces: Version,
+}
+
+fn align_rule(entry: &mut RuleEntry, bound: &BoundRule, edit: RuleEdit, start: Start, past: Past) {
+    let rule = &bound.rule;
+    let backfilled = (rule.serves_existing && !rule.synchronize).then(|| match_digest(rule));
+    let backfills = backfilled.is_some() && backfilled != entry.progress.backfilled && past != Past::Lost;
+    // To a rule that patches, a trigger that it has not seen before must not look changed.
+    if edit.is_rematched || (rule.patches() && (backfills || past != Past::Recorded)) {
+        entry.born = start.moment;
+    }
+    if edit.is_new || edit.is_rematched || backfills || entry.synchronize != rule.synchronize {
+        entry.progress = Progress {
+            start: if backfills { Moment::default() } else { start.moment },
+            namespaces: start.namespaces,
+            patches: std::mem::take(&mut entry.progress.patches),
+            ..Progress::default()
+        };
+    }
+    // Triggers that an edit brings into view must not be backfilled for a setting that is off now.
+    if backfilled.is_none() && entry.progress.start.is_beginning() {
+        entry.progress.start = entry.born;
+        entry.progress.checkpoints.retain(|_, checkpoint| checkpoint.version >= entry.born.version);
+    }
+    entry.synchronize = rule.synchronize;
+    entry.orphan = rule.orphan;
+    entry.progress.backfilled = backfilled;
+    entry.kinds.extend(bound.binding.targets.iter().cloned());
+}

@@ -1,0 +1,53 @@
+//! What the flags of `offshoot run` set.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use crate::{
+    cluster::{RateLimit, outbound::AddressRange},
+    plan::BrakeOptions,
+    webhook,
+};
+
+pub struct Options {
+    pub namespace: String,
+    pub listen: SocketAddr,
+    pub exception_namespace: Option<String>,
+    pub namespaced_deny_kinds: Arc<[String]>,
+    pub allowed_service_addresses: Vec<AddressRange>,
+    pub rate_limit: RateLimit,
+    pub workers: usize,
+    pub lease_name: String,
+    pub kyverno_namespace: String,
+    pub dry_run: bool,
+    pub brake: BrakeOptions,
+    pub webhook: Option<webhook::Options>,
+    pub lease_duration: Duration,
+    pub watch_seconds: u32,
+}
+
+impl Options {
+    /// The namespace whose exceptions count. It is empty for all of them, and `None` if none does.
+    pub fn watched_exception_namespace(&self) -> Option<&str> {
+        Some(self.exception_namespace.as_ref()?.trim_matches('*'))
+    }
+
+    #[cfg(test)]
+    pub fn for_tests() -> Self {
+        Self {
+            namespace: "offshoot".into(),
+            listen: ([127, 0, 0, 1], 0).into(),
+            exception_namespace: None,
+            namespaced_deny_kinds: Arc::default(),
+            allowed_service_addresses: Vec::new(),
+            rate_limit: RateLimit { per_second: 50, burst: 10 },
+            lease_name: "offshoot".into(),
+            kyverno_namespace: "kyverno".into(),
+            dry_run: false,
+            brake: BrakeOptions { limit: 100, wait: None },
+            webhook: None,
+            workers: 1,
+            lease_duration: Duration::from_secs(15),
+            watch_seconds: 60,
+        }
+    }
+}

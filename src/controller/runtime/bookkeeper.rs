@@ -1,0 +1,148 @@
+//! The task that writes everything but downstreams and patches. It sleeps until something changes or falls due.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt, StreamExt,
+    future::{self, BoxFuture},
+    stream::FuturesUnordered,
+};
+use tokio::time::{Instant, sleep_until};
+
+use super::{bookkeeping_calls as calls, executor::Executor, shared::Shared};
+use crate::controller::{
+    cache::CoreWatch,
+    context::Leadership,
+    engine::{Engine, upkeep},
+    queue::Alarm,
+    update_requests::{incoming, publish},
+    work::{checkpoints, retirement},
+};
+
+/// Under a stream of changes, passes are this far apart unless one is urgent.
+const SPACING: Duration = Duration::from_millis(100);
+
+/// Each has its own calls in flight, so that one which hangs holds up no other.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Duty {
+    IncomingRequests,
+    Retirement,
+    Registration,
+    Statuses,
+    Records,
+    SourceLabels,
+    Events,
+    Ledgers,
+}
+
+impl Duty {
+    /// A duty comes after those that can give it something to do.
+    const ALL: [Self; 8] = [
+        Self::IncomingRequests,
+        Self::Retirement,
+        Self::Registration,
+        Self::Statuses,
+        Self::Records,
+        Self::SourceLabels,
+        Self::Events,
+        Self::Ledgers,
+    ];
+
+    /// Whether other work may be waiting for its next calls.
+    fn is_urgent(self) -> bool {
+        matches!(self, Self::IncomingRequests | Self::Ledgers)
+    }
+}
+
+pub async fn run(shared: Arc<Shared>, executor: Executor) {
+    let (mut in_flight, mut busy) = (FuturesUnordered::new(), BTreeSet::new());
+    loop {
+        let mut alarm = Alarm::default();
+        shared.poll(|engine| {
+            upkeep::tend(engine, &mut alarm);
+            for duty in Duty::ALL {
+                if !busy.contains(&duty)
+                    && let Some(calls) = begin(duty, &shared, &executor, engine, &mut alarm)
+                {
+                    busy.insert(duty);
+                    in_flight.push(calls.map(move |()| duty));
+                }
+            }
+        });
+        // A pass can queue work: a brake lets go, or an UpdateRequest is started.
+        shared.signals.workers.notify_one();
+
+        let (earliest, mut next_pass) = (Instant::now() + SPACING, alarm.moment());
+        loop {
+            let is_pass_coming = next_pass.is_some_and(|next| next <= earliest);
+            tokio::select! {
+                biased;
+                Some(duty) = in_flight.next() => {
+                    busy.remove(&duty);
+                    if duty.is_urgent() {
+                        break;
+                    }
+                    shared.signals.changed.notify_one();
+                }
+                () = shared.signals.urgent.notified() => break,
+                () = sleep_until(next_pass.unwrap_or(earliest)), if next_pass.is_some() => break,
+                () = shared.signals.changed.notified(), if !is_pass_coming => next_pass = Some(earliest),
+            }
+        }
+    }
+}
+
+/// The calls that a duty has to make now, if there are any.
+fn begin<'a>(
+    duty: Duty,
+    shared: &'a Shared,
+    executor: &'a Executor,
+    engine: &mut Engine,
+    alarm: &mut Alarm,
+) -> Option<BoxFuture<'a, ()>> {
+    let may_publish = upkeep::may_publish(engine);
+    let Engine { cx, work, requests, statuses, .. } = engine;
+    // Work waits for its ledger in a dry run too, so that duty alone goes through the executor.
+    if !cx.leadership.leads() || (cx.options.dry_run && duty != Duty::Ledgers) {
+        return None;
+    }
+    Some(match duty {
+        Duty::IncomingRequests if cx.cache.core.is_synced(CoreWatch::UpdateRequests) => {
+            calls::serve_requests(shared, some(incoming::serve(requests, work, cx, alarm))?).boxed()
+        }
+        Duty::Retirement => calls::search_and_retire(shared, some(retirement::searches_due(work, cx, alarm))?).boxed(),
+        Duty::Registration if cx.cache.core.is_synced(CoreWatch::Registration) => {
+            let (how, body) = cx.registration.write_due(&cx.policies, &cx.cache.configuration, alarm)?;
+            calls::register(shared, how, body).boxed()
+        }
+        Duty::Statuses if !cx.cache.configuration.is_beside_kyverno() => {
+            calls::write_statuses(shared, some(statuses.writes_due(work, cx, alarm))?).boxed()
+        }
+        Duty::Records if may_publish => {
+            calls::write_records(shared, some(publish::batches_due(requests, work, cx, alarm))?).boxed()
+        }
+        Duty::SourceLabels => calls::label_sources(shared, work.generator.next_source_to_label()?).boxed(),
+        Duty::Events if !cx.reports.events.is_empty() => calls::send_events(shared).boxed(),
+        Duty::Ledgers => {
+            calls::store_ledgers(shared, executor, some(checkpoints::begin_writes(work, cx, alarm))?).boxed()
+        }
+        Duty::IncomingRequests | Duty::Registration | Duty::Statuses | Duty::Records | Duty::Events => return None,
+    })
+}
+
+fn some<T>(calls: Vec<T>) -> Option<Vec<T>> {
+    (!calls.is_empty()).then_some(calls)
+}
+
+/// For a leader that is stopping. It stores its checkpoints, and the work that only it knows of.
+pub async fn flush(shared: &Shared) {
+    let due = shared.update(|Engine { cx, work, requests, .. }| {
+        (cx.leadership == Leadership::Stopping).then(|| {
+            (checkpoints::begin_writes(work, cx, &mut Alarm::default()), publish::batches_at_stop(requests, work, cx))
+        })
+    });
+    if let Some((ledgers, records)) = due {
+        future::join(calls::store_ledgers(shared, &Executor::Live, ledgers), calls::write_records(shared, records))
+            .await;
+    }
+}

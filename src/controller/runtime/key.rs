@@ -1,0 +1,80 @@
+//! The key that signs stamps and seeds `random()`, kept in a Secret of the controller's own.
+
+use anyhow::{Context, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::json;
+
+use crate::{
+    ambient,
+    api::resource::{ObjectKey, well_known},
+    cluster::{Client, Write, backoff},
+    plan::SigningKey,
+};
+
+const NAME: &str = "offshoot-key";
+/// The key's name in the Secret is its format.
+const FIELD: &str = "v1";
+
+#[derive(Clone)]
+pub struct KeySecret {
+    bytes: Vec<u8>,
+    pub signing_key: SigningKey,
+    /// Otherwise it is a new one, which has signed nothing.
+    pub is_stored: bool,
+}
+
+impl KeySecret {
+    /// The stored key, or else a new one.
+    pub async fn read(client: &Client, namespace: &str) -> anyhow::Result<Self> {
+        Self::load(client, namespace, ambient::random::<[u8; 32]>().into()).await
+    }
+
+    async fn load(client: &Client, namespace: &str, otherwise: Vec<u8>) -> anyhow::Result<Self> {
+        let system = client.get(&ObjectKey::new(&well_known::NAMESPACE, "", "kube-system")).await;
+        let system =
+            system.context("cannot identify the cluster")?.context("namespace kube-system is not there yet")?;
+        let key = ObjectKey::new(&well_known::SECRET, namespace, NAME);
+        let Some(secret) = client.get(&key).await.with_context(|| format!("cannot read {key}"))? else {
+            return Ok(Self {
+                signing_key: SigningKey::new(&otherwise, system.uid())?,
+                bytes: otherwise,
+                is_stored: false,
+            });
+        };
+        let secret = secret.parse(&key.resource)?;
+        let bytes = secret["data"][FIELD].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let bytes = bytes.filter(|bytes| bytes.len() >= 16);
+        let bytes = bytes
+            .ok_or_else(|| anyhow!("{key} has no key in data.{FIELD}: restore it, or delete it to get a new one"))?;
+        Ok(Self { signing_key: SigningKey::new(&bytes, system.uid())?, bytes, is_stored: true })
+    }
+
+    /// Stores this key, unless another replica's is there. Returns the one that is.
+    pub async fn store(&self, client: &Client, namespace: &str) -> anyhow::Result<Self> {
+        let found = Self::load(client, namespace, self.bytes.clone()).await?;
+        if !found.is_stored {
+            let key = ObjectKey::new(&well_known::SECRET, namespace, NAME);
+            let data = json!({FIELD: BASE64_STANDARD.encode(&self.bytes)});
+            let body = json!({"metadata": {"name": NAME}, "immutable": true, "data": data});
+            client.write(Write::Create, &key, &body).await.with_context(|| format!("cannot create {key}"))?;
+        }
+        Ok(Self { is_stored: true, ..found })
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        self.bytes == other.bytes
+    }
+}
+
+/// Tries for as long as it takes: nothing can be done without the key.
+pub async fn retry_for_ever<F: Future<Output = anyhow::Result<KeySecret>>>(attempt: impl Fn() -> F) -> KeySecret {
+    let mut failures = 0;
+    loop {
+        match attempt().await {
+            Ok(key) => return key,
+            Err(error) => tracing::error!("{error:#}"),
+        }
+        tokio::time::sleep(backoff::PLUMBING.delay(failures)).await;
+        failures += 1;
+    }
+}

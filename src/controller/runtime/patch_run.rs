@@ -1,0 +1,164 @@
+//! What one job of a patch carries from target to target: its inputs, the answers to its lookups, and its failures.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::{confirm::confirm, executor::Executor, live_lookups, shared::Shared};
+use crate::{
+    ambient,
+    api::resource::{ObjectKey, Text},
+    cluster::Client,
+    controller::{
+        engine::Engine,
+        mutate::{Change, Ending, Job, PatchWork, Round, jobs},
+    },
+    plan::{Check, Inputs},
+    policy::{Answers, Entropy, Environment, Operations, Request},
+};
+
+/// Rules whose patches trigger each other would otherwise never end.
+const MAX_CHAIN: u8 = 8;
+
+pub struct PatchRun<'a> {
+    pub shared: &'a Shared,
+    pub executor: &'a Executor,
+    pub job: &'a Job,
+    /// It has the policy's scope.
+    client: Client,
+    /// The job's, with what has been read live since.
+    inputs: Inputs,
+    answers: Answers,
+    /// A read that began after this is recent enough to share.
+    since: Instant,
+    change: Change,
+    entropy: Entropy,
+    is_policy_confirmed: bool,
+    failure: Option<Failure>,
+}
+
+struct Failure {
+    target: Option<ObjectKey>,
+    message: String,
+    /// How many failures followed this one.
+    more: usize,
+}
+
+impl<'a> PatchRun<'a> {
+    pub fn new(shared: &'a Shared, executor: &'a Executor, job: &'a Job) -> Self {
+        Self {
+            shared,
+            executor,
+            job,
+            client: shared.client.scoped(job.inputs.scope.clone()),
+            inputs: job.inputs.clone(),
+            answers: Answers::default(),
+            since: job.change.as_ref().map_or_else(Instant::now, |change| change.seen),
+            change: Change::new(Operations::NONE),
+            entropy: Entropy { seed: Default::default(), now: ambient::now() },
+            is_policy_confirmed: false,
+            failure: None,
+        }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.client
+    }
+
+    pub fn answers(&self) -> &Answers {
+        &self.answers
+    }
+
+    pub fn since(&self) -> Instant {
+        self.since
+    }
+
+    pub fn operations(&self) -> Operations {
+        self.change.operations
+    }
+
+    /// How many of our own patches led to the change.
+    pub fn depth(&self) -> u8 {
+        self.change.depth
+    }
+
+    pub fn set_namespace_labels(&mut self, labels: Arc<[(Text, Text)]>) {
+        self.inputs.namespace_labels = labels;
+    }
+
+    pub fn enter_round(&mut self, change: Change, entropy: Entropy) {
+        self.inputs.old_object = change.old.as_ref().map(|old| old.object());
+        self.change = change;
+        self.entropy = entropy;
+    }
+
+    pub fn begin_target(&mut self) {
+        self.answers.make_room();
+    }
+
+    /// For when a target has changed, because what its patch looks up may have changed with it.
+    pub fn read_afresh(&mut self) {
+        self.answers.forget_reads();
+        self.since = Instant::now();
+    }
+
+    pub fn fail(&mut self, target: Option<ObjectKey>, message: String) {
+        match &mut self.failure {
+            Some(first) => first.more += 1,
+            None => self.failure = Some(Failure { target, message, more: 0 }),
+        }
+    }
+
+    /// How the job ends if anything has failed.
+    pub fn failure(&self) -> Option<Ending> {
+        let Failure { target, message, more } = self.failure.as_ref()?;
+        let message = if *more == 0 { message.clone() } else { format!("{message} (and {more} more)") };
+        Some(Ending::Failed(target.clone(), message))
+    }
+
+    /// Fails if the job has been overtaken by a change to its rule or its item.
+    pub fn with_work<T>(&self, act: impl FnOnce(&mut PatchWork) -> T) -> Result<T, Ending> {
+        let acted =
+            self.shared.decide(|Engine { cx, work, .. }| jobs::current_work(&mut work.mutator, cx, self.job).map(act));
+        acted.ok_or(Ending::Interrupted)
+    }
+
+    pub fn with_round<T>(&self, act: impl FnOnce(&mut Round) -> T) -> Result<T, Ending> {
+        self.with_work(|work| work.round_mut().map(act))?.ok_or(Ending::Interrupted)
+    }
+
+    /// Checks what must hold before a write. The policy is read live before the job's first.
+    pub async fn clear_to_write(&mut self) -> Result<(), Ending> {
+        if self.change.depth >= MAX_CHAIN {
+            let message = format!("stopped a chain of {MAX_CHAIN} patches that each trigger the next: narrow match");
+            return Err(Ending::Failed(None, format!("skipBackgroundRequests: {message}")));
+        }
+        if !self.is_policy_confirmed {
+            let checks = [Check::Policy(self.job.id.rule.policy.clone())];
+            match confirm(self.shared, &checks, self.since).await {
+                Ok(None) => self.is_policy_confirmed = true,
+                Ok(Some(stale)) => return Err(Ending::Behind(format!("the patch has to wait: {stale}"))),
+                Err(error) => return Err(Ending::Failed(None, format!("cannot read the policy: {error}"))),
+            }
+        }
+        self.with_work(|_| ())
+    }
+
+    /// Evaluates again after each lookup, until nothing more is asked for.
+    pub async fn evaluate<T>(&mut self, evaluate: impl Fn(Request<'_>, Environment<'_>, Entropy) -> T) -> T {
+        loop {
+            let question = {
+                let result = evaluate(
+                    self.inputs.request(self.change.operations),
+                    self.inputs.environment(&self.answers),
+                    self.entropy,
+                );
+                let Some(question) = self.answers.take_question() else { return result };
+                question
+            };
+            let answer =
+                live_lookups::answer(self.shared, &question, &self.job.id.rule.policy, &self.client, self.since).await;
+            self.answers.add(question, answer);
+        }
+    }
+}

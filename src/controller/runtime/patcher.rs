@@ -1,0 +1,189 @@
+//! Runs a rule that patches for one trigger, and finds its targets. Nothing would correct a wrong patch, so all that it
+//! reads is live.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use super::{
+    executor::Executor,
+    patch_run::PatchRun,
+    patch_target::{self, Gates},
+    shared::Shared,
+};
+use crate::{
+    api::{
+        identity::Version,
+        raw::{Raw, TooDeep},
+        resource::{ObjectKey, Text, well_known},
+        selection::Selection,
+    },
+    cluster::ApiError,
+    controller::{
+        context::RunResult,
+        engine::Engine,
+        mutate::{self, Ending, Job, PatchTurn, Round, jobs},
+    },
+    policy::{self, Cause, TargetSearch, TargetSelector},
+};
+
+/// Runs, in order, each of a policy's rules that has work due for one trigger.
+pub async fn take_turn(shared: &Shared, executor: &Executor, gates: &Gates, turn: PatchTurn) {
+    let mut position = 0;
+    while let Some(job) = shared.decide(|Engine { cx, work, .. }| jobs::next(&mut work.mutator, cx, &turn, position)) {
+        position = job.inputs.rule.position + 1;
+        let span = tracing::debug_span!("patch", rule = %job.id.rule, trigger = %job.trigger.key);
+        let ending = Box::pin(run_job(shared, executor, gates, &job).instrument(span)).await;
+        shared.update(|Engine { cx, work, .. }| jobs::end(&mut work.mutator, cx, &job, ending));
+    }
+    shared.update(|engine| jobs::end_turn(&mut engine.work.mutator, &turn));
+}
+
+async fn run_job(shared: &Shared, executor: &Executor, gates: &Gates, job: &Job) -> Ending {
+    let began = Instant::now();
+    let mut patcher =
+        Patcher { run: PatchRun::new(shared, executor, job), gates, has_applied: false, absent: BTreeSet::new() };
+    let result = patcher.patch_all().await;
+    let Patcher { run, has_applied, absent, .. } = patcher;
+    let ending = match (result, run.failure()) {
+        (Err(ending), _) | (Ok(()), Some(ending)) => ending,
+        (Ok(()), None) if absent.is_empty() => Ending::Done,
+        (Ok(()), None) => Ending::Absent(absent),
+    };
+    let counted = RunResult::of(run.failure().is_some() || matches!(ending, Ending::Failed(..)), has_applied);
+    shared.read(|engine| engine.cx.count_run(&job.inputs.rule, &job.trigger, run.operations(), counted, began));
+    ending
+}
+
+struct Patcher<'a> {
+    run: PatchRun<'a>,
+    gates: &'a Gates,
+    has_applied: bool,
+    /// The targets that are named, and do not exist.
+    absent: BTreeSet<ObjectKey>,
+}
+
+impl Patcher<'_> {
+    async fn patch_all(&mut self) -> Result<(), Ending> {
+        let (shared, job) = (self.run.shared, self.run.job);
+        if job.inputs.is_filtered_out()
+            || shared.read(|Engine { cx, work, .. }| jobs::is_vanishing(&work.mutator, cx, job))
+        {
+            return Ok(());
+        }
+        if job.trigger.is_too_deep {
+            return Err(Ending::Failed(None, format!("cannot read the trigger: {TooDeep}")));
+        }
+        self.read_triggers_namespace()
+            .await
+            .map_err(|error| Ending::Failed(None, format!("cannot read its namespace: {error}")))?;
+        let TargetSearch { cause, selectors, errors } = self.choose_round().await?;
+        errors.into_iter().for_each(|problem| self.run.fail(None, problem.to_string()));
+        let Some(cause) = cause else { return Ok(()) };
+        self.has_applied = true;
+        if selectors.is_empty() {
+            // The expression that yields the targets may have looked for one by name.
+            self.absent.extend(self.run.answers().absent());
+        }
+        for selector in &selectors {
+            self.patch_selected(cause, selector).await?;
+        }
+        Ok(())
+    }
+
+    async fn read_triggers_namespace(&mut self) -> Result<(), ApiError> {
+        let job = self.run.job;
+        if job.tests_namespace_labels && !job.trigger.key.namespace.is_empty() {
+            let (labels, version) = self.read_labels(&job.trigger.key.namespace).await?;
+            self.run.shared.update(|Engine { cx, work, .. }| {
+                mutate::note_namespace_labels(&mut work.mutator, cx, &job.id, &labels, version)
+            });
+            self.run.set_namespace_labels(labels);
+        }
+        Ok(())
+    }
+
+    /// Also returns the namespace's version.
+    async fn read_labels(&self, namespace: &str) -> Result<(Arc<[(Text, Text)]>, Version), ApiError> {
+        let (shared, selection) = (self.run.shared, Selection::all(&well_known::NAMESPACE).named(namespace));
+        let found = shared.live_reads.read(&shared.client, &selection, self.run.since()).await?;
+        let labels = found.iter().flat_map(Raw::labels).map(|(key, value)| (key.into(), value.into()));
+        Ok((labels.collect(), found.first().map(Raw::version).unwrap_or_default()))
+    }
+
+    /// A change that the rule applies to starts a new round. Any other leaves an unfinished one to go on.
+    async fn choose_round(&mut self) -> Result<TargetSearch, Ending> {
+        if let Some(change) = self.run.job.change.clone() {
+            let round = Round::new(change, BTreeSet::new());
+            self.run.enter_round(round.change().clone(), round.entropy());
+            let search = self.find_targets().await;
+            let applies = search.cause.is_some() || !search.errors.is_empty();
+            self.run.with_work(|work| work.end_examining(applies.then_some(round)))?;
+            if applies {
+                return Ok(search);
+            }
+        }
+        let unfinished =
+            self.run.with_work(|work| work.round().map(|round| (round.change().clone(), round.entropy())))?;
+        let Some((change, entropy)) = unfinished else { return Ok(TargetSearch::default()) };
+        self.run.enter_round(change, entropy);
+        Ok(self.find_targets().await)
+    }
+
+    async fn find_targets(&mut self) -> TargetSearch {
+        let rule = &self.run.job.inputs.rule;
+        self.run
+            .evaluate(|request, environment, entropy| policy::find_targets(rule, request, environment, entropy))
+            .await
+    }
+
+    async fn patch_selected(&mut self, cause: Cause<'_>, selector: &TargetSelector) -> Result<(), Ending> {
+        let (selection, mut next_page) = (&selector.selection, Some(String::new()));
+        while let Some(token) = next_page.take() {
+            let found = match self.run.client().page(selection, &token).await {
+                Ok((found, rest)) => {
+                    next_page = rest;
+                    found
+                }
+                Err(error) => {
+                    self.run.fail(selection.key(), format!("cannot read the {selection}: {error}"));
+                    break;
+                }
+            };
+            if found.is_empty() {
+                self.absent.extend(selection.key().filter(|key| *key != self.run.job.trigger.key));
+            }
+            for raw in found {
+                if selector.covers(&raw.outline()) && self.is_in_selected_namespace(selector, raw.namespace()).await {
+                    patch_target::patch(&mut self.run, self.gates, cause, selector, raw).await?;
+                }
+                tokio::task::consume_budget().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// The cache will do, but for a namespace that the trigger's own change may have relabelled.
+    async fn is_in_selected_namespace(&mut self, selector: &TargetSelector, namespace: &str) -> bool {
+        if !selector.tests_namespace_labels() {
+            return true;
+        }
+        let trigger = &self.run.job.trigger.key;
+        let triggers_namespace = if trigger.resource.is_namespace() { &trigger.name } else { &trigger.namespace };
+        let cached = self
+            .run
+            .shared
+            .read(|engine| engine.cx.cache.namespaces.get(namespace).map(|cached| cached.labels.clone()));
+        if let Some(labels) = cached.filter(|_| **triggers_namespace != *namespace) {
+            return selector.accepts_namespace(&labels);
+        }
+        match self.read_labels(namespace).await {
+            Ok((labels, _)) => selector.accepts_namespace(&labels),
+            Err(error) => {
+                self.run.fail(None, format!("cannot read namespace {namespace}: {error}"));
+                false
+            }
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! The engine behind one lock, with the three ways to get at it.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::sync::Notify;
+
+use super::live_reads::LiveReads;
+use crate::{
+    cluster::{Client, schemas::SchemaCache, watch::Update},
+    controller::{
+        cache::{Sink, WatchId, Watcher},
+        context::Context,
+        engine::{Engine, catch_up, updates},
+        options::Options,
+    },
+    plan::SigningKey,
+    policy::{Call, Unavailable},
+    telemetry::Metrics,
+};
+
+pub struct Shared {
+    engine: Mutex<Engine>,
+    pub client: Client,
+    pub signing_key: SigningKey,
+    pub(super) live_reads: LiveReads,
+    pub(super) schemas: SchemaCache,
+    pub(super) signals: Signals,
+}
+
+/// Each wakes one task.
+#[derive(Default)]
+pub(super) struct Signals {
+    pub workers: Notify,
+    /// The bookkeeper takes its time over this one, so that a burst of changes costs one pass.
+    pub changed: Notify,
+    pub urgent: Notify,
+    pub discovery: Notify,
+}
+
+impl Shared {
+    pub fn new(options: Arc<Options>, client: Client, signing_key: SigningKey, metrics: Arc<Metrics>) -> Arc<Self> {
+        Arc::new_cyclic(|shared: &Weak<Self>| {
+            let watcher = Watcher::new(client.clone(), shared.clone());
+            let cx = Context::new(options, signing_key.clone(), metrics, &watcher);
+            Self {
+                engine: Mutex::new(Engine::new(cx, watcher)),
+                client,
+                signing_key,
+                live_reads: LiveReads::default(),
+                schemas: SchemaCache::default(),
+                signals: Signals::default(),
+            }
+        })
+    }
+
+    pub fn read<T>(&self, read: impl FnOnce(&Engine) -> T) -> T {
+        read(&self.engine.lock())
+    }
+
+    /// Records something, and wakes the tasks that may have to act on it.
+    pub fn update<T>(&self, update: impl FnOnce(&mut Engine) -> T) -> T {
+        let result = update(&mut self.engine.lock());
+        self.signals.workers.notify_one();
+        self.signals.changed.notify_one();
+        result
+    }
+
+    /// Like [`Self::update`], on a state that has caught up with all that the watches have shown.
+    pub fn decide<T>(&self, decide: impl FnOnce(&mut Engine) -> T) -> T {
+        self.update(|engine| {
+            catch_up::run(engine);
+            decide(engine)
+        })
+    }
+
+    /// Like [`Self::decide`], but it wakes nobody. It is for the loops of the two tasks, which would wake themselves.
+    pub(super) fn poll<T>(&self, poll: impl FnOnce(&mut Engine) -> T) -> T {
+        let mut engine = self.engine.lock();
+        catch_up::run(&mut engine);
+        poll(&mut engine)
+    }
+}
+
+impl Sink for Shared {
+    fn on_update(&self, watch: &WatchId, update: Update) {
+        self.update(|engine| updates::on_update(engine, watch, update));
+    }
+
+    fn on_answer(&self, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool) {
+        self.update(|engine| updates::on_answer(engine, call, answer, has_failed));
+    }
+}

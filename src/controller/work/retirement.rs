@@ -1,0 +1,119 @@
+//! Drops a deleted rule from its ledger once nothing of it is left to clean up.
+
+use std::{sync::Arc, time::Duration};
+
+use super::state::Work;
+use crate::{
+    api::{
+        labels,
+        raw::Raw,
+        resource::{ObjectKey, Resource},
+        selection::Selection,
+    },
+    cluster::ApiError,
+    controller::{
+        cache::Watch,
+        context::Context,
+        generate::{self, Slot},
+        ledger::RuleEntry,
+        queue::Alarm,
+    },
+    policy::RuleId,
+};
+
+/// Long enough for a role to be aggregated. After it, what we may not list is left where it is.
+const GIVE_UP_AFTER: Duration = Duration::from_secs(60);
+
+/// The live lists that would show a downstream which no watch has shown yet, such as one whose reply was lost.
+pub struct Search {
+    pub rule: RuleId,
+    pub selections: Vec<Selection>,
+}
+
+/// One for each deleted rule for which the caches show nothing left to do.
+pub fn searches_due(work: &Work, cx: &Context, alarm: &mut Alarm) -> Vec<Search> {
+    let mut searches = Vec::new();
+    for (policy, ledger) in cx.ledgers.iter() {
+        for (name, entry) in ledger.content().rules.iter().filter(|(name, _)| !cx.policies.may_have_rule(policy, name))
+        {
+            let rule = RuleId { policy: policy.clone(), name: name.clone() };
+            if ledger.may_search(alarm) && looks_cleaned_up(work, cx, &rule, alarm) {
+                searches.push(Search { selections: selections(work, cx, &rule, entry), rule });
+            }
+        }
+    }
+    searches
+}
+
+/// Records what a search has found. Each such object gets a turn. Returns whether the search succeeded.
+pub fn note_found(work: &mut Work, cx: &mut Context, search: &Search, found: Result<Vec<Vec<Raw>>, ApiError>) -> bool {
+    cx.ledgers.get_mut(&search.rule.policy).note_searched(found.is_ok());
+    let found = match found {
+        Ok(found) => found,
+        Err(error) => {
+            tracing::warn!(rule = %search.rule, %error, "cannot look for the rule's last downstreams");
+            return false;
+        }
+    };
+    for (selection, objects) in search.selections.iter().zip(found) {
+        for raw in objects {
+            let key = ObjectKey::new(&selection.resource, raw.namespace(), raw.name());
+            generate::downstreams::found(&mut work.generator, cx, &key, &raw);
+        }
+    }
+    true
+}
+
+/// For after a search that succeeded.
+pub fn retire_if_cleaned_up(work: &Work, cx: &mut Context, rule: &RuleId) {
+    if looks_cleaned_up(work, cx, rule, &mut Alarm::default()) {
+        cx.ledgers.forget_rule(rule);
+    }
+}
+
+/// The kinds in which a deleted rule may have something to delete.
+fn kinds_to_search<'a>(cx: &'a Context, entry: &'a RuleEntry) -> impl Iterator<Item = &'a Arc<Resource>> {
+    let deletes = entry.synchronize && entry.orphan != Some(true);
+    let recorded = deletes.then_some(&entry.kinds).into_iter().flatten();
+    recorded.filter_map(|kind| cx.cache.kinds.catalog().current(kind))
+}
+
+fn looks_cleaned_up(work: &Work, cx: &Context, rule: &RuleId, alarm: &mut Alarm) -> bool {
+    let Some(entry) = cx.ledgers.rule(rule).filter(|_| !cx.policies.may_have_rule(&rule.policy, &rule.name)) else {
+        return false;
+    };
+    let (generator, slots) = (&work.generator, work.generator.slots());
+    let is_searched = |kind: &Arc<Resource>| {
+        let watch = generator.watches().get(kind);
+        watch.is_some_and(|watch| {
+            watch.is_synced() || watch.denied_since().is_some_and(|since| alarm.has_come(since + GIVE_UP_AFTER))
+        })
+    };
+    let is_unfinished = |(key, slot): (&ObjectKey, &Slot)| match slot.removable() {
+        Some((_, owner)) => *owner.rule == *rule && generate::awaits_clean_up(generator, cx, key, slot),
+        // A create that is under way may be this rule's.
+        None => {
+            slot.claims().is_empty()
+                && slot.observed().is_none_or(|observed| observed.terminating)
+                && slots.queue().is_running(key)
+        }
+    };
+    kinds_to_search(cx, entry).all(is_searched) && !slots.iter().any(is_unfinished)
+}
+
+fn selections(work: &Work, cx: &Context, rule: &RuleId, entry: &RuleEntry) -> Vec<Selection> {
+    let mut terms = vec![format!("{}={}", labels::POLICY_NAME, rule.policy.name)];
+    if rule.policy.family.is_classic() {
+        terms.push(format!("{}={}", labels::POLICY_NAMESPACE, rule.policy.namespace));
+        terms.push(format!("{}={}", labels::RULE_NAME, rule.name));
+    } else {
+        terms.push(format!("!{}", labels::RULE_NAME));
+    }
+    // Clones stay unless the policy says otherwise.
+    if entry.orphan.is_none() {
+        terms.push(format!("!{}", labels::SOURCE_UID));
+    }
+    let listable =
+        kinds_to_search(cx, entry).filter(|kind| work.generator.watches().get(kind).is_some_and(Watch::is_synced));
+    listable.map(|kind| Selection::all(kind).within(rule.policy.namespace.clone()).labelled(terms.join(","))).collect()
+}
