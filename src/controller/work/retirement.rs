@@ -89,14 +89,11 @@ fn looks_cleaned_up(work: &Work, cx: &Context, rule: &RuleId, alarm: &mut Alarm)
             watch.is_synced() || watch.denied_since().is_some_and(|since| alarm.has_come(since + GIVE_UP_AFTER))
         })
     };
-    let is_unfinished = |(key, slot): (&ObjectKey, &Slot)| match slot.removable() {
-        Some((_, owner)) => *owner.rule == *rule && generate::awaits_clean_up(generator, cx, key, slot),
-        // A create that is under way may be this rule's.
-        None => {
-            slot.claims().is_empty()
-                && slot.observed().is_none_or(|observed| observed.terminating)
-                && slots.queue().is_running(key)
-        }
+    let is_unfinished = |(key, slot): (&ObjectKey, &Slot)| {
+        let is_its = slot.removable().is_some_and(|(_, owner)| *owner.rule == *rule);
+        // A write that is under way, and that nothing claims any more, may be this rule's.
+        (is_its && generate::awaits_clean_up(generator, cx, key, slot))
+            || (!slot.has_active_claim() && slots.queue().is_running(key))
     };
     kinds_to_search(cx, entry).all(is_searched) && !slots.iter().any(is_unfinished)
 }
