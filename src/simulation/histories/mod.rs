@@ -8,7 +8,6 @@ mod generator;
 mod model;
 mod oracle;
 mod policies;
-
 mod runner;
 mod steps;
 
@@ -98,37 +97,4 @@ fn the_same_seed_gives_the_same_trace() {
         assert!(first == elsewhere.join().unwrap(), "seed {seed} gave two traces");
         assert!(first != trace(&History { seed: seed + 1, ..history }), "the seed does not reach the controller");
     }
-}
-
-// TEMPORARY
-#[test]
-#[ignore = "temporary"]
-fn survey() {
-    let (seeds, began) = (seeds(), Instant::now());
-    let most: usize = std::env::var("MOST").map_or(6, |m| m.parse().unwrap());
-    let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
-    let work = || {
-        while let seed = next.fetch_add(1, Ordering::Relaxed)
-            && seeds.contains(&seed)
-        {
-            if let Some(v) = run(&generator::history(seed), false).violation {
-                let n = {
-                    let mut f = failed.lock();
-                    f.push(seed);
-                    f.len()
-                };
-                if n <= most {
-                    let small = shrink(generator::history(seed));
-                    let o = run(&small, true);
-                    std::fs::write(format!("/tmp/h/{seed}"), small.to_string()).unwrap();
-                    std::fs::write(format!("/tmp/h/{seed}.trace"), o.trace.join("\n")).unwrap();
-                    println!("\n{small}=> {}", o.violation.unwrap_or_default());
-                } else if n <= most + 30 {
-                    println!("({seed}: {})", &v[..v.len().min(150)]);
-                }
-            }
-        }
-    };
-    std::thread::scope(|scope| (0..2).for_each(|_| drop(scope.spawn(work))));
-    println!("{} of {} fail, {:.1?}", failed.lock().len(), seeds.end - seeds.start, began.elapsed());
 }
