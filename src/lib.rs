@@ -1,7 +1,8 @@
 //! Generates, clones and synchronizes Kubernetes resources from Kyverno policies.
 //!
 //! The command line is the interface; `docs/architecture.md` explains the modules. Imports point down this list:
-//! `cli`, `controller` and `webhook`, `cluster` and `telemetry`, `plan`, `policy`, `patch`, `expr`, `api`, `ambient`.
+//! `cli`, `controller` and `webhook`, `cluster` and `telemetry`, `plan`, `policy`, `patch`, `expr`, `message`, `api`,
+//! `ambient`.
 
 mod ambient;
 mod api;
@@ -9,6 +10,7 @@ pub mod cli;
 mod cluster;
 mod controller;
 mod expr;
+mod message;
 mod patch;
 mod plan;
 mod policy;

@@ -69,6 +69,19 @@ webhook:
   certificateSecret: ""
   # A ConfigMap with ca.crt. If set, callers need a client certificate from that authority.
   clientCAConfigMap: ""
+  # Refuse policies and exceptions while no replica can check them.
+  failClosed: false
+
+tenancy:
+  # Let policies act as the ServiceAccount in their annotation offshoot.dev/service-account.
+  impersonate: false
+  # The same, and a namespaced policy that names none acts as this one in its namespace.
+  defaultServiceAccount: ""
+  # The only names that the controller may act as. If empty, any.
+  serviceAccountNames: []
+  # Which of view, edit and admin may read namespaced policies, and which of edit and admin may write them.
+  readPolicies: []
+  writePolicies: []
 
 # Limits ingress only.
 networkPolicy:

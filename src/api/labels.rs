@@ -25,6 +25,9 @@ pub const STAMP: &str = "offshoot.dev/stamp";
 pub const ALLOW_CLONE_TO: &str = "offshoot.dev/allow-clone-to";
 pub const ALLOW_UNKNOWN_FIELDS: &str = "offshoot.dev/allow-unknown-fields";
 pub const DELETE_STATEFUL: &str = "offshoot.dev/delete-stateful";
+pub const SERVICE_ACCOUNT: &str = "offshoot.dev/service-account";
+/// Lets a synchronized GeneratingPolicy overwrite someone else's object.
+pub const TAKE_OVER: &str = "offshoot.dev/take-over";
 pub const SUSPEND: &str = "offshoot.dev/suspend";
 /// Any new value retries a policy's failures at once.
 pub const RETRY: &str = "offshoot.dev/retry";

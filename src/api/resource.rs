@@ -20,6 +20,13 @@ pub fn is_path_segment(text: &str) -> bool {
     !matches!(text, "" | "." | "..") && !text.contains(['/', '%'])
 }
 
+pub fn is_namespace_name(text: &str) -> bool {
+    (1..=63).contains(&text.len())
+        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        && !text.starts_with('-')
+        && !text.ends_with('-')
+}
+
 /// One kind at one version.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Resource {
@@ -119,6 +126,16 @@ pub mod well_known {
         Known::new(|| Resource::new("kyverno.io/v2", "UpdateRequest", "updaterequests", true));
 }
 
+/// Stands for text that a reader may not see.
+pub const HIDDEN: &str = "(hidden)";
+
+/// The parts of a key that a rule may have made from a Secret's data.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Hidden {
+    pub namespace: bool,
+    pub name: bool,
+}
+
 /// Names one object. Keys that differ only in API version are equal, because they name the same object.
 #[derive(Debug, Clone)]
 pub struct ObjectKey {
@@ -126,11 +143,21 @@ pub struct ObjectKey {
     /// Empty for a cluster-scoped object.
     pub namespace: Text,
     pub name: Text,
+    /// These are left out wherever the key is shown.
+    pub hidden: Hidden,
 }
 
 impl ObjectKey {
     pub fn new(resource: &Arc<Resource>, namespace: impl Into<Text>, name: impl Into<Text>) -> Self {
-        Self { resource: resource.clone(), namespace: namespace.into(), name: name.into() }
+        Self { resource: resource.clone(), namespace: namespace.into(), name: name.into(), hidden: Hidden::default() }
+    }
+
+    /// The namespace and the name, as a reader may see them.
+    pub fn shown(&self) -> (&str, &str) {
+        (
+            if self.hidden.namespace { HIDDEN } else { &self.namespace },
+            if self.hidden.name { HIDDEN } else { &self.name },
+        )
     }
 
     pub fn path(&self) -> String {
@@ -175,8 +202,9 @@ impl std::hash::Hash for ObjectKey {
 
 impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let separator = if self.namespace.is_empty() { "" } else { "/" };
-        write!(f, "{} {}{separator}{}", self.resource.kind, self.namespace, self.name)
+        let (namespace, name) = self.shown();
+        let separator = if namespace.is_empty() { "" } else { "/" };
+        write!(f, "{} {namespace}{separator}{name}", self.resource.kind)
     }
 }
 

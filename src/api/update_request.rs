@@ -81,6 +81,9 @@ pub const COMPLETED: &str = "Completed";
 impl std::fmt::Display for Reference {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let kind = if self.kind.is_empty() { "trigger" } else { &self.kind };
+        if self.name.is_empty() && !self.namespace.is_empty() {
+            return write!(f, "{kind} in {}", self.namespace);
+        }
         write!(f, "{kind} {}{}{}", self.namespace, if self.namespace.is_empty() { "" } else { "/" }, self.name)
     }
 }

@@ -6,10 +6,11 @@ use clap::{Args, value_parser};
 use tracing::level_filters::LevelFilter;
 
 use crate::{
+    api::resource::is_namespace_name,
     cluster::{RateLimit, outbound::AddressRange},
     controller::{self, Options},
     plan::BrakeOptions,
-    policy::is_namespace_name,
+    policy::{Account, Tenancy},
     telemetry::logs,
     webhook::{self, Endpoint},
 };
@@ -30,6 +31,11 @@ pub struct RunOptions {
     /// Kinds that a namespaced Policy may not write, separated by commas
     #[arg(long, value_name = "KINDS", default_value = DENIED_KINDS)]
     namespaced_deny_kinds: Vec<String>,
+    /// Make every namespaced policy act as a ServiceAccount of its namespace: this one, unless it names another
+    /// [default: the controller's own rights]
+    #[arg(long, value_name = "NAME", value_parser = account_name)]
+    default_service_account: Option<String>,
+
     /// Loopback, link-local or metadata addresses that policies may call all the same: IPs or CIDRs, separated by commas
     #[arg(long, value_name = "RANGES", value_delimiter = ',')]
     allow_service_addresses: Vec<AddressRange>,
@@ -94,6 +100,10 @@ struct Webhook {
     /// Admit only clients with a certificate from this authority (PEM)
     #[arg(long, value_name = "FILE", requires = "webhook_listen")]
     webhook_client_ca: Option<PathBuf>,
+
+    /// Have the API server refuse policies and exceptions while no replica can check them
+    #[arg(long, requires = "webhook_listen")]
+    webhook_fail_closed: bool,
 }
 
 impl Webhook {
@@ -103,6 +113,7 @@ impl Webhook {
             endpoint: self.webhook_url.map(Endpoint::Url).or(self.webhook_service.map(Endpoint::Service))?,
             certificate_folder: self.webhook_cert_dir,
             client_authority: self.webhook_client_ca,
+            fails_closed: self.webhook_fail_closed,
         })
     }
 }
@@ -122,6 +133,14 @@ fn name(text: &str) -> Result<String, &'static str> {
         Ok(text.into())
     } else {
         Err("use lower-case letters, digits, '-' and '.'")
+    }
+}
+
+pub fn account_name(text: &str) -> Result<String, &'static str> {
+    if Account::is_name(text) {
+        Ok(text.into())
+    } else {
+        Err("use a name alone, of lower-case letters, digits, '-' and '.'")
     }
 }
 
@@ -146,7 +165,10 @@ impl RunOptions {
             namespace: self.namespace,
             listen: self.listen,
             exception_namespace: self.exception_namespace,
-            namespaced_deny_kinds: kinds(&self.namespaced_deny_kinds),
+            tenancy: Tenancy {
+                denied_kinds: kinds(&self.namespaced_deny_kinds),
+                default_account: self.default_service_account.map(Into::into),
+            },
             allowed_service_addresses: self.allow_service_addresses,
             rate_limit: RateLimit { per_second: self.qps, burst: self.burst },
             workers: self.workers.into(),

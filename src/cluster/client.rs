@@ -24,6 +24,7 @@ use crate::{
         resource::{ObjectKey, url_escape},
         selection::Selection,
     },
+    message::{Draft, draft},
     plan::{APPLY_MANAGER, MANAGER, PATCH_MANAGER},
     policy::{Access, Call, Scope, Service, Unavailable},
     telemetry::Metrics,
@@ -32,6 +33,7 @@ use crate::{
 const MAX_REPLY_BYTES: usize = 32 << 20;
 const DRY_RUN: &str = "dryRun=All";
 const PAGE_SIZE: usize = 100;
+const IMPERSONATE_USER: &str = "Impersonate-User";
 const JSON: &str = "application/json";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -50,6 +52,7 @@ pub enum Write {
 /// Whose rights an access review asks about.
 #[derive(Clone, Copy)]
 pub enum Reviewed<'a> {
+    /// The client's own identity, which is its scope's account if that has one.
     Ourselves,
     /// The `userInfo` of an admission request, or one like it.
     User(&'a Value),
@@ -80,7 +83,7 @@ impl Client {
             kube,
             metrics,
             watch_seconds,
-            scope: Scope::Cluster,
+            scope: Scope::CONTROLLER,
             term: None,
             outbound: Outbound::new(Vec::new()),
             read_only: false,
@@ -92,9 +95,13 @@ impl Client {
         Self { outbound, ..self }
     }
 
-    /// The same client, acting for a policy.
+    /// The same client, within a scope's reach and as its account.
     pub fn scoped(&self, scope: Scope) -> Self {
         Self { scope, ..self.clone() }
+    }
+
+    pub fn scope(&self) -> &Scope {
+        &self.scope
     }
 
     /// The same client, whose writes wait unless we lead in this term.
@@ -193,7 +200,7 @@ impl Client {
         Ok((list.items.unwrap_or_default(), list.metadata.continue_.filter(|next| !next.is_empty())))
     }
 
-    /// Makes a policy's call. The scope of a path on the API server was checked when it was resolved.
+    /// Makes a policy's call. The reach of a path on the API server was checked when it was resolved.
     pub async fn answer(&self, call: &Call) -> Result<Vec<Value>, Unavailable> {
         let Some(Service { headers, ca_bundle }) = &call.service else {
             let (verb, method) = if call.body.is_some() { ("create", Method::POST) } else { ("get", Method::GET) };
@@ -202,7 +209,8 @@ impl Client {
             } else {
                 call.url.clone()
             };
-            return match self.send(verb, method, url, call.body.clone().unwrap_or_default()).await {
+            let caller = self.scoped(Scope::acting_as(call.account.clone()));
+            return match caller.send(verb, method, url, call.body.clone().unwrap_or_default()).await {
                 Err(error) if error.is_not_found() && call.body.is_none() => Ok(Vec::new()),
                 reply => Ok(vec![parse(&reply?)?]),
             };
@@ -214,8 +222,13 @@ impl Client {
         let (ca_bundle, body) = (ca_bundle.as_deref(), call.body.as_deref());
         match self.outbound.call(outbound::Request { url: &call.url, headers, ca_bundle, body }).await {
             Ok(reply) => Ok(Service::reply(reply.status, reply.body)),
-            Err(CallError::Refused(why)) => Err(Unavailable::Failed(why)),
-            Err(CallError::Unreachable(why)) => Err(Unavailable::Unreachable(why)),
+            Err(CallError::Refused(why)) => Err(Unavailable::Failed(Draft::foreign(
+                why,
+                "the call to the service is refused: check its URL and headers",
+            ))),
+            Err(CallError::Unreachable(why)) => {
+                Err(Unavailable::Unreachable(Draft::foreign(why, "the service did not answer")))
+            }
         }
     }
 
@@ -308,7 +321,11 @@ impl Client {
             return Err(ApiError::Refused("a dry run writes nothing".into()));
         }
         let content_type = if method == Method::PATCH { "application/apply-patch+yaml" } else { JSON };
-        let request = Request::builder()
+        let mut request = Request::builder();
+        if let Some(account) = self.scope.account() {
+            request = request.header(IMPERSONATE_USER, account.username());
+        }
+        let request = request
             .method(method)
             .uri(path)
             .header(header::ACCEPT, JSON)
@@ -325,12 +342,15 @@ impl Client {
         }
         let status = serde_json::from_slice::<Status>(&bytes).ok().filter(|status| !status.message.is_empty());
         let status = status.unwrap_or_else(|| Status::failure(&format!("the API server answered {code}"), ""));
-        Err(ApiError::Server(status.with_code(code.as_u16()).boxed()))
+        Err(ApiError::Server {
+            status: status.with_code(code.as_u16()).boxed(),
+            is_impersonated: self.scope.account().is_some(),
+        })
     }
 }
 
 fn cannot_build(error: impl std::fmt::Display) -> ApiError {
-    ApiError::Refused(format!("cannot build the request: {error}"))
+    ApiError::Refused(draft!["cannot build the request: ", error.to_string()])
 }
 
 fn part_of(path: String, subresource: &str) -> String {
@@ -345,10 +365,11 @@ fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ApiError> {
 async fn collect(body: kube::client::Body) -> Result<Bytes, ApiError> {
     match tokio::time::timeout(DEADLINE, Limited::new(body, MAX_REPLY_BYTES).collect()).await {
         Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::Refused(format!(
-            "the reply is larger than {} MiB: select fewer objects",
-            MAX_REPLY_BYTES >> 20
-        ))),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::Refused(draft![
+            "the reply is larger than ",
+            MAX_REPLY_BYTES >> 20,
+            " MiB: select fewer objects"
+        ])),
         Ok(Err(error)) => Err(ApiError::transport(&*error)),
         Err(elapsed) => Err(ApiError::transport(&elapsed)),
     }

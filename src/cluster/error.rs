@@ -1,29 +1,45 @@
 //! Failed calls, in the API server's own words plus what to do.
 
-use std::{error::Error, sync::LazyLock};
+use std::{error::Error, fmt};
 
 use kube::core::Status;
-use regex::Regex;
 
-use crate::{api::labels::AGGREGATE_ROLE, policy::Unavailable};
-
-const UNKNOWN_FIELD: &str = "strict decoding error";
+use super::refusal::{self, UNKNOWN_FIELD};
+use crate::{message::Draft, policy::Unavailable};
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ApiError {
     /// We would not make the call: the policy's scope does not allow it, say.
-    #[error("{0}")]
-    Refused(String),
-    #[error("{}{}", .0.message, remedy(.0))]
-    Server(Box<Status>),
-    #[error("{0}")]
+    Refused(Draft),
+    Server {
+        status: Box<Status>,
+        is_impersonated: bool,
+    },
     Transport(String),
+}
+
+/// In full, for the controller's own calls. A call that a rule had a part in is reported through a [`Draft`].
+impl fmt::Display for ApiError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&Draft::from(self).in_full())
+    }
+}
+
+impl From<&ApiError> for Draft {
+    fn from(error: &ApiError) -> Self {
+        match error {
+            ApiError::Server { status, is_impersonated } => {
+                error.cause().then(refusal::remedy(status, *is_impersonated))
+            }
+            ApiError::Refused(_) | ApiError::Transport(_) => error.cause(),
+        }
+    }
 }
 
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Server(status),
+            kube::Error::Api(status) => Self::Server { status, is_impersonated: false },
             other => Self::transport(&other),
         }
     }
@@ -31,7 +47,7 @@ impl From<kube::Error> for ApiError {
 
 impl From<ApiError> for Unavailable {
     fn from(error: ApiError) -> Self {
-        Self::Failed(error.to_string())
+        Self::Failed((&error).into())
     }
 }
 
@@ -43,14 +59,18 @@ impl ApiError {
 
     fn status(&self) -> Option<&Status> {
         match self {
-            Self::Server(status) => Some(status),
+            Self::Server { status, .. } => Some(status),
             _ => None,
         }
     }
 
     /// The server's words without our remedy, for a caller that knows a better one.
-    pub fn cause(&self) -> String {
-        self.status().map_or_else(|| self.to_string(), |status| status.message.clone())
+    pub fn cause(&self) -> Draft {
+        match self {
+            Self::Refused(why) => why.clone(),
+            Self::Server { status, .. } => Draft::foreign(&status.message, refusal::summary(status)),
+            Self::Transport(why) => Draft::words(why),
+        }
     }
 
     fn code(&self) -> u16 {
@@ -105,22 +125,5 @@ impl ApiError {
 
     fn says(&self, words: &str) -> bool {
         self.status().is_some_and(|status| status.message.contains(words))
-    }
-}
-
-fn remedy(status: &Status) -> String {
-    static MISSING_RIGHT: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r#"cannot (\w+) resource "([^"]+)""#).ok());
-    let grant = |what: &str| format!("; grant {what} in a ClusterRole labelled {AGGREGATE_ROLE}=true");
-    let missing =
-        MISSING_RIGHT.as_ref().and_then(|pattern| pattern.captures(&status.message)).map(|found| found.extract());
-    match (status.code, missing) {
-        (403, Some((_, [verb, resource]))) => grant(&format!("{verb} on {resource}")),
-        (403, None) if status.message.contains("attempting to grant RBAC permissions") => {
-            grant("bind (for a role: escalate) on roles or clusterroles")
-        }
-        (400, _) if status.message.contains(UNKNOWN_FIELD) => "; correct the field's name, or remove it".into(),
-        (400 | 422, _) => "; correct the rule".into(),
-        _ => String::new(),
     }
 }

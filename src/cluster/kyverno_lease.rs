@@ -20,6 +20,7 @@ use crate::{
         resource::{ObjectKey, well_known},
         selection::Selection,
     },
+    message::Secrecy,
 };
 
 pub const KYVERNO_LEASE: &str = "kyverno-background-controller";
@@ -78,7 +79,7 @@ impl KyvernoLease {
     pub fn follow(client: &Client, namespace: &str, changed: impl Fn(bool) + Send + 'static) -> Self {
         let sighting = Arc::new(Mutex::new(Sighting::NotYet));
         let (shared, mut version) = (sighting.clone(), Version::default());
-        let watch = follow(client, Selection::one(&key(namespace)), move |update| {
+        let watch = follow(client, Selection::one(&key(namespace)), Secrecy::NONE, move |update| {
             let mut sighting = shared.lock();
             *sighting = match update {
                 Update::Seen(lease) if std::mem::replace(&mut version, lease.version()) != lease.version() => {

@@ -24,6 +24,7 @@ use crate::{
         resource::{ObjectKey, well_known},
         selection::Selection,
     },
+    message::Secrecy,
 };
 
 const RELEASE_WITHIN: Duration = Duration::from_millis(500);
@@ -150,7 +151,7 @@ impl Candidate {
     async fn campaign(&mut self, kyverno: Option<&str>) {
         let (changed, broken) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
         let (notify, notify_broken, announce) = (changed.clone(), broken.clone(), self.announce.clone());
-        let _watch = follow(&self.client, Selection::one(&self.key), move |update| {
+        let _watch = follow(&self.client, Selection::one(&self.key), Secrecy::NONE, move |update| {
             if matches!(update, Update::Health(Health::Failing(_))) {
                 announce.send_modify(Leadership::stop_writing);
                 notify_broken.notify_one();

@@ -9,6 +9,7 @@ pub mod kyverno_lease;
 pub mod lease;
 mod limiter;
 pub mod outbound;
+mod refusal;
 pub mod schemas;
 mod task;
 mod term;

@@ -10,7 +10,10 @@ use kube::{
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{backoff, client::Client, error::ApiError, task::Task, transport::DEADLINE};
-use crate::api::{raw::Raw, resource::well_known, selection::Selection};
+use crate::{
+    api::{raw::Raw, resource::well_known, selection::Selection},
+    message::{Draft, Secrecy},
+};
 
 /// Lists start with small pages, which grow once the size of the objects is known.
 const SMALLEST_PAGE: u32 = 8;
@@ -34,10 +37,10 @@ pub enum Health {
     Starting,
     Live,
     /// We may read, but not watch.
-    Polling(String),
+    Polling(Draft),
     /// We may not even list.
-    Denied(String),
-    Failing(String),
+    Denied(Draft),
+    Failing(Draft),
 }
 
 impl Health {
@@ -52,7 +55,13 @@ impl Health {
     }
 }
 
-pub fn follow(client: &Client, selection: Selection, sink: impl FnMut(Update) + Send + 'static) -> Task {
+/// `secrecy` says what the log may show of the selection.
+pub fn follow(
+    client: &Client,
+    selection: Selection,
+    secrecy: Secrecy,
+    sink: impl FnMut(Update) + Send + 'static,
+) -> Task {
     let follower = Follower {
         client: client.clone(),
         sink: Box::new(sink),
@@ -61,6 +70,7 @@ pub fn follow(client: &Client, selection: Selection, sink: impl FnMut(Update) + 
         page: SMALLEST_PAGE,
         has_listed: false,
         selection,
+        secrecy,
     };
     // Schemas make CRDs large, and we need only know that they changed.
     if follower.selection.resource == *well_known::CRD && follower.selection.labels.is_empty() {
@@ -73,6 +83,7 @@ pub fn follow(client: &Client, selection: Selection, sink: impl FnMut(Update) + 
 struct Follower {
     client: Client,
     selection: Selection,
+    secrecy: Secrecy,
     sink: Box<dyn FnMut(Update) + Send>,
     health: Health,
     failures: u32,
@@ -169,23 +180,23 @@ impl Follower {
 
     async fn poll(&mut self, denial: &ApiError, cannot_list: bool) {
         match self.selection.key().filter(|_| cannot_list) {
-            None if cannot_list => self.report(Health::Denied(denial.to_string())),
-            None => self.report(Health::Polling(denial.to_string())),
+            None if cannot_list => self.report(Health::Denied(denial.into())),
+            None => self.report(Health::Polling(denial.into())),
             Some(key) => match self.client.get(&key).await {
                 Ok(found) => {
-                    self.report(Health::Polling(denial.to_string()));
+                    self.report(Health::Polling(denial.into()));
                     let updates = found.into_iter().map(Update::Seen).chain([Update::Listed]);
                     std::iter::once(Update::Listing).chain(updates).for_each(&mut self.sink);
                 }
-                Err(error) if error.is_denied() => self.report(Health::Denied(denial.to_string())),
-                Err(error) => self.report(Health::Failing(error.to_string())),
+                Err(error) if error.is_denied() => self.report(Health::Denied(denial.into())),
+                Err(error) => self.report(Health::Failing((&error).into())),
             },
         }
         self.pause().await;
     }
 
     async fn fail(&mut self, error: &ApiError) {
-        self.report(Health::Failing(error.to_string()));
+        self.report(Health::Failing(error.into()));
         self.pause().await;
     }
 
@@ -198,11 +209,12 @@ impl Follower {
         if health == self.health {
             return;
         }
+        let selection = self.secrecy.clear(&self.selection);
         match &health {
             Health::Polling(why) | Health::Denied(why) | Health::Failing(why) => {
-                tracing::warn!(selection = %self.selection, health = health.label(), "cannot watch: {why}");
+                tracing::warn!(%selection, health = health.label(), "cannot watch: {}", self.secrecy.clear(why.clone()));
             }
-            Health::Starting | Health::Live => tracing::debug!(selection = %self.selection, "watching"),
+            Health::Starting | Health::Live => tracing::debug!(%selection, "watching"),
         }
         self.health = health.clone();
         (self.sink)(Update::Health(health));
@@ -213,7 +225,7 @@ fn cause(error: watcher::Error) -> ApiError {
     use watcher::Error;
     match error {
         Error::InitialListFailed(error) | Error::WatchStartFailed(error) | Error::WatchFailed(error) => error.into(),
-        Error::WatchError(status) => ApiError::Server(status),
+        Error::WatchError(status) => ApiError::Server { status, is_impersonated: false },
         other @ Error::NoResourceVersion => ApiError::Transport(other.to_string()),
     }
 }

@@ -11,13 +11,13 @@ use super::{
     policies::Policies,
     queue::Alarm,
     registration::Registration,
-    report::{Event, Events, Failures, Reports, Rollouts},
+    report::{Event, Events, Failures, Reports, Rollouts, TenantEvents},
 };
 use crate::{
     api::policy::Operation,
     cluster::kyverno_lease::KYVERNO_LEASE,
     plan::SigningKey,
-    policy::{Operations, Rule, RuleId},
+    policy::{Operations, PolicyId, Rule, RuleId, Scope},
     telemetry::{Metrics, kyverno::Run},
 };
 
@@ -29,6 +29,8 @@ pub struct Context {
     pub signing_key: SigningKey,
     pub metrics: Arc<Metrics>,
     pub leadership: Leadership,
+    /// When this term began to lead, in seconds since the epoch.
+    pub took_the_lead: i64,
     pub cache: Cache,
     pub policies: Policies,
     pub ledgers: Ledgers,
@@ -41,10 +43,16 @@ impl Context {
         let events = Events::new(!options.dry_run, metrics.clone());
         Self {
             leadership: Leadership::default(),
+            took_the_lead: 0,
             cache: Cache::new(watcher, &options.namespace),
-            policies: Policies::new(options.namespaced_deny_kinds.clone()),
+            policies: Policies::new(options.tenancy.clone()),
             ledgers: Ledgers::new(&options.namespace),
-            reports: Reports { failures: Failures::default(), rollouts: Rollouts::default(), events },
+            reports: Reports {
+                failures: Failures::default(),
+                rollouts: Rollouts::default(),
+                events,
+                tenant_events: TenantEvents::default(),
+            },
             registration: Registration::new(options.clone()),
             options,
             signing_key,
@@ -57,6 +65,12 @@ impl Context {
         self.cache.configuration.is_beside_kyverno()
             || self.options.webhook.is_some()
             || self.options.lease_name == KYVERNO_LEASE
+    }
+
+    /// Whose rights a policy's work is done with. Once the policy is gone, its ledger says.
+    pub fn scope_of(&self, policy: &PolicyId) -> Scope {
+        let recorded = self.ledgers.get(policy).content().account.as_ref();
+        self.policies.scope_of(policy).unwrap_or_else(|| self.options.tenancy.scope_of(policy, recorded))
     }
 
     /// Emits an Event on a rule's policy.

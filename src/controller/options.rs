@@ -1,10 +1,11 @@
 //! What the flags of `offshoot run` set.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, time::Duration};
 
 use crate::{
     cluster::{RateLimit, outbound::AddressRange},
     plan::BrakeOptions,
+    policy::Tenancy,
     webhook,
 };
 
@@ -12,7 +13,7 @@ pub struct Options {
     pub namespace: String,
     pub listen: SocketAddr,
     pub exception_namespace: Option<String>,
-    pub namespaced_deny_kinds: Arc<[String]>,
+    pub tenancy: Tenancy,
     pub allowed_service_addresses: Vec<AddressRange>,
     pub rate_limit: RateLimit,
     pub workers: usize,
@@ -37,7 +38,7 @@ impl Options {
             namespace: "offshoot".into(),
             listen: ([127, 0, 0, 1], 0).into(),
             exception_namespace: None,
-            namespaced_deny_kinds: Arc::default(),
+            tenancy: Tenancy { denied_kinds: Default::default(), default_account: None },
             allowed_service_addresses: Vec::new(),
             rate_limit: RateLimit { per_second: 50, burst: 10 },
             lease_name: "offshoot".into(),

@@ -167,11 +167,12 @@ impl Registration {
             put(&mut client, &["caBundle"], bundle);
         }
         let is_of_policies = route == Route::Policies;
+        let fails_closed = self.options.webhook.as_ref().is_some_and(|webhook| webhook.fails_closed);
         json!({
             "name": format!("{}.offshoot.dev", route.name()),
             "admissionReviewVersions": ["v1"],
             "clientConfig": client,
-            "failurePolicy": "Ignore",
+            "failurePolicy": if is_of_policies && fails_closed { "Fail" } else { "Ignore" },
             "matchPolicy": "Equivalent",
             "namespaceSelector": namespace_selector,
             "objectSelector": {},

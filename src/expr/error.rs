@@ -1,5 +1,7 @@
 use std::fmt;
 
+use crate::message::Draft;
+
 /// How much of a policy's own text a message repeats.
 const EXCERPT_CHARS: usize = 160;
 
@@ -18,9 +20,20 @@ pub enum Error {
     /// A bound on size or cost was reached. No expression can catch it.
     #[error("{0}")]
     Limit(String),
-    /// The scope could not supply a variable. No expression can catch it.
-    #[error("{0}")]
-    Scope(String),
+    /// The scope could not supply a variable. No expression can catch it. Only this one can quote data.
+    #[error("{}", .0.in_full())]
+    Scope(Draft),
+}
+
+impl From<Error> for Draft {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Scope(draft) => draft,
+            Error::UnknownKey(words) | Error::Syntax(words) | Error::Type(words) | Error::Limit(words) => {
+                Self::words(words)
+            }
+        }
+    }
 }
 
 /// An error and the place in a document where it arose.
@@ -50,6 +63,12 @@ impl FieldError {
 impl From<Error> for FieldError {
     fn from(error: Error) -> Self {
         Self { field: String::new(), error }
+    }
+}
+
+impl From<FieldError> for Draft {
+    fn from(FieldError { field, error }: FieldError) -> Self {
+        if field.is_empty() { error.into() } else { Self::words(field).then(": ").then(error) }
     }
 }
 

@@ -39,4 +39,4 @@ pub use quantity::Quantity;
 pub use query::Query;
 pub use reads::Reads;
 pub use scope::Scope;
-pub use template::Template;
+pub use template::{Insertion, Template};

@@ -1,14 +1,16 @@
 //! JSON documents with placeholders in their strings and keys.
 
-use std::borrow::Cow;
-use std::cell::Cell;
+use std::{borrow::Cow, cell::Cell};
 
 use serde_json::{Map, Value};
 
-use super::budget::{ENTRY_BYTES, ITEM_BYTES, MAP_BYTES, footprint};
-use super::placeholder::{self, Piece};
-use super::value::{to_text, type_name};
-use super::{Error, FieldError, Query, Reads, Scope, reference};
+use super::{
+    Error, FieldError, Query, Reads, Scope,
+    budget::{ENTRY_BYTES, ITEM_BYTES, MAP_BYTES, footprint},
+    placeholder::{self, Piece},
+    reference,
+    value::{to_text, type_name},
+};
 
 /// How much text `$( )` and `{{@}}` may add to one document.
 const MAX_EXPANSION_BYTES: usize = 4 << 20;
@@ -41,6 +43,19 @@ struct Entry {
     value: Node,
 }
 
+/// What a placeholder is about to put into a document.
+#[derive(Clone, Copy)]
+pub enum Insertion<'a> {
+    /// Into a longer string.
+    Text(&'a str),
+    /// In the place of a whole string.
+    Value(&'a Value),
+    /// A key that has a placeholder. `written` has `*` for each.
+    Key { written: &'a str, rendered: &'a str },
+}
+
+type Guard<'a> = &'a dyn Fn(Insertion<'_>) -> Result<(), Error>;
+
 impl Template {
     /// `$( )` resolves against the document itself.
     pub fn compile(document: &Value) -> Result<Template, FieldError> {
@@ -64,7 +79,12 @@ impl Template {
     }
 
     pub fn render(&self, scope: &dyn Scope) -> Result<Value, FieldError> {
-        scope.budget().keep_result(|| self.0.render(scope))
+        self.render_guarded(scope, &|_| Ok(()))
+    }
+
+    /// For a document in which some text has a meaning of its own. `guard` can refuse what would be read as that.
+    pub fn render_guarded(&self, scope: &dyn Scope, guard: Guard<'_>) -> Result<Value, FieldError> {
+        scope.budget().keep_result(|| self.0.render(scope, guard))
     }
 
     /// Renders a string template, passing each inserted value through `escape(text_so_far, inserted)`.
@@ -93,13 +113,7 @@ impl Template {
 
     /// A string template's text, with `*` for each placeholder.
     pub fn outline(&self) -> String {
-        match &self.0 {
-            Node::Literal(Value::String(text)) => text.clone(),
-            Node::Text(parts) => {
-                parts.iter().map(|part| if let Part::Text(text) = part { text } else { "*" }).collect()
-            }
-            _ => "*".into(),
-        }
+        self.0.outline()
     }
 
     /// Adds what rendering may read from the scope.
@@ -112,7 +126,7 @@ impl Template {
         match &self.0 {
             Node::Literal(value) => Ok(take(value)),
             Node::Typed(query) => Ok(query.inspect(scope, |found| Ok(take(&found)))?),
-            node => Ok(take(&node.render(scope)?)),
+            node => Ok(take(&node.render(scope, &|_| Ok(()))?)),
         }
     }
 }
@@ -132,28 +146,43 @@ impl Node {
         }
     }
 
-    fn render(&self, scope: &dyn Scope) -> Result<Value, FieldError> {
+    fn outline(&self) -> String {
+        match self {
+            Self::Literal(Value::String(text)) => text.clone(),
+            Self::Text(parts) => {
+                parts.iter().map(|part| if let Part::Text(text) = part { text } else { "*" }).collect()
+            }
+            _ => "*".into(),
+        }
+    }
+
+    fn render(&self, scope: &dyn Scope, guard: Guard<'_>) -> Result<Value, FieldError> {
         let budget = scope.budget();
         Ok(match self {
             Self::Literal(value) => budget.copy(value)?,
             Self::Typed(query) => {
                 let value = budget.temporarily(|| query.value(scope))?;
                 budget.allocate(footprint(&value)?)?;
+                guard(Insertion::Value(&value))?;
                 value
             }
             Self::Text(parts) => {
                 let mut text = String::new();
-                render_parts(parts, &mut text, scope, &|text, inserted| budget.append(text, inserted))?;
+                render_parts(parts, &mut text, scope, &|text, inserted| {
+                    guard(Insertion::Text(inserted))?;
+                    budget.append(text, inserted)
+                })?;
                 Value::String(text)
             }
             Self::List(items) => {
                 budget.allocate(items.len() * ITEM_BYTES)?;
-                let render = |(index, item): (usize, &Node)| item.render(scope).map_err(|e| e.under_index(index));
+                let render =
+                    |(index, item): (usize, &Node)| item.render(scope, guard).map_err(|e| e.under_index(index));
                 items.iter().enumerate().map(render).collect::<Result<_, _>>()?
             }
             Self::Map(entries) => {
                 budget.allocate(MAP_BYTES + entries.len() * ENTRY_BYTES)?;
-                let render = |entry: &Entry| entry.render(scope).map_err(|e| e.under_key(&entry.written_key));
+                let render = |entry: &Entry| entry.render(scope, guard).map_err(|e| e.under_key(&entry.written_key));
                 Value::Object(entries.iter().map(render).collect::<Result<_, _>>()?)
             }
         })
@@ -177,13 +206,16 @@ impl Node {
 }
 
 impl Entry {
-    fn render(&self, scope: &dyn Scope) -> Result<(String, Value), FieldError> {
-        let key = match self.key.render(scope)? {
+    fn render(&self, scope: &dyn Scope, guard: Guard<'_>) -> Result<(String, Value), FieldError> {
+        let key = match self.key.render(scope, guard)? {
             Value::String(key) => key,
             Value::Null => self.written_key.clone(),
             other => return Err(Error::Type(format!("a key must be a string, not {}", type_name(&other))).into()),
         };
-        Ok((key, self.value.render(scope)?))
+        if self.key.literal().is_none() {
+            guard(Insertion::Key { written: &self.key.outline(), rendered: &key })?;
+        }
+        Ok((key, self.value.render(scope, guard)?))
     }
 }
 

@@ -2,11 +2,14 @@
 
 use serde_json::{Map, Value};
 
-use super::error::kind_of;
-use super::keys::{Key, KeyedList};
-use super::meter::{Meter, check_depth};
-use super::schema::Merging;
-use super::{Error, Shape};
+use super::{
+    Error, Shape,
+    error::kind_of,
+    keys::{Key, KeyedList},
+    meter::{Meter, check_depth},
+    schema::Merging,
+};
+use crate::message::draft;
 
 /// An atomic list or map can only be set as a whole, which drops what it held; `may_set_atomic` allows that.
 pub fn apply_configuration(
@@ -16,7 +19,7 @@ pub fn apply_configuration(
     may_set_atomic: bool,
 ) -> Result<Value, Error> {
     if !configuration.is_object() {
-        return Err(Error::new(format!("the configuration is {}; return an Object", kind_of(configuration))));
+        return Err(Error::new(draft!["the configuration is ", kind_of(configuration), "; return an Object"]));
     }
     check_depth(target)?;
     check_depth(configuration)?;
@@ -92,12 +95,14 @@ impl Applier {
         Ok(existing.into_iter().chain(added).collect())
     }
 
-    fn allow_atomic(&self, what: &str) -> Result<(), Error> {
+    fn allow_atomic(&self, what: &'static str) -> Result<(), Error> {
         if self.may_set_atomic {
             return Ok(());
         }
-        Err(Error::new(format!(
-            "this {what} is atomic, so setting it would drop what it holds; use a JSONPatch, or turn on useServerSideApply"
-        )))
+        Err(Error::new(draft![
+            "this ",
+            what,
+            " is atomic, so setting it would drop what it holds; use a JSONPatch, or turn on useServerSideApply"
+        ]))
     }
 }

@@ -2,6 +2,8 @@ use std::fmt;
 
 use serde_json::Value;
 
+use crate::message::{Draft, draft};
+
 /// How much of a key or path a message repeats.
 const EXCERPT_CHARS: usize = 160;
 
@@ -10,17 +12,25 @@ const EXCERPT_CHARS: usize = 160;
 pub struct Error {
     /// The place in the patch, like `spec.ports[0].name`; empty at its root.
     pub field: String,
-    pub message: String,
+    pub message: Draft,
 }
 
 impl Error {
-    pub(super) fn new(message: impl Into<String>) -> Self {
+    pub(super) fn new(message: impl Into<Draft>) -> Self {
         Self { field: String::new(), message: message.into() }
     }
 
-    pub(super) fn mismatch(in_patch: &str, in_target: &Value) -> Self {
+    pub(super) fn mismatch(in_patch: &'static str, in_target: &Value) -> Self {
         let in_target = kind_of(in_target);
-        Self::new(format!("the patch has {in_patch} where the object has {in_target}; write {in_target} here"))
+        Self::new(draft![
+            "the patch has ",
+            in_patch,
+            " where the object has ",
+            in_target,
+            "; write ",
+            in_target,
+            " here"
+        ])
     }
 
     /// Paths are built while unwinding, so that success pays nothing for them.
@@ -38,9 +48,16 @@ impl Error {
     }
 }
 
+/// In a rendered patch, an expression may have made any key.
+impl From<Error> for Draft {
+    fn from(Error { field, message }: Error) -> Self {
+        if field.is_empty() { message } else { draft![Self::path(field), ": ", message] }
+    }
+}
+
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.field.is_empty() { f.write_str(&self.message) } else { write!(f, "{}: {}", self.field, self.message) }
+        f.write_str(&Draft::from(self.clone()).in_full())
     }
 }
 

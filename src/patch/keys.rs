@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::Error;
-use super::meter::Meter;
+use super::{Error, meter::Meter};
+use crate::message::Draft;
 
 /// A field that identifies the elements of a list.
 #[derive(Debug, Clone, Copy)]
@@ -71,7 +71,9 @@ impl<'a> KeyedList<'a> {
     /// Where the elements that a patch's element names are, or a new empty slot if there is none.
     pub fn find_or_reserve(&mut self, element: &Value) -> Result<Vec<usize>, Error> {
         let identity = self.identity(element)?.map_err(|key| {
-            Error::new(format!("this list is merged by `{key}`, which the element lacks; give it a `{key}`"))
+            Error::new(Draft::words(format!(
+                "this list is merged by `{key}`, which the element lacks; give it a `{key}`"
+            )))
         })?;
         let positions = self.positions.entry(identity).or_insert_with(|| {
             self.slots.push(None);

@@ -5,6 +5,7 @@ use std::cell::Cell;
 use serde_json::Value;
 
 use super::Error;
+use crate::message::draft;
 
 /// As deep as `serde_json` parses.
 pub(super) const MAX_DEPTH: usize = 128;
@@ -27,7 +28,7 @@ impl Meter {
     pub fn spend(&self, steps: usize) -> Result<(), Error> {
         self.steps.set(self.steps.get().saturating_add(steps));
         if self.steps.get() > MAX_STEPS {
-            return Err(Error::new(format!("the patch takes more than {MAX_STEPS} steps; split it or narrow it")));
+            return Err(Error::new(draft!["the patch takes more than ", MAX_STEPS, " steps; split it or narrow it"]));
         }
         Ok(())
     }
@@ -45,7 +46,7 @@ impl Meter {
     pub fn allocate(&self, bytes: usize) -> Result<(), Error> {
         self.bytes.set(self.bytes.get().saturating_add(bytes));
         if self.bytes.get() > MAX_BYTES {
-            return Err(Error::new(format!("the patch writes more than {} MiB; make it smaller", MAX_BYTES >> 20)));
+            return Err(Error::new(draft!["the patch writes more than ", MAX_BYTES >> 20, " MiB; make it smaller"]));
         }
         self.scan(bytes)
     }
@@ -65,7 +66,7 @@ pub(super) fn check_depth(value: &Value) -> Result<(), Error> {
 pub(super) fn footprint(value: &Value, depth: usize) -> Result<usize, Error> {
     let is_container = value.is_array() || value.is_object();
     if depth + usize::from(is_container) > MAX_DEPTH {
-        return Err(Error::new(format!("a value is nested more than {MAX_DEPTH} levels deep; flatten it")));
+        return Err(Error::new(draft!["a value is nested more than ", MAX_DEPTH, " levels deep; flatten it"]));
     }
     match value {
         Value::String(text) => Ok(text.len()),

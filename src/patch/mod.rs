@@ -1,7 +1,7 @@
 //! Patches: strategic merge with Kyverno's anchors, JSON patch, and CEL's apply configurations.
 //!
 //! Nothing here does I/O. A patch applies whole or not at all, its cost is bounded, and no message quotes a value,
-//! which may come from a Secret.
+//! which may come from a Secret. Keys and pointers may too, so messages keep them apart from our words.
 
 mod apply;
 mod error;
@@ -18,4 +18,4 @@ pub use apply::apply_configuration;
 pub use error::Error;
 pub use json::{JsonPatchTemplate, Strictness, json_patch};
 pub use schema::{Schemas, Shape};
-pub use strategic::{check_strategic, has_lists, strategic_merge};
+pub use strategic::{check_strategic, has_lists, strategic_merge, syntax_of};

@@ -124,7 +124,7 @@ pub enum Decision {
     Release(&'static str),
     /// Nothing wants it, but it stays, for this reason.
     Keep(&'static str),
-    /// Someone else's object has the name, and stays as it is.
+    /// Someone else's object has the name, and stays as it is. A synchronized claim fails for as long as that lasts.
     LeaveAlone,
     /// The object belongs to this other item.
     Conflict(ItemId),

@@ -15,6 +15,7 @@ use crate::{
         object::{Digest, items, put, take},
         resource::{ObjectKey, Resource},
     },
+    message::{Draft, Secrecy, draft},
     policy::{MapShaping, Rule, Wanted},
 };
 
@@ -58,6 +59,8 @@ pub struct Desired {
     pub unlabelled_source: Option<ObjectKey>,
     /// The server is to refuse a field that the kind lacks.
     pub refuses_unknown_fields: bool,
+    /// What a message may say of it.
+    pub secrecy: Secrecy,
     pub(super) object: Value,
     pub(super) instance_id: Digest,
     /// Pointers to the values that come from `random()` or the time.
@@ -80,11 +83,16 @@ pub struct Carryover {
 }
 
 impl Desired {
-    pub(super) fn new(wanted: Wanted, lineage: Lineage<'_>, seed: Option<&RandomSeed>) -> Result<Self, String> {
+    pub(super) fn new(
+        wanted: Wanted,
+        lineage: Lineage<'_>,
+        seed: Option<&RandomSeed>,
+        secrecy: &Secrecy,
+    ) -> Result<Self, Draft> {
         let Wanted { key, mut body, source, origin, instance_id } = wanted;
         let resource = &*key.resource;
         if body["kind"].as_str().is_some_and(|kind| kind != resource.kind) {
-            return Err(format!("data.kind differs from the target's kind, {}: remove it", resource.kind));
+            return Err(draft!["data.kind differs from the target's kind, ", resource, ": remove it"]);
         }
         drop_nulls(&mut body);
         let envelope = split_envelope(&mut body);
@@ -100,7 +108,11 @@ impl Desired {
         let mut metadata_fields = envelope["metadata"].as_object().into_iter().flat_map(Map::keys);
         if refuses_unknown_fields && let Some(field) = metadata_fields.find(|f| !METADATA_FIELDS.contains(&f.as_str()))
         {
-            return Err(format!("unknown field \"metadata.{field}\": correct the field's name, or remove it"));
+            return Err(draft![
+                "unknown field \"",
+                Draft::path(format!("metadata.{field}")),
+                "\": correct the field's name, or remove it"
+            ]);
         }
         let shaped = |map: &str, map_shaping: &MapShaping| {
             let keep = |key: &str| {
@@ -114,7 +126,7 @@ impl Desired {
             let is_owned = |key: &&String| {
                 shaping.ignored_paths.iter().all(|path| ignored::key_in(path, map).as_ref() != Some(key))
             };
-            Ok::<_, String>((entries.keys().filter(is_owned).cloned().collect(), entries))
+            Ok::<_, Draft>((entries.keys().filter(is_owned).cloned().collect(), entries))
         };
         let (label_keys, mut all_labels) = shaped("labels", &shaping.labels)?;
         let (annotation_keys, annotations) = shaped("annotations", &shaping.annotations)?;
@@ -197,16 +209,11 @@ impl Desired {
             stamp,
             unlabelled_source,
             refuses_unknown_fields,
+            secrecy: secrecy.clone(),
             object,
             instance_id,
             varying: Vec::new(),
         })
-    }
-
-    /// A Secret's values, as they are sent.
-    pub fn secret_values(&self) -> impl Iterator<Item = &str> {
-        let data = self.object["data"].as_object().filter(|_| self.key.resource.is_secret());
-        data.into_iter().flat_map(Map::values).filter_map(Value::as_str)
     }
 
     /// Roughly the size of its JSON.
@@ -276,7 +283,8 @@ impl Desired {
                 *ours = theirs.clone();
             }
         }
-        let stamp = Stamp { taken: carryover.taken, pinned: carryover.pinned, ..self.stamp.clone() };
+        let sent = Some(signing_key.mark(self.fingerprint.content));
+        let stamp = Stamp { taken: carryover.taken, pinned: carryover.pinned, sent, ..self.stamp.clone() };
         put(&mut object, &["metadata", "annotations", labels::STAMP], stamp.write(&self.key, signing_key).into());
         object
     }
@@ -321,16 +329,16 @@ pub fn released(mut object: Value) -> Value {
     object
 }
 
-fn text_map(metadata: &Value, map: &str, keep: impl Fn(&str) -> bool) -> Result<Map<String, Value>, String> {
+fn text_map(metadata: &Value, map: &str, keep: impl Fn(&str) -> bool) -> Result<Map<String, Value>, Draft> {
     let entry = |(key, value): (&String, &Value)| match value {
         Value::String(_) => Ok((key.clone(), value.clone())),
         Value::Number(_) | Value::Bool(_) => Ok((key.clone(), value.to_string().into())),
-        _ => Err(format!("data.metadata.{map}.{key} must come out as text")),
+        _ => Err(Draft::path(format!("data.metadata.{map}.{key}")).then(" must come out as text")),
     };
     match &metadata[map] {
         Value::Null => Ok(Map::new()),
         Value::Object(entries) => entries.iter().filter(|(key, _)| keep(key)).map(entry).collect(),
-        _ => Err(format!("data.metadata.{map} must come out as a map")),
+        _ => Err(Draft::path(format!("data.metadata.{map}")).then(" must come out as a map")),
     }
 }
 

@@ -46,7 +46,8 @@ pub use history::{History, Moment};
 pub use inputs::Inputs;
 pub use observed::{Observed, Owner, TriggerKind, labelled_rule};
 pub use ownership::{
-    FormerStamp, Occupant, Rank, carryover, compare, conflict_message, loss, may_pass, other_language, winner,
+    FormerStamp, Occupant, Rank, carryover, compare, conflict_message, has_credible_labels, loss, may_pass,
+    other_language, winner,
 };
 pub use patched::{SCALE, read_target, update_for, written_digest};
 pub use removal::{ObjectFacts, RemovalFacts, RuleFacts, Verdict, is_replaceable, judge, obstacle_to_replacing};

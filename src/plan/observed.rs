@@ -8,7 +8,7 @@ use super::{
     APPLY_MANAGER, MANAGER,
     content::{Fingerprint, applied_part, drop_nulls, split_envelope},
     platform::{self, Addition},
-    stamp::{RandomSeed, SigningKey, Stamp},
+    stamp::{ContentMark, RandomSeed, SigningKey, Stamp},
 };
 use crate::{
     api::{
@@ -104,6 +104,9 @@ pub struct Observed {
     pub written: i64,
     /// It is a Job or Pod that came to its end by itself.
     pub has_finished: bool,
+    pub created: i64,
+    /// From its stamp, if that is ours.
+    sent: Option<ContentMark>,
     /// Most objects have none of this.
     extra: Option<Box<Extra>>,
 }
@@ -174,6 +177,8 @@ impl Observed {
             has_finished: !raw.is_terminating() && platform::has_finished(&key.resource, &envelope["status"]),
             is_copy: is_signed && !raw.writers().is_empty() && !is_written_here,
             written: written.unwrap_or(raw.created()),
+            created: raw.created(),
+            sent: stamp.sent.filter(|_| is_signed),
             uid: raw.uid().into(),
             version: raw.version(),
             fingerprint,
@@ -205,6 +210,19 @@ impl Observed {
     /// The digest of its content, and of that without what others may add. It is right if either is.
     pub fn contents(&self) -> impl Iterator<Item = Digest> + Clone {
         [self.fingerprint.content].into_iter().chain(self.addition().map(|(_, rest)| *rest))
+    }
+
+    /// Whether its content is what its stamp was written for. Without a mark, only `managedFields` can tell.
+    pub fn is_as_stamped(&self, key: &SigningKey) -> bool {
+        match self.sent {
+            Some(sent) => self.contents().any(|content| key.mark(content) == sent),
+            None => !self.is_copy,
+        }
+    }
+
+    /// Any of these in a ledger shows that the server made this content of our write.
+    pub fn receipts<'a>(&'a self, key: &'a SigningKey) -> impl Iterator<Item = u64> + 'a {
+        self.contents().filter_map(|content| Some(key.receipt_for_mark(self.sent?, content)))
     }
 
     pub fn seed(&self) -> Option<&RandomSeed> {

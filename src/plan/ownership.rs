@@ -13,6 +13,7 @@ use crate::{
         identity::{Uid, Version},
         resource::ObjectKey,
     },
+    message::{Draft, draft},
     policy::{Family, PolicyId, RuleId},
 };
 
@@ -46,20 +47,22 @@ pub fn winner<'c, 'r>(
 }
 
 /// What to tell a claimant once the object is as the winner wants it, if the claimant has lost anything.
-pub fn loss(key: &ObjectKey, claim: &Claim, winner: &Claim) -> Option<String> {
+pub fn loss(key: &ObjectKey, claim: &Claim, winner: &Claim) -> Option<Draft> {
     let content = |claim: &Claim| claim.fingerprint.map(|fingerprint| fingerprint.content);
     let differs = claim.fingerprint.is_some() && content(claim) != content(winner);
     if claim.item.rule == winner.item.rule {
-        return differs
-            .then(|| format!("another trigger of this rule holds {key} with other content: give each its own name"));
+        return differs.then(|| {
+            draft!["another trigger of this rule holds ", key, " with other content: give each its own name"]
+        });
     }
     // While a user moves a policy from one language to the other, both want the same but for random values.
     let is_twin = claim.item.rule.policy.family != winner.item.rule.policy.family && (!differs || claim.seed.is_some());
     (!is_twin).then(|| conflict_message(key, &winner.item.rule))
 }
 
-pub fn conflict_message(key: &ObjectKey, winner: &RuleId) -> String {
-    format!("conflict: {key} belongs to rule {} of policy {}; generate another name", winner.name, winner.policy)
+pub fn conflict_message(key: &ObjectKey, winner: &RuleId) -> Draft {
+    let holder = Draft::words(format!("rule {} of policy {}", winner.name, winner.policy));
+    draft!["conflict: ", key, " belongs to ", holder, "; generate another name"]
 }
 
 pub fn other_language(policy: &PolicyId) -> Family {
@@ -83,7 +86,7 @@ pub struct FormerStamp {
 pub struct Occupant {
     /// Its labels or its stamp name the rule's policy.
     pub names_the_policy: bool,
-    /// It has or had a valid stamp, or our field manager has written it.
+    /// It has or had a valid stamp, our field manager has written it, or it took the place of an object of ours.
     pub was_ours: bool,
     /// A namespaced policy made it, and the rule is of a cluster policy.
     pub is_tenants: bool,
@@ -96,19 +99,17 @@ impl Occupant {
         let proven = observed.proven_owner();
         Self {
             names_the_policy: observed.owner.as_ref().is_some_and(|owner| owner.is_of(policy)),
-            was_ours: proven.is_some()
-                || observed.written_by_us
-                || former.is_some_and(|former| former.uid == observed.uid),
+            was_ours: proven.is_some() || observed.written_by_us || former.is_some(),
             is_tenants: proven.is_some_and(|owner| owner.rule.policy.is_namespaced()) && !policy.is_namespaced(),
             is_inherited,
         }
     }
 
-    pub fn may_be_overwritten(self, family: Family, synchronize: bool) -> bool {
+    /// `takes_over` says that a synchronized GeneratingPolicy has leave to do as a classic rule does.
+    pub fn may_be_overwritten(self, family: Family, synchronize: bool, takes_over: bool) -> bool {
         let by_language = match (family, synchronize) {
             (Family::Classic, _) => synchronize,
-            // A GeneratingPolicy takes nothing over, but stripping its labels does not make an object someone else's.
-            (_, true) => self.names_the_policy || self.was_ours,
+            (_, true) => takes_over || self.names_the_policy || self.was_ours,
             (_, false) => self.names_the_policy,
         };
         by_language || self.is_tenants || self.is_inherited
@@ -128,12 +129,19 @@ pub fn compare(
     if observed.contents().any(|content| content == wanted.content) {
         return Comparison::Same;
     }
-    let mut receipts = observed.contents().map(|content| key.receipt(wanted.content, content));
+    let of_write = observed.contents().map(|content| key.receipt_for_write(wanted.content, content));
+    let mut receipts = of_write.chain(observed.contents().map(|content| key.receipt(wanted.content, content)));
     receipts.find(|receipt| is_known(*receipt)).map_or(Comparison::Differs, Comparison::SameByReceipt)
 }
 
+/// Whether an object's labels can be taken at their word: it was there when we took over, at `takeover` by the wall
+/// clock. Anyone can have put them on a later one.
+pub fn has_credible_labels(observed: &Observed, former: Option<&FormerStamp>, takeover: i64) -> bool {
+    former.is_none() && observed.created <= takeover
+}
+
 /// What an update has to keep of the object's past.
-pub fn carryover(observed: &Observed, former: Option<&FormerStamp>, desired: &Desired) -> Carryover {
+pub fn carryover(observed: &Observed, former: Option<&FormerStamp>, desired: &Desired, takeover: i64) -> Carryover {
     let policy = &desired.stamp.rule.policy;
     if let Some(owner) = observed.proven_owner() {
         let stays_pinned = owner.pinned && observed.seed() == desired.stamp.seed.as_ref();
@@ -147,7 +155,11 @@ pub fn carryover(observed: &Observed, former: Option<&FormerStamp>, desired: &De
     if let Some(former) = former.filter(|former| former.uid == observed.uid) {
         return Carryover { taken: former.was_taken_over, pinned: false };
     }
-    match observed.owner.as_ref().filter(|owner: &&Owner| owner.is_of(policy)) {
+    match observed
+        .owner
+        .as_ref()
+        .filter(|owner: &&Owner| owner.is_of(policy) && has_credible_labels(observed, former, takeover))
+    {
         Some(owner) => Carryover { taken: owner.taken, pinned: desired.has_varying_values() },
         None => Carryover { taken: true, pinned: false },
     }
@@ -218,7 +230,7 @@ mod tests {
         for (claim, words) in cases {
             let told = loss(&key, &claim, &winner);
             assert_eq!(told.is_some(), words.is_some(), "{claim:?}");
-            assert!(told.unwrap_or_default().starts_with(words.unwrap_or_default()));
+            assert!(told.unwrap_or_default().in_full().starts_with(words.unwrap_or_default()));
         }
     }
 
@@ -237,10 +249,13 @@ mod tests {
         ];
         for (occupant, family, synchronize, expected) in cases {
             assert_eq!(
-                occupant.may_be_overwritten(family, synchronize),
+                occupant.may_be_overwritten(family, synchronize, false),
                 expected,
                 "{occupant:?}, {family:?}, {synchronize}"
             );
         }
+        let with_leave =
+            [true, false].map(|synchronize| stranger.may_be_overwritten(Family::Generating, synchronize, true));
+        assert_eq!(with_leave, [true, false]);
     }
 }

@@ -3,10 +3,13 @@
 use serde_json::Value;
 
 use super::platform;
-use crate::api::{
-    object::{Digest, put, take},
-    raw::{Raw, TooDeep},
-    resource::Resource,
+use crate::{
+    api::{
+        object::{Digest, put, take},
+        raw::{Raw, TooDeep},
+        resource::Resource,
+    },
+    message::{Draft, draft},
 };
 
 const IDENTITY: [&[&str]; 5] =
@@ -30,9 +33,9 @@ fn at<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
 }
 
 /// The body of the update that makes `before` into `after`, if they differ.
-pub fn update_for(resource: &Resource, before: &Value, mut after: Value) -> Result<Option<Value>, String> {
+pub fn update_for(resource: &Resource, before: &Value, mut after: Value) -> Result<Option<Value>, Draft> {
     if let Some(path) = IDENTITY.iter().find(|path| at(before, path) != at(&after, path)) {
-        return Err(format!("a patch cannot change {}: leave it out", path.join(".")));
+        return Err(draft!["a patch cannot change ", Draft::words(path.join(".")), ": leave it out"]);
     }
     if after.get("stringData").is_some() {
         platform::normalise(resource, &mut after)?;
@@ -70,6 +73,6 @@ mod tests {
 
         assert_eq!(update(secret("7".into(), json!({"data": {"a": "eA=="}, "stringData": {"a": "x"}}))), Ok(None));
         assert_eq!(update(secret(Value::Null, json!({}))), Ok(Some(secret("7".into(), json!({})))));
-        assert_eq!(update(json!({})), Err("a patch cannot change metadata.name: leave it out".into()));
+        assert_eq!(update(json!({})).unwrap_err().in_full(), "a patch cannot change metadata.name: leave it out");
     }
 }

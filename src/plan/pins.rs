@@ -33,6 +33,7 @@ fn full_stamp() -> Stamp {
         seed: Some(RandomSeed { result: "x".into(), ..RandomSeed::new(1, 1_000) }),
         taken: true,
         pinned: true,
+        sent: None,
     }
 }
 
@@ -50,6 +51,19 @@ fn a_stamp_with_every_field() {
     assert_eq!(written, json);
     assert_eq!(Stamp::read(&text, &key, &signing_key()), Some((full_stamp(), true)));
     assert_eq!([head], ["v1 gRCgN9o_zs-4T7DldGMNIA"]);
+}
+
+#[test]
+fn the_mark_of_content_and_its_receipt() {
+    let (key, sent) = (signing_key(), Digest::of(&"sent"));
+    let stamp = Stamp { sent: Some(key.mark(sent)), ..full_stamp() };
+    let text = stamp.write(&ObjectKey::new(&well_known::SECRET, "team", "out"), &key);
+    let stored = [
+        text.rsplit(',').next().unwrap().into(),
+        key.receipt_for_write(sent, Digest::of(&"returned")).to_string(),
+        key.id(),
+    ];
+    assert_eq!(stored, ["\"sent\":2607201003343530143}", "15703235040371544301", "a14daabaf8c36fce"]);
 }
 
 #[test]

@@ -3,9 +3,12 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Map, Value, json};
 
-use crate::api::{
-    object::{items, put, take},
-    resource::Resource,
+use crate::{
+    api::{
+        object::{items, put, take},
+        resource::Resource,
+    },
+    message::Draft,
 };
 
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -234,11 +237,13 @@ pub(super) fn drop_harmless_slips(resource: &Resource, object: &mut Value) {
 }
 
 /// Writes the commonest defaults the way that the server will, so that no receipt is needed for them.
-pub(super) fn normalise(resource: &Resource, object: &mut Value) -> Result<(), String> {
+pub(super) fn normalise(resource: &Resource, object: &mut Value) -> Result<(), Draft> {
     if resource.is_secret() {
         if let Some(Value::Object(plain)) = take(object, &["stringData"]) {
             for (key, value) in plain {
-                let text = value.as_str().ok_or_else(|| format!("stringData.{key} must come out as text"))?;
+                let text = value
+                    .as_str()
+                    .ok_or_else(|| Draft::path(format!("stringData.{key}")).then(" must come out as text"))?;
                 put(object, &["data", &key], BASE64_STANDARD.encode(text).into());
             }
         }

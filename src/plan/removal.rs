@@ -7,7 +7,10 @@ use super::{
     desired::Carryover,
     observed::{Observed, Owner, Provenance},
 };
-use crate::api::{identity::Uid, object::items, resource::Resource};
+use crate::{
+    api::{identity::Uid, object::items, resource::Resource},
+    message::{Draft, draft},
+};
 
 #[derive(Debug, Clone)]
 pub struct RemovalFacts {
@@ -148,16 +151,16 @@ pub fn is_replaceable(resource: &Resource) -> bool {
 }
 
 /// Why this very object may not be deleted to make it anew, with the remedy.
-pub fn obstacle_to_replacing(observed: &Observed, carryover: Carryover) -> Option<String> {
+pub fn obstacle_to_replacing(observed: &Observed, carryover: Carryover) -> Option<Draft> {
     let theirs = observed.theirs();
     let finalizers: Vec<&str> =
         items(&theirs["metadata"]["finalizers"]).iter().filter_map(|name| name.as_str()).collect();
-    if carryover.taken {
-        Some("it is not replaced, because someone else made it: delete it, or generate another name".into())
-    } else if !finalizers.is_empty() {
-        Some(format!("it cannot be replaced while it has the finalizer {}: remove that", finalizers.join(", ")))
+    if !finalizers.is_empty() {
+        let names = Draft::words(finalizers.join(", "));
+        Some(draft!["it cannot be replaced while it has the finalizer ", names, ": remove that"])
     } else {
-        None
+        let obstacle = "it is not replaced, because someone else made it: delete it, or generate another name";
+        carryover.taken.then(|| obstacle.into())
     }
 }
 

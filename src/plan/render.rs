@@ -57,9 +57,11 @@ pub fn render(
         let seed = evaluation.volatile.then(|| RandomSeed { nonce: nonce.into(), time, result: String::new() });
         let mut desired = Vec::new();
         for wanted in std::mem::take(&mut evaluation.wanted) {
-            match Desired::new(wanted, lineage, seed.as_ref()) {
+            match Desired::new(wanted, lineage, seed.as_ref(), &evaluation.secrecy) {
                 Ok(object) => desired.push(object),
-                Err(message) => evaluation.errors.push(Problem::at("generate", message)),
+                Err(message) => {
+                    evaluation.errors.push(Problem::at("generate", message).cleared_by(&evaluation.secrecy))
+                }
             }
         }
         Rendering { evaluation, desired }

@@ -27,6 +27,11 @@ impl SigningKey {
         self.mac.clone().chain_update(purpose).chain_update(Digest::of(value).0).finalize().into_bytes().into()
     }
 
+    /// Tells this key from another, and nothing about it.
+    pub fn id(&self) -> String {
+        short_hex(Digest::truncated(&self.keyed("id", &())).short())
+    }
+
     pub(super) fn seed(&self, nonce: &str) -> [u8; 32] {
         self.keyed("seed", &nonce)
     }
@@ -36,7 +41,22 @@ impl SigningKey {
         Digest::truncated(&self.keyed("content", &content)).text()
     }
 
+    /// What a stamp says of the content that it was written with.
+    pub(super) fn mark(&self, content: Digest) -> ContentMark {
+        ContentMark(Digest::truncated(&self.keyed("mark", &content)).short())
+    }
+
     /// Records that the server, given `sent`, stored `returned`: its defaults and its webhooks' changes.
+    pub fn receipt_for_write(&self, sent: Digest, returned: Digest) -> u64 {
+        self.receipt_for_mark(self.mark(sent), returned)
+    }
+
+    /// The same receipt, for a reader that has only the stamp.
+    pub(super) fn receipt_for_mark(&self, sent: ContentMark, returned: Digest) -> u64 {
+        Digest::truncated(&self.keyed("write", &(sent, returned))).short()
+    }
+
+    /// The receipt for an object whose stamp has no mark, or that has no stamp.
     pub fn receipt(&self, sent: Digest, returned: Digest) -> u64 {
         Digest::truncated(&self.keyed("receipt", &(sent, returned))).short()
     }
@@ -59,6 +79,10 @@ fn short_hex(value: u64) -> String {
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
+
+/// A keyed digest of content. Copying a stamp onto other content does not make that ours.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ContentMark(pub(super) u64);
 
 /// What `random()` and `time_now()` were rendered from. The nonce is useless without the key.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -124,6 +148,9 @@ pub struct Stamp {
     /// Its random values predate our key, so they are carried over instead of rendered.
     #[serde(skip_serializing_if = "is_default")]
     pub pinned: bool,
+    /// The first release wrote none.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sent: Option<ContentMark>,
 }
 
 impl Stamp {

@@ -25,7 +25,7 @@ fn rendered(policy: &Value, objects: &str, nonce: u64, earlier: &[Desired]) -> V
     let lookups = Objects(serde_json::from_value(yaml(objects)).unwrap());
     let environment = Environment {
         catalog: &catalog,
-        scope: &Scope::Cluster,
+        scope: &Scope::CONTROLLER,
         settings: &settings,
         exceptions: &[],
         lookups: &lookups,
@@ -185,7 +185,7 @@ fn only_our_own_signature_on_the_same_object_is_proof() {
     );
 }
 
-/// An upgrade must rewrite no downstream, so neither this text nor the password may ever change.
+/// An upgrade must rewrite no downstream, so the password may never change, nor a field of the stamp that is compared.
 #[test]
 fn the_stamp_and_random_values_are_stable_across_releases() {
     let secret =
@@ -193,9 +193,9 @@ fn the_stamp_and_random_values_are_stable_across_releases() {
     assert_eq!(
         secret["metadata"]["annotations"][labels::STAMP],
         concat!(
-            r#"v1 8bKoEA7Q4hXRAp-uijwoYw {"cluster":"9704e628edc9fe5c","rule":{"policy":{"namespace":"","name":"p"},"#,
+            r#"v1 apmyEk6jtXtL8J8mvjoLaw {"cluster":"9704e628edc9fe5c","rule":{"policy":{"namespace":"","name":"p"},"#,
             r#""name":"r"},"trigger":"in","origin":"6677643da8063a9c","roll":{"nonce":"0000000000000001","time":1000,"#,
-            r#""result":"sU_jlXB-7m8yYmbNESBp1A"}}"#
+            r#""result":"sU_jlXB-7m8yYmbNESBp1A"},"sent":11025809572311545485}"#
         )
     );
     assert_eq!(secret["data"]["p"], "eXlxcXhtcGJrbWVr");

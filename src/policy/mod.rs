@@ -32,7 +32,7 @@ pub use access::{
     answers::{Answer, Answers, Question},
     catalog::Catalog,
     lookup::{Call, Lookups, Read, Service, Unavailable},
-    scope::{Access, Scope, is_namespace_name},
+    scope::{Access, Scope, Tenancy},
 };
 pub use binding::{
     bind::{Binding, bind},
@@ -42,6 +42,7 @@ pub use binding::{
 pub use compile::{compile, count_rules};
 pub use context::variables::{Entropy, Environment};
 pub use document::{
+    account::Account,
     clean_up::{CleanUp, clean_up_settings},
     controls::{MapShaping, compiled_annotations},
     id::{Family, PolicyId, RuleId},

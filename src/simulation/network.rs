@@ -160,7 +160,9 @@ impl Wire {
         if uri.contains("watch=true") {
             return self.watch(&uri);
         }
-        let (reply, fault) = self.call(method, &uri, &body)?;
+        let account = head.headers.get("Impersonate-User").map(|user| user.to_str()).transpose()?;
+        let (reply, fault) =
+            self.call(account.map_or(Actor::Replica(self.replica), Actor::Account), method, &uri, &body)?;
         let is_slow = fault == Some(CallFault::SlowRead);
         let arrival = Instant::now() + millis_up_to(if is_slow { SLOW_REPLY_MS } else { LATENCY_MS });
         if is_slow {
@@ -175,7 +177,13 @@ impl Wire {
         if is_broken { Err("connection refused".into()) } else { Ok(()) }
     }
 
-    fn call(&self, method: &str, uri: &str, body: &Value) -> Result<(Reply, Option<CallFault>), BoxError> {
+    fn call(
+        &self,
+        actor: Actor<'_>,
+        method: &str,
+        uri: &str,
+        body: &Value,
+    ) -> Result<(Reply, Option<CallFault>), BoxError> {
         let mut plane = self.plane.lock();
         self.check_connected(&plane)?;
         let fault = plane.network.take_fault(method);
@@ -188,7 +196,7 @@ impl Wire {
                 Reply::failure(500, "InternalError", "etcd timed out")
             }
             Some(CallFault::Conflict) => Reply::failure(409, "Conflict", "the object has been modified"),
-            _ => plane.call(Actor::Replica(self.replica), method, uri, body),
+            _ => plane.call(actor, method, uri, body),
         };
         if matches!(fault, Some(CallFault::CrashBefore | CallFault::CrashAfter)) {
             plane.crash(self.replica);

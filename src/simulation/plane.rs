@@ -14,11 +14,13 @@ use super::{
 use crate::ambient;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Actor {
+pub enum Actor<'a> {
     User,
     /// Kubernetes' own controllers.
     Platform,
     Replica(usize),
+    /// A replica that impersonates this user.
+    Account(&'a str),
 }
 
 /// One of the controller's calls, other than to its Lease.
@@ -62,12 +64,15 @@ impl Plane {
         self.oracle.iter_mut().for_each(Oracle::note_lost_reply);
     }
 
-    pub fn call(&mut self, actor: Actor, method: &str, uri: &str, body: &Value) -> Reply {
-        let reply = self.change(actor, |server| server.call(method, uri, body));
+    pub fn call(&mut self, actor: Actor<'_>, method: &str, uri: &str, body: &Value) -> Reply {
+        let reply = self.change(actor, |server| match actor {
+            Actor::Account(user) => server.call_as(user, method, uri, body),
+            _ => server.call(method, uri, body),
+        });
         if !uri.contains("/leases") {
             let (name, version) = (body["metadata"]["name"].as_str().unwrap_or_default(), self.server.store.version);
             self.note(format_args!("{actor:?} {method} {uri} {name} -> {} @{version}", reply.code));
-            if let Actor::Replica(_) = actor {
+            if let Actor::Replica(_) | Actor::Account(_) = actor {
                 self.calls.push(Call { at: Instant::now(), method: method.into(), uri: uri.into() });
             }
         }
@@ -78,7 +83,7 @@ impl Plane {
     }
 
     /// Shows whatever `act` changes to the watches and to the oracle.
-    pub fn change<T>(&mut self, actor: Actor, act: impl FnOnce(&mut Server) -> T) -> T {
+    pub fn change<T>(&mut self, actor: Actor<'_>, act: impl FnOnce(&mut Server) -> T) -> T {
         self.server.now = ambient::now().as_second();
         let before = self.server.store.version;
         let result = act(&mut self.server);

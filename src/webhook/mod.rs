@@ -28,7 +28,7 @@ use self::{
 };
 use crate::{
     cluster::{Client, Task},
-    policy::Catalog,
+    policy::{Catalog, Tenancy},
 };
 
 pub struct Options {
@@ -36,6 +36,8 @@ pub struct Options {
     pub endpoint: Endpoint,
     pub certificate_folder: Option<PathBuf>,
     pub client_authority: Option<PathBuf>,
+    /// While no replica answers, the API server refuses policies and exceptions instead of admitting them unchecked.
+    pub fails_closed: bool,
 }
 
 /// How the API server reaches us.
@@ -102,7 +104,7 @@ pub struct Webhook {
 pub async fn start(
     options: &Options,
     namespace: &str,
-    denied_kinds: &Arc<[String]>,
+    tenancy: &Tenancy,
     client: &Client,
     knowledge: Arc<dyn Knowledge>,
 ) -> anyhow::Result<Webhook> {
@@ -114,11 +116,8 @@ pub async fn start(
         Some(folder) => Certificates::mounted(folder)?,
         None => Certificates::own(client, namespace, &options.endpoint.host(namespace)).await,
     };
-    let validator = Arc::new(Validator {
-        client: client.clone(),
-        knowledge: knowledge.clone(),
-        denied_kinds: denied_kinds.clone(),
-    });
+    let validator =
+        Arc::new(Validator { client: client.clone(), knowledge: knowledge.clone(), tenancy: tenancy.clone() });
     let relay = Arc::new(Relay::new(client, namespace, knowledge).await);
     let handler: Handler = Arc::new(move |path, request| {
         let routes = [Route::Policies, Route::Requests, Route::TenantRequests];

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::{
     api::labels::AGGREGATE_ROLE,
     cluster::{ApiError, Client, Reviewed},
-    policy::{Need, Purpose, Rights},
+    policy::{Account, Need, Purpose, Rights},
 };
 
 fn attributes(need: &Need, verb: &str) -> Value {
@@ -31,16 +31,18 @@ pub async fn lacked<'a>(
     Ok(Some(all.join(" and ")).filter(|text| !text.is_empty()))
 }
 
-fn writing(rights: &Rights) -> impl Iterator<Item = &Need> {
-    rights.needs.iter().filter(|need| matches!(need.purpose, Purpose::Downstream | Purpose::Target | Purpose::Call))
-}
-
 /// Where the server cannot say, the policy's status will.
 pub async fn lacked_by_controller(client: &Client, rights: &Rights) -> Option<String> {
     let sources = rights.needs.iter().filter(|need| need.purpose == Purpose::Source);
-    let needs: Vec<&Need> = writing(rights).chain(sources).collect();
+    let needs: Vec<&Need> = rights.writing().chain(sources).collect();
     let lacked = lacked(client, Reviewed::Ourselves, needs.into_iter(), |_| true).await.ok()??;
     Some(format!("the controller lacks {lacked}: grant that in a ClusterRole labelled {AGGREGATE_ROLE}=true"))
+}
+
+/// The status tells of this too, and the binding may be in the same `kubectl apply`, so it is only worth a warning.
+pub async fn lacked_by_account(client: &Client, rights: &Rights, account: &Account) -> Option<String> {
+    let lacked = lacked(client, Reviewed::User(&account.user_info()), rights.needs.iter(), |_| true).await.ok()??;
+    Some(format!("{account} lacks {lacked}: grant that to the policy's ServiceAccount"))
 }
 
 pub async fn lacked_by_author(client: &Client, rights: &Rights, author: &Value, namespace: &str) -> Option<String> {
@@ -52,7 +54,7 @@ pub async fn lacked_by_author(client: &Client, rights: &Rights, author: &Value, 
                 "rights on every kind, which a rule needs when its kind is computed or not installed".into(),
             ));
         }
-        let needs: Vec<&Need> = writing(rights).collect();
+        let needs: Vec<&Need> = rights.writing().collect();
         lacked(client, who, needs.into_iter(), |verb| matches!(verb, "create" | "update" | "delete")).await
     };
     match check.await {

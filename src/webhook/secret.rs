@@ -26,6 +26,7 @@ use crate::{
         ApiError, Client, Write, backoff,
         watch::{Update, follow},
     },
+    message::Secrecy,
 };
 
 const NAME: &str = "offshoot-webhook-tls";
@@ -68,7 +69,7 @@ impl Keeper {
     pub async fn follow(mut self, present: impl Fn(Identity)) {
         let (latest, mut news) = watch::channel(None);
         let mut is_present = false;
-        let _watch = follow(&self.client, Selection::one(&self.key), move |update| match update {
+        let _watch = follow(&self.client, Selection::one(&self.key), Secrecy::NONE, move |update| match update {
             Update::Listing => is_present = false,
             Update::Seen(secret) => {
                 is_present = true;

@@ -9,7 +9,7 @@ use super::{Knowledge, review::ReviewResponse, rights, warnings};
 use crate::{
     api::{object::put, resource::well_known},
     cluster::Client,
-    policy::{self, Exception, Policy, Problem, Scope},
+    policy::{self, Exception, Policy, Problem, Tenancy},
 };
 
 /// Roles aggregate and CRDs register a moment after they are applied, often in the same `kubectl apply`.
@@ -19,7 +19,7 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 pub struct Validator {
     pub client: Client,
     pub knowledge: Arc<dyn Knowledge>,
-    pub denied_kinds: Arc<[String]>,
+    pub tenancy: Tenancy,
 }
 
 #[derive(Default)]
@@ -73,7 +73,7 @@ impl Validator {
         };
         let mut refusals = Vec::new();
         for rule in &policy.rules {
-            let scope = Scope::of(&rule.id.policy, &self.denied_kinds);
+            let scope = self.tenancy.scope_of(&rule.id.policy, policy.account.as_ref());
             let named = |message: &dyn ToString| format!("rule {}: {}", rule.id.name, message.to_string());
             let binding = match policy::bind(rule, &catalog, &scope) {
                 Ok(binding) => binding,
@@ -92,7 +92,14 @@ impl Validator {
             let mut needed = policy::rights(rule, &catalog, &scope);
             // A kind that comes later would be written with nobody's rights checked.
             needed.writes_unnamed_kinds |= !binding.unknown_targets.is_empty();
-            let ours = rights::lacked_by_controller(&self.client, &needed).await;
+            let ours = match scope.account() {
+                Some(account) => {
+                    warnings
+                        .extend(rights::lacked_by_account(&self.client, &needed, account).await.map(|why| named(&why)));
+                    None
+                }
+                None => rights::lacked_by_controller(&self.client, &needed).await,
+            };
             let theirs = match scope.tenant() {
                 Some(namespace) => rights::lacked_by_author(&self.client, &needed, author, namespace).await,
                 None => None,

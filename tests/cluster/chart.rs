@@ -85,6 +85,14 @@ fn webhook_values() -> Value {
             "url": "https://offshoot.example.com",
             "certificateSecret": "serving",
             "clientCAConfigMap": "api-server",
+            "failClosed": true,
+        },
+        "tenancy": {
+            "impersonate": true,
+            "defaultServiceAccount": "policies",
+            "serviceAccountNames": ["policies", "deployer"],
+            "readPolicies": ["view"],
+            "writePolicies": ["admin"],
         },
         "networkPolicy": {
             "enabled": true,
@@ -130,6 +138,10 @@ fn misspelt_and_contradictory_values_are_refused() {
         (json!({"install": "kyverno", "createNamespace": true}), "belongs to Kyverno"),
         (json!({"podLabels": {"app.kubernetes.io/name": "other"}}), "selects the Pods"),
         (json!({"install": "webhook", "dryRun": true}), "serves no webhook"),
+        (json!({"webhook": {"failClosed": true}}), "needs install=webhook"),
+        (json!({"tenancy": {"writePolicies": ["edit"]}}), "lend the controller's rights"),
+        (json!({"tenancy": {"defaultServiceAccount": "a", "writePolicies": ["view"]}}), "writePolicies"),
+        (json!({"tenancy": {"defaultServiceAccount": "a", "serviceAccountNames": ["b"]}}), "add it to"),
     ] {
         let error = template("offshoot", &values).expect_err(cause).to_string();
         assert!(error.split_once(" failed: ").unwrap().1.contains(cause), "{error}");
@@ -159,8 +171,10 @@ fn values_reach_the_flags_and_objects() {
         "--webhook-listen=0.0.0.0:10250",
         "--webhook-url=https://offshoot.example.com",
         "--webhook-cert-dir=/etc/offshoot/certificate",
+        "--webhook-fail-closed",
         "--webhook-client-ca=/etc/offshoot/client-ca/ca.crt",
         "--lease-name=other",
+        "--default-service-account=policies",
         "--mass-deletion-limit=2000000",
         "--mass-deletion-wait=0",
         "--require-approval",
@@ -171,6 +185,13 @@ fn values_reach_the_flags_and_objects() {
     let to_webhook = json!({"ports": [{"port": 10250, "protocol": "TCP"}], "from": api_servers});
     assert_eq!(objects["NetworkPolicy/offshoot"]["spec"]["ingress"][1], to_webhook);
     assert_eq!(objects["ClusterRoleBinding/offshoot:webhook"]["subjects"][0]["namespace"], "platform");
+    assert_eq!(objects["ClusterRole/offshoot:impersonate"]["rules"][0]["resourceNames"], json!(["policies", "deployer"]));
+    assert_eq!(objects["ClusterRoleBinding/offshoot:impersonate"]["subjects"][0]["namespace"], "platform");
+    for (name, role, may_create) in [("read", "view", false), ("write", "admin", true)] {
+        let aggregated = &objects[&format!("ClusterRole/offshoot:{name}-policies")];
+        assert_eq!(aggregated["metadata"]["labels"][format!("rbac.authorization.k8s.io/aggregate-to-{role}")], "true");
+        assert_eq!(aggregated["rules"][0]["verbs"].as_array().unwrap().contains(&json!("create")), may_create);
+    }
     assert_eq!(objects["PrometheusRule/offshoot"]["spec"], read_yaml("deploy/monitoring/alerts.yaml"));
     let dashboard = fs::read_to_string(project_path("deploy/monitoring/dashboard.json")).unwrap();
     assert_eq!(objects["ConfigMap/offshoot-dashboard"]["data"]["offshoot.json"], dashboard);

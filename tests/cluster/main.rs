@@ -6,6 +6,7 @@ mod fixtures;
 mod support;
 
 mod accidents;
+mod accounts;
 mod brake;
 mod cel_generating;
 mod cel_limits;
@@ -38,6 +39,7 @@ mod policy_edits;
 mod printed_manifests;
 mod refused_writes;
 mod rights;
+mod secrecy;
 mod silence;
 mod takeover;
 mod templates;

@@ -162,3 +162,17 @@ fn a_deleted_configuration_is_made_again() {
 
     cluster.api.await_field(&configuration, "/webhooks", before);
 }
+
+#[test]
+fn failing_closed_refuses_policies_but_no_workload_while_it_is_down() {
+    let mut cluster = running_with_webhook(&["--webhook-fail-closed"]);
+    let filter = json!({"resources": {"kinds": ["Namespace"]}, "clusterRoles": ["developer"]});
+    let rule = || Rule::for_namespaces("owner", "").config_map("owner", "a").with("match", json!({"any": [filter]}));
+    cluster.policy("owners", [rule()]);
+
+    cluster.kill();
+
+    let answer = cluster.api.try_create(&CLUSTER_POLICY.named("late"), "", json!({"spec": {"rules": [rule().json]}}));
+    assert!(answer.body["message"].to_string().contains("failed calling webhook"), "{}", answer.body);
+    cluster.namespace("while-down", &[]);
+}

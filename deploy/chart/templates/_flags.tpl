@@ -15,6 +15,9 @@
 {{- if .certificateSecret }}
 - --webhook-cert-dir=/etc/offshoot/certificate
 {{- end }}
+{{- if .failClosed }}
+- --webhook-fail-closed
+{{- end }}
 {{- if .clientCAConfigMap }}
 - --webhook-client-ca=/etc/offshoot/client-ca/ca.crt
 {{- end }}
@@ -29,6 +32,9 @@
 {{- end }}
 {{- if .Values.dryRun }}
 - --dry-run
+{{- end }}
+{{- with .Values.tenancy.defaultServiceAccount }}
+- --default-service-account={{ . }}
 {{- end }}
 {{- with .Values.massDeletion }}
 {{- if hasKey . "limit" }}

@@ -16,3 +16,17 @@
 {{- if and .Values.dryRun (eq .Values.install "webhook") }}
   {{- fail "a dry run serves no webhook: unset dryRun, or choose another install" }}
 {{- end }}
+{{- if and .Values.webhook.failClosed (ne .Values.install "webhook") }}
+  {{- fail "webhook.failClosed needs install=webhook" }}
+{{- end }}
+{{- with .Values.tenancy }}
+  {{- if and .writePolicies (not .defaultServiceAccount) (not $.Values.webhook.failClosed) }}
+    {{- fail "tenancy.writePolicies would lend the controller's rights to tenants: set tenancy.defaultServiceAccount, or webhook.failClosed" }}
+  {{- end }}
+  {{- if and .serviceAccountNames (not .impersonate) (not .defaultServiceAccount) }}
+    {{- fail "tenancy.serviceAccountNames needs tenancy.impersonate or tenancy.defaultServiceAccount" }}
+  {{- end }}
+  {{- if and .serviceAccountNames .defaultServiceAccount (not (has .defaultServiceAccount .serviceAccountNames)) }}
+    {{- fail "no policy could act as tenancy.defaultServiceAccount: add it to tenancy.serviceAccountNames" }}
+  {{- end }}
+{{- end }}

@@ -14,10 +14,11 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::{installation::Installation, records::Record};
 use crate::{
-    cli::run::{DENIED_KINDS, kinds, namespace, namespace_or_all},
+    cli::run::{DENIED_KINDS, account_name, kinds, namespace, namespace_or_all},
     cluster::{Client, RateLimit, kyverno_lease::KYVERNO_LEASE},
     controller::{Inspection, Options},
     plan::BrakeOptions,
+    policy::Tenancy,
     telemetry::Metrics,
 };
 
@@ -56,6 +57,10 @@ pub struct DryRunFlags {
     /// As given to the controller [default: as in its Deployment]
     #[arg(long, value_name = "KINDS")]
     namespaced_deny_kinds: Option<String>,
+    /// As given to the controller [default: as in its Deployment]
+    #[arg(long, value_name = "NAME", value_parser = account_name)]
+    default_service_account: Option<String>,
+
     /// How long to wait for the cluster to be read and evaluated
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     timeout: u32,
@@ -107,7 +112,10 @@ impl DryRunFlags {
         let options = Options {
             namespace: session.controller.namespace.clone(),
             exception_namespace: given(&self.exception_namespace, "--exception-namespace"),
-            namespaced_deny_kinds: kinds([denied.as_deref().unwrap_or(DENIED_KINDS)]),
+            tenancy: Tenancy {
+                denied_kinds: kinds([denied.as_deref().unwrap_or(DENIED_KINDS)]),
+                default_account: given(&self.default_service_account, "--default-service-account").map(Into::into),
+            },
             allowed_service_addresses: Vec::new(),
             rate_limit: RATE,
             workers: 16,

@@ -4,7 +4,10 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::api::{labels, pointer};
+use crate::{
+    api::{labels, pointer},
+    message::{Draft, Secrecy},
+};
 
 const MASK: &str = "***";
 /// Set by the server, or shown beside the diff.
@@ -21,13 +24,13 @@ const NOT_CONTENT: [&str; 9] = [
 ];
 
 /// Lines such as `+ /data/a: "b"`. Null stands for no object.
-pub fn lines(before: &Value, after: &Value, is_secret: bool) -> Vec<String> {
+pub fn lines(before: &Value, after: &Value, is_secret: bool, secrecy: &Secrecy) -> Vec<String> {
     let mut lines = Vec::new();
-    compare("", before, after, is_secret, &mut lines);
+    compare("", before, after, is_secret, secrecy, &mut lines);
     lines
 }
 
-fn compare(path: &str, before: &Value, after: &Value, is_secret: bool, lines: &mut Vec<String>) {
+fn compare(path: &str, before: &Value, after: &Value, is_secret: bool, secrecy: &Secrecy, lines: &mut Vec<String>) {
     let sides = [before, after];
     if before == after || NOT_CONTENT.contains(&path) {
         return;
@@ -38,14 +41,15 @@ fn compare(path: &str, before: &Value, after: &Value, is_secret: bool, lines: &m
             |key: &str| path.starts_with("/metadata/") && (labels::is_ownership(key) || key == labels::STAMP);
         for key in keys.into_iter().filter(|key| !shows_ownership(key)) {
             let inner = format!("{path}/{}", pointer::escape(key));
-            compare(&inner, &before[key], &after[key], is_secret, lines);
+            compare(&inner, &before[key], &after[key], is_secret, secrecy, lines);
         }
         return;
     }
     // An annotation can hold a copy of the data, as kubectl's does.
     let is_masked = is_secret && path != "/type" && !path.starts_with("/metadata/labels");
     for (sign, value) in ['-', '+'].into_iter().zip(sides).filter(|(_, value)| !value.is_null()) {
-        lines.push(format!("{sign} {path}: {}", if is_masked { MASK.into() } else { value.to_string() }));
+        let shown = if is_masked || !secrecy.allows_value(value) { MASK.into() } else { value.to_string() };
+        lines.push(format!("{sign} {}: {shown}", secrecy.clear(Draft::path(path))));
     }
 }
 
@@ -72,7 +76,7 @@ mod tests {
             (&after, false, &[]),
         ];
         for (before, is_secret, expected) in cases {
-            assert_eq!(lines(before, &after, is_secret), expected);
+            assert_eq!(lines(before, &after, is_secret, &Secrecy::NONE), expected);
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     },
     cluster::Reviewed,
     controller::{Action, Outlook},
-    policy::{self, Family, PolicyId},
+    policy::{self, Account, Family, PolicyId},
     webhook::rights,
 };
 
@@ -77,9 +77,10 @@ impl Plan {
                 let is_secret = key.resource == *well_known::SECRET;
                 let lines = match entry.action {
                     Action::Delete => Vec::new(),
-                    _ => diff::lines(&entry.before, &entry.after, is_secret),
+                    _ => diff::lines(&entry.before, &entry.after, is_secret, &entry.secrecy),
                 };
-                let name = format!("{}/{}", key.namespace, key.name).trim_start_matches('/').to_owned();
+                let (namespace, name) = key.shown();
+                let name = format!("{namespace}/{name}").trim_start_matches('/').to_owned();
                 groups.entry((entry.action, key.resource.kind.clone(), lines)).or_default().push(name);
             }
         }
@@ -120,18 +121,17 @@ impl Plan {
         if let Some((trigger, cause)) = outlook.failures.first() {
             problems.push(format!("{} would fail, such as {trigger}: {cause}", outlook.failures.len()));
         }
-        let (home, account) =
-            (&controller.namespace, self.service_account.as_deref().unwrap_or(controller.service_account()));
-        let controller = json!({
-            "username": format!("system:serviceaccount:{home}:{account}"),
-            "groups": ["system:authenticated", "system:serviceaccounts", format!("system:serviceaccounts:{home}")],
-        });
+        let name = self.service_account.as_deref().unwrap_or(controller.service_account());
+        let own = Account { namespace: controller.namespace.as_str().into(), name: name.into() };
+        let (who, user) = match &outlook.account {
+            Some(account) => (account.to_string(), account.user_info()),
+            None => ("the controller".into(), own.user_info()),
+        };
         for of_rule in &outlook.rights {
-            let problem =
-                match rights::lacked(client, Reviewed::User(&controller), of_rule.needs.iter(), |_| true).await {
-                    Ok(lacked) => lacked.map(|lacked| format!("the controller lacks {lacked}: see `offshoot rbac`")),
-                    Err(error) => Some(format!("cannot check the controller's rights: {error}")),
-                };
+            let problem = match rights::lacked(client, Reviewed::User(&user), of_rule.needs.iter(), |_| true).await {
+                Ok(lacked) => lacked.map(|lacked| format!("{who} lacks {lacked}: see `offshoot rbac`")),
+                Err(error) => Some(format!("cannot check the rights of {who}: {error}")),
+            };
             problems.extend(problem.filter(|problem| !problems.contains(problem)));
         }
         problems

@@ -14,11 +14,11 @@ use crate::{
     api::{
         labels,
         object::{put, take},
-        resource::ObjectKey,
+        resource::{ObjectKey, is_namespace_name},
     },
     cli::output,
     cluster::Client,
-    policy::{Family, PolicyId, is_namespace_name},
+    policy::{Family, PolicyId},
 };
 
 #[derive(Clone, Copy)]

@@ -16,7 +16,7 @@ use crate::{
         output,
         run::{self, namespace},
     },
-    policy::{self, Catalog, Family, Policy, PolicyId, Problem, Rule, Scope},
+    policy::{self, Catalog, Family, Policy, PolicyId, Problem, Rule, Scope, Tenancy},
 };
 
 /// What the controller or kubectl would be told.
@@ -76,7 +76,8 @@ pub fn offline_wording(problem: &Problem) -> String {
 impl Bundle {
     /// A policy among `resources` is only an object.
     pub fn new(documents: Vec<Document>, resources: Vec<Document>, placement: &Placement) -> Self {
-        let denied = run::kinds(&placement.namespaced_deny_kinds);
+        // No call is made here, so it does not matter whom a policy acts as.
+        let tenancy = Tenancy { denied_kinds: run::kinds(&placement.namespaced_deny_kinds), default_account: None };
         let (mut policies, mut objects, mut mentions) = (Vec::new(), Vec::new(), Vec::new());
         for mut document in documents {
             let object = &mut document.object;
@@ -91,7 +92,7 @@ impl Bundle {
             let (compiled, at_admission) = (policy::compile(object), policy::compile_at_admission(object));
             let rules = compiled.iter().flat_map(|policy| &policy.rules).chain(at_admission.iter().flatten());
             mentions.extend(policy::mentioned_kinds(object, rules));
-            policies.push(GivenPolicy { scope: Scope::of(&id, &denied), document, id, compiled, at_admission });
+            policies.push(GivenPolicy { scope: tenancy.scope_of(&id, None), document, id, compiled, at_admission });
         }
         objects.extend(resources);
         let (catalog, guessed) =

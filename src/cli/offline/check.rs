@@ -73,7 +73,7 @@ impl Finding {
             Severity::Error => Colour::Red.paint("error:"),
             Severity::Warning => Colour::Yellow.paint("warning:"),
         };
-        let problem = Problem::at(field, message).in_rule(rule);
+        let problem = Problem::at(field, message.clone()).in_rule(rule);
         match self.line {
             Some(line) => format!("{file}:{line}: {label} {kind} {name}: {problem}\n"),
             None => format!("{label} {message}\n"),

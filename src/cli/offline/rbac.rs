@@ -72,7 +72,7 @@ impl Rbac {
 impl Grants {
     fn add(&mut self, given: &GivenPolicy, rule: &Rule, catalog: &Catalog) -> Result<()> {
         let describe = |problem| given.describe(&given.in_rule(rule, problem));
-        let note = |message: &str| output::note(describe(Problem::at("", message)));
+        let note = |message: &'static str| output::note(describe(Problem::at("", message)));
         let binding = policy::bind(rule, catalog, &given.scope).map_err(|problem| anyhow!(describe(problem)))?;
         for problem in binding.unknown_triggers.into_iter().chain(binding.unknown_targets) {
             output::warning(format_args!("left out: {}", describe(problem)));

@@ -7,15 +7,16 @@ use crate::{
         object::Object,
         selection::{equality, terms},
     },
+    message::Draft,
     policy::Selector,
 };
 
-pub fn has_labels(object: &Value, selector: &str) -> Result<bool, String> {
+pub fn has_labels(object: &Value, selector: &str) -> Result<bool, Draft> {
     let selector = Selector::parse(selector).ok_or("the label selector is not valid")?;
     Ok(selector.matches(object.entries("labels")))
 }
 
-pub fn has_fields(object: &Value, selector: &str) -> Result<bool, String> {
+pub fn has_fields(object: &Value, selector: &str) -> Result<bool, Draft> {
     terms(selector).try_fold(true, |all, term| {
         let (path, equal, value) = equality(term).ok_or("the field selector is not valid")?;
         let value = value.replace(r"\,", ",").replace(r"\=", "=").replace(r"\\", r"\");

@@ -18,6 +18,7 @@ use crate::{
         resource::ObjectKey,
     },
     cli::output,
+    message::{Secrecy, draft},
     plan::{self, Carryover, Inputs, Lineage, RandomSeed, SCALE, SigningKey},
     policy::{self, Catalog, Entropy, Environment, Exception, Patched, Problem, Request, Rule, Settings, Subject},
 };
@@ -236,7 +237,9 @@ impl Simulation {
                     (self.inputs(trial), Subject { cause, selector, object: &before });
                 let update = match policy::patch(&trial.inputs.rule, request, subject, environment, trial.entropy) {
                     Ok(Patched::Into(after)) => {
-                        plan::update_for(&key.resource, &before, after).map_err(|why| Problem::at("", why))
+                        // The only data that this can quote is a key of a Secret.
+                        plan::update_for(&key.resource, &before, after)
+                            .map_err(|why| Problem::at("", why).cleared_by(&Secrecy::full()))
                     }
                     Ok(Patched::Skipped(why)) => {
                         trial.note(format_args!("skips {key}: {why}"));
@@ -247,7 +250,7 @@ impl Simulation {
                 match update {
                     Err(problem) => self.fail(
                         trial,
-                        Problem { message: format!("cannot patch {key}: {}", problem.message), ..problem },
+                        Problem { message: draft!["cannot patch ", &key, ": ", problem.message], ..problem },
                     ),
                     Ok(None) => {}
                     Ok(Some(after)) => {

@@ -13,6 +13,7 @@ use crate::{
         selection::Selection,
     },
     cli::{input::Document, output},
+    message::{Draft, draft},
     plan,
     policy::{Catalog, Lookups, Problem, Read, Unavailable},
 };
@@ -71,7 +72,7 @@ impl Store {
         }
     }
 
-    pub fn select(&self, selection: &Selection) -> Result<Vec<(ObjectKey, Value)>, String> {
+    pub fn select(&self, selection: &Selection) -> Result<Vec<(ObjectKey, Value)>, Draft> {
         let (mut found, fits) = (Vec::new(), |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual);
         for (key, object) in self.objects() {
             if key.resource.is(&selection.resource.group, &selection.resource.kind)
@@ -102,7 +103,7 @@ impl Store {
 /// Fills in what the API server would, since rules read it: a CEL policy knows a source by its resourceVersion.
 fn admit(mut object: Value, catalog: &Catalog, namespace: &str) -> Result<(ObjectKey, Stored)> {
     let text = |field: &str| object[field].as_str().unwrap_or_default();
-    let resource = catalog.target(text("apiVersion"), text("kind")).map_err(|why| anyhow!(why))?;
+    let resource = catalog.target(text("apiVersion"), text("kind")).map_err(|why| anyhow!(why.in_full()))?;
     place(&mut object, resource.namespaced, namespace);
     let prefix = object.meta("generateName");
     let name = match object.meta("name") {
@@ -134,7 +135,8 @@ fn admit(mut object: Value, catalog: &Catalog, namespace: &str) -> Result<(Objec
         }
     }
     // This turns a Secret's `stringData` into `data`.
-    let object = plan::update_for(&resource, &object, object.clone()).map_err(|why| anyhow!(why))?.unwrap_or(object);
+    let object =
+        plan::update_for(&resource, &object, object.clone()).map_err(|why| anyhow!(why.in_full()))?.unwrap_or(object);
     Ok((key, Stored { object, invented, changed: false }))
 }
 
@@ -150,6 +152,6 @@ impl Lookups for Store {
             Read::Call(call) if call.body.is_some() => "a POST to the API server",
             Read::Call(_) => "a GET of anything but objects by name or selector",
         };
-        Err(Unavailable::Failed(format!("{what} cannot be made offline: try the policy on a cluster")))
+        Err(Unavailable::Failed(draft![what, " cannot be made offline: try the policy on a cluster"]))
     }
 }

@@ -8,18 +8,25 @@ use std::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::lookups::{Cached, LookupCache};
+use super::{
+    lookups::{Cached, LookupCache},
+    permission::Permission,
+    permissions::Permissions,
+};
 use crate::{
     api::{identity::Uid, labels, object::Object, raw::TooDeep, resource::ObjectKey},
+    message::draft,
     plan,
-    policy::{Lookups, PolicyId, Read, RuleId, Unavailable},
+    policy::{Lookups, PolicyId, Read, RuleId, Scope, Unavailable},
 };
 
 const MAX_BYTES_PER_EVALUATION: usize = 32 << 20;
 
 pub struct CacheLookups<'a> {
     cache: &'a LookupCache,
+    permissions: &'a Permissions,
     policy: &'a PolicyId,
+    scope: &'a Scope,
     asked: RefCell<Asked>,
     bytes: Cell<usize>,
     /// Tells the rule's own downstreams, by the rule that an object's labels name.
@@ -46,13 +53,24 @@ pub struct Asked {
     pub reads: BTreeSet<Read>,
     /// Those of them that are to stay cached when the evaluation's item is done.
     pub kept: BTreeSet<Read>,
+    /// What the policy's account was refused.
+    pub denied: BTreeSet<Permission>,
+    /// What the API server has to be asked about.
+    pub unreviewed: BTreeSet<Permission>,
 }
 
 impl<'a> CacheLookups<'a> {
-    pub fn new(cache: &'a LookupCache, policy: &'a PolicyId, is_own: &'a dyn Fn(&RuleId) -> bool) -> Self {
+    pub fn new(
+        cache: &'a LookupCache,
+        permissions: &'a Permissions,
+        (policy, scope): (&'a PolicyId, &'a Scope),
+        is_own: &'a dyn Fn(&RuleId) -> bool,
+    ) -> Self {
         Self {
             cache,
+            permissions,
             policy,
+            scope,
             asked: RefCell::default(),
             bytes: Cell::new(0),
             is_own,
@@ -61,10 +79,20 @@ impl<'a> CacheLookups<'a> {
         }
     }
 
-    /// For a reader that has no item to be woken through, and so asks again while the answer is pending.
-    pub fn read_and_keep(cache: &mut LookupCache, read: &Read, policy: &PolicyId) -> Result<Vec<Value>, Unavailable> {
-        cache.keep_open(read, policy);
-        CacheLookups::new(cache, policy, &|_| false).read(read)
+    /// Whether the policy's account may have what the caches hold.
+    pub fn permit(&self, wanted: Permission) -> Result<(), Unavailable> {
+        self.permissions.check(self.scope, &wanted).inspect_err(|lack| {
+            let Asked { denied, unreviewed, .. } = &mut *self.asked.borrow_mut();
+            if *lack == Unavailable::Pending { unreviewed } else { denied }.insert(wanted);
+        })
+    }
+
+    /// A call is made as the account, so the server judges that itself.
+    fn permit_reading(&self, read: &Read) -> Result<(), Unavailable> {
+        match read {
+            Read::Objects(selection) if self.scope.account().is_some() => self.permit(Permission::to_read(selection)),
+            _ => Ok(()),
+        }
     }
 
     /// The rule's own downstreams that lookups have found since the last call.
@@ -108,14 +136,33 @@ impl<'a> CacheLookups<'a> {
         self.bytes.set(self.bytes.get() + json.len());
         if self.bytes.get() > MAX_BYTES_PER_EVALUATION {
             let limit = MAX_BYTES_PER_EVALUATION >> 20;
-            return Err(Unavailable::Failed(format!("one trigger reads more than {limit} MiB: select fewer objects")));
+            return Err(Unavailable::Failed(draft![
+                "one trigger reads more than ",
+                limit,
+                " MiB: select fewer objects"
+            ]));
         }
-        serde_json::from_str(json).map_err(|_| Unavailable::Failed(format!("cannot read a lookup's result: {TooDeep}")))
+        serde_json::from_str(json).map_err(|_| Unavailable::Failed(draft!["cannot read a lookup's result: ", TooDeep]))
     }
+}
+
+/// For a reader that has no item to be woken through, and so asks again while the answer is pending.
+pub fn read_and_keep(
+    cache: &mut LookupCache,
+    permissions: &mut Permissions,
+    (policy, scope): (&PolicyId, &Scope),
+    read: &Read,
+) -> Result<Vec<Value>, Unavailable> {
+    if let Read::Objects(selection) = read {
+        permissions.check_or_ask(scope, Permission::to_read(selection))?;
+    }
+    cache.keep_open(read, policy);
+    CacheLookups::new(cache, permissions, (policy, scope), &|_| false).read(read)
 }
 
 impl Lookups for CacheLookups<'_> {
     fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.permit_reading(read)?;
         self.asked.borrow_mut().reads.insert(read.clone());
         let mut found = match self.cache.answer(read, self.policy)? {
             Cached::Objects(objects) => objects.into_iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?,
@@ -131,6 +178,7 @@ impl Lookups for CacheLookups<'_> {
     }
 
     fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        self.permit_reading(read)?;
         self.asked.borrow_mut().kept.insert(read.clone());
         self.read(read)
     }

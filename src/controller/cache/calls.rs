@@ -6,6 +6,7 @@ use super::watch::Watcher;
 use crate::{
     ambient::HashMap,
     cluster::Task,
+    message::draft,
     policy::{Call, PolicyId, Unavailable},
 };
 
@@ -92,10 +93,11 @@ impl Calls {
         self.usage.retain(|_, usage| *usage != Usage::default());
     }
 
-    /// Returns whether the answer changed. A good answer stands when its refresh fails.
+    /// Returns whether the answer changed. A good answer stands when its refresh fails, unless that may be because an
+    /// account has lost its right.
     pub fn set_answer(&mut self, call: &Call, mut answer: Result<Box<str>, Unavailable>, has_failed: bool) -> bool {
         let Some(open) = self.open.get_mut(call) else { return false };
-        if has_failed && !open.is_failing && open.answer.is_ok() {
+        if has_failed && !open.is_failing && open.answer.is_ok() && call.account.is_none() {
             return false;
         }
         open.is_failing = has_failed;
@@ -103,8 +105,11 @@ impl Calls {
         usage.bytes -= size(&open.answer);
         if usage.bytes + size(&answer) > MAX_KEPT_BYTES {
             let limit = MAX_KEPT_BYTES >> 20;
-            answer =
-                Err(Unavailable::Failed(format!("the replies to the policy's calls exceed {limit} MiB: ask for less")));
+            answer = Err(Unavailable::Failed(draft![
+                "the replies to the policy's calls exceed ",
+                limit,
+                " MiB: ask for less"
+            ]));
         }
         usage.bytes += size(&answer);
         std::mem::replace(&mut open.answer, answer) != open.answer

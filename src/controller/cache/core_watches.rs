@@ -106,6 +106,9 @@ impl CoreWatches {
             CoreWatch::CelExceptions,
         ];
         let watch = needed.into_iter().filter_map(|id| self.get(id)).find(|watch| !watch.is_synced())?;
-        Some(Problem::at("", watch.error().unwrap_or("the policies and exceptions have not been listed yet")))
+        Some(Problem::at(
+            "",
+            watch.error().cloned().unwrap_or("the policies and exceptions have not been listed yet".into()),
+        ))
     }
 }

@@ -14,6 +14,7 @@ use crate::{
         selection::Selection,
     },
     cluster::watch::Update,
+    message::{Draft, draft},
     policy::{PolicyId, Unavailable},
 };
 
@@ -104,7 +105,7 @@ impl LookupWatches {
     fn found<'a>(&'a self, selection: &'a Selection) -> Result<impl Iterator<Item = &'a Found>, Unavailable> {
         let (_, LookupWatch { watch, objects, .. }) = self.covering(selection).ok_or(Unavailable::Pending)?;
         if !watch.is_synced() {
-            return Err(watch.error().map_or(Unavailable::Pending, |why| Unavailable::Failed(why.into())));
+            return Err(watch.error().map_or(Unavailable::Pending, |why| Unavailable::Failed(why.clone())));
         }
         let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
         let from = objects.range((selection.namespace.clone(), selection.name.clone())..);
@@ -116,7 +117,9 @@ impl LookupWatches {
     /// Each object as JSON.
     pub fn objects<'a>(&'a self, selection: &'a Selection) -> Result<Vec<&'a str>, Unavailable> {
         let texts: Result<_, _> = self.found(selection)?.map(|found| found.json.as_deref()).collect();
-        texts.map_err(|error| Unavailable::Failed(format!("cannot read one of the {selection}: {error}")))
+        texts.map_err(|error| {
+            Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", Draft::words(error)])
+        })
     }
 
     /// Whether the cache holds just these versions of a selection.

@@ -14,6 +14,7 @@ use crate::{
     ambient::{HashMap, HashSet},
     api::{raw::Raw, resource::ObjectKey, selection::Selection},
     cluster::watch::Update,
+    message::draft,
     plan::{Check, ItemId},
     policy::{Call, PolicyId, Read, Unavailable},
 };
@@ -38,6 +39,12 @@ pub struct Woken {
     pub items: HashSet<ItemId>,
     /// The object that changed, for the record of the roll-out. `None` if only an answer arrived, or trust changed.
     pub changed: Option<ObjectKey>,
+}
+
+impl Woken {
+    pub fn by_an_answer(items: impl IntoIterator<Item = ItemId>) -> Self {
+        Self { items: items.into_iter().collect(), changed: None }
+    }
 }
 
 /// What is known of a read, as JSON.
@@ -65,10 +72,11 @@ impl LookupCache {
 
     pub fn answer<'a>(&'a self, read: &'a Read, policy: &PolicyId) -> Result<Cached<'a>, Unavailable> {
         if !self.is_open(read) && self.is_over_limit(read, policy) {
-            return Err(Unavailable::Failed(format!(
-                "the policy follows {MAX_OPENED_PER_POLICY} different lookups already: use one selector for all \
-                 triggers, and filter with jmesPath"
-            )));
+            return Err(Unavailable::Failed(draft![
+                "the policy follows ",
+                MAX_OPENED_PER_POLICY,
+                " different lookups already: use one selector for all triggers, and filter with jmesPath"
+            ]));
         }
         match read {
             Read::Call(call) => self.calls.answer(call).map(Cached::Reply),

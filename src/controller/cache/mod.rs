@@ -16,13 +16,15 @@ mod kinds;
 mod lookup_watches;
 mod lookups;
 mod namespaces;
+mod permission;
+mod permissions;
 mod recent;
 mod store;
 mod trigger;
 mod triggers;
 mod watch;
 
-pub use answers::{Asked, CacheLookups};
+pub use answers::{Asked, CacheLookups, read_and_keep};
 pub use configuration::Configuration;
 pub use core_watches::{CoreWatch, CoreWatches};
 pub use interner::Interner;
@@ -30,6 +32,8 @@ pub use kinds::Kinds;
 pub use lookup_watches::Grace;
 pub use lookups::{LookupCache, Woken};
 pub use namespaces::{NamespaceChange, Namespaces};
+pub use permission::{Permission, Review};
+pub use permissions::Permissions;
 pub use recent::RecentEvents;
 pub use store::Store;
 pub use trigger::{Maker, OneOff, Sighting, Trigger, Via, change_digest};
@@ -44,6 +48,7 @@ pub struct Cache {
     pub namespaces: Namespaces,
     pub triggers: Triggers,
     pub lookups: LookupCache,
+    pub permissions: Permissions,
     pub recent: RecentEvents,
     pub names: Interner<str>,
 }
@@ -57,6 +62,7 @@ impl Cache {
             namespaces: Namespaces::default(),
             triggers: Triggers::new(watcher.clone(), own_namespace),
             lookups: LookupCache::new(watcher.clone()),
+            permissions: Permissions::new(watcher.clone()),
             recent: RecentEvents::default(),
             names: Interner::default(),
         }

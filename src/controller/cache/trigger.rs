@@ -13,8 +13,8 @@ use crate::{
         resource::ObjectKey,
     },
     controller::queue::Lane,
-    plan::{APPLY_MANAGER, ClaimEnd, History, MANAGER, PATCH_MANAGER, SigningKey, Stamp},
-    policy::{Admission, Operations, Projection, Rule},
+    plan::{APPLY_MANAGER, ClaimEnd, History, MANAGER, Observed, PATCH_MANAGER, SigningKey, Stamp},
+    policy::{Admission, Operations, PolicyId, Projection},
 };
 
 /// A trigger's identity, its digests, and the parts of it that rules read.
@@ -31,10 +31,12 @@ pub struct Trigger {
     /// The parts that rules read, as JSON, which takes a tenth of the memory of its parsed form.
     pub view: Box<str>,
     pub is_too_deep: bool,
+    /// It has been deleted, and a finalizer or its grace period holds it.
+    pub is_terminating: bool,
     pub maker: Maker,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Maker {
     Other,
     /// It has a downstream's labels, which prove nothing.
@@ -44,7 +46,31 @@ pub enum Maker {
         for_tenant: bool,
         /// Someone else may have been the last to write it.
         edited: bool,
+        /// Its content is not what the stamp was written for, so the stamp may have been copied.
+        doubt: Option<Box<Doubt>>,
     },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Doubt {
+    pub policy: PolicyId,
+    /// With any of these in the policy's ledger, the difference is the server's doing.
+    pub receipts: Vec<u64>,
+}
+
+impl Maker {
+    /// Whether it takes more than the object to tell if it is a downstream.
+    pub fn is_uncertain(&self) -> bool {
+        matches!(self, Self::Unproven | Self::Us { doubt: Some(_), .. })
+    }
+}
+
+impl Doubt {
+    fn of(raw: &Raw, key: &ObjectKey, policy: PolicyId, signing_key: &SigningKey) -> Option<Box<Self>> {
+        let observed = Observed::read(raw, key, signing_key);
+        let receipts = || observed.receipts(signing_key).collect();
+        (!observed.is_as_stamped(signing_key)).then(|| Box::new(Self { policy, receipts: receipts() }))
+    }
 }
 
 impl Trigger {
@@ -57,6 +83,7 @@ impl Trigger {
                 depth: stamp.depth,
                 for_tenant: stamp.rule.policy.is_namespaced(),
                 edited: others_wrote_last(raw),
+                doubt: Doubt::of(raw, &key, stamp.rule.policy, signing_key),
             },
             _ if raw.label(labels::POLICY_NAME).is_some() => Maker::Unproven,
             _ => Maker::Other,
@@ -74,7 +101,18 @@ impl Trigger {
         });
         let digest = change_digest(object);
         let revision = of_generation.unwrap_or(digest);
-        Self { key, uid, history: History::of(raw), digest, revision, status_digest, view, is_too_deep, maker }
+        Self {
+            key,
+            uid,
+            history: History::of(raw),
+            digest,
+            revision,
+            status_digest,
+            view,
+            is_too_deep,
+            is_terminating: raw.is_terminating(),
+            maker,
+        }
     }
 
     /// For an object that is known only from an admission request.
@@ -95,6 +133,7 @@ impl Trigger {
             status_digest: 0,
             view: "{}".into(),
             is_too_deep: false,
+            is_terminating: false,
             maker: Maker::Other,
         }
     }
@@ -107,13 +146,6 @@ impl Trigger {
         let is_same_api_version = self.key.resource == old.key.resource;
         let has_changed = if is_same_api_version { old.digest != self.digest } else { old.revision != self.revision };
         Operations::UPDATE.when(has_changed) | Operations::STATUS.when(old.status_digest != self.status_digest)
-    }
-
-    /// What a tenant's policy made is the tenant's doing, and exempts nothing from a cluster policy.
-    pub fn is_skipped_by(&self, rule: &Rule) -> bool {
-        let is_ours =
-            matches!(self.maker, Maker::Us { for_tenant, .. } if !for_tenant || rule.id.policy.is_namespaced());
-        is_ours && rule.skip_generated_triggers
     }
 
     pub fn object(&self) -> Value {

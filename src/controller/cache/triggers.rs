@@ -48,10 +48,11 @@ impl Interest {
 }
 
 pub enum TriggerEvent {
+    /// It may be terminating.
     Seen(Sighting),
-    /// It is still there, and no rule is concerned with it any more.
+    /// It is still there and no rule is concerned with it any more, or it has gone after terminating.
     Left(Arc<Trigger>, Via),
-    /// It is gone or terminating. On a watch by label, an object that loses the label looks the same.
+    /// It is gone, and was not seen terminating. On a watch by label, an object that loses the label looks the same.
     Deleted(Arc<Trigger>, Via),
 }
 
@@ -64,7 +65,7 @@ struct Listener {
 pub struct TriggerWatch {
     watch: Watch,
     listeners: BTreeMap<Arc<RuleId>, Listener>,
-    /// Terminating objects count as gone.
+
     objects: Store<Uid, Arc<Trigger>>,
     version: Version,
     /// The highest version in the list that is under way. A list is in order of name, so it counts only when whole.
@@ -90,10 +91,12 @@ impl TriggerWatch {
         self.listeners.values().any(|listener| listener.interest.checks_requests)
     }
 
+    /// A terminating object counts as gone here.
     pub fn get(&self, uid: &str) -> Option<&Arc<Trigger>> {
-        self.objects.get(uid)
+        self.objects.get(uid).filter(|trigger| !trigger.is_terminating)
     }
 
+    /// The terminating ones too.
     pub fn triggers(&self) -> impl Iterator<Item = &Arc<Trigger>> {
         self.objects.values()
     }
@@ -137,7 +140,7 @@ impl TriggerWatch {
             }
             last_state => {
                 let old = self.objects.remove(raw.uid())?;
-                Some(if is_gone {
+                Some(if (is_gone || raw.is_terminating()) && !old.is_terminating {
                     TriggerEvent::Deleted(last_state.unwrap_or(old), via)
                 } else {
                     TriggerEvent::Left(old, via)
@@ -149,7 +152,14 @@ impl TriggerWatch {
     fn end_list(&mut self) -> Vec<TriggerEvent> {
         self.version = self.version.max(self.listed_version);
         self.listeners.values_mut().for_each(|listener| listener.has_list = true);
-        self.objects.end_list().into_iter().map(|(_, trigger)| TriggerEvent::Deleted(trigger, Via::Relist)).collect()
+        let event = |(_, trigger): (_, Arc<Trigger>)| {
+            if trigger.is_terminating {
+                TriggerEvent::Left(trigger, Via::Relist)
+            } else {
+                TriggerEvent::Deleted(trigger, Via::Relist)
+            }
+        };
+        self.objects.end_list().into_iter().map(event).collect()
     }
 }
 
@@ -230,8 +240,7 @@ impl Triggers {
                     let key = ObjectKey::new(&selection.resource, names.text(raw.namespace()), names.text(raw.name()));
                     Arc::new(Trigger::read(raw, key, names.text(raw.uid()).into(), &projection, signing_key))
                 });
-                let is_gone = matches!(update, Update::Gone(_)) || raw.is_terminating();
-                watch.record(raw, new, is_gone).into_iter().collect()
+                watch.record(raw, new, matches!(update, Update::Gone(_))).into_iter().collect()
             }
             Update::Listed => watch.end_list(),
             Update::Health(_) => Vec::new(),

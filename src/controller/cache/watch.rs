@@ -5,13 +5,15 @@ use std::sync::{Arc, Weak};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::permission::{self, Permission, Review};
 use crate::{
     api::{resource::Resource, selection::Selection},
     cluster::{
         Client, Task, backoff,
         watch::{self, Health, Update},
     },
-    policy::{Call, Family, Unavailable},
+    message::{Draft, Secrecy},
+    policy::{Account, Call, Family, Unavailable},
 };
 
 /// The watches that run whatever the policies say.
@@ -46,6 +48,8 @@ pub trait Sink: Send + Sync {
     fn on_update(&self, watch: &WatchId, update: Update);
 
     fn on_answer(&self, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool);
+
+    fn on_review(&self, account: &Account, wanted: Permission, review: Review);
 }
 
 #[derive(Clone)]
@@ -62,7 +66,8 @@ impl Watcher {
     pub fn watch(&self, id: WatchId, selection: Selection) -> Watch {
         let (sink, alive) = (self.sink.clone(), Arc::new(()));
         let still_alive = Arc::downgrade(&alive);
-        let task = watch::follow(&self.client, selection, move |update| {
+        let secrecy = if matches!(id, WatchId::Lookup(_)) { Secrecy::full() } else { Secrecy::NONE };
+        let task = watch::follow(&self.client, selection, secrecy, move |update| {
             // A watch that was just replaced may still have events in hand, which must not pass for its successor's.
             if still_alive.strong_count() > 0
                 && let Some(sink) = sink.upgrade()
@@ -80,6 +85,16 @@ impl Watcher {
         }
     }
 
+    pub fn review(&self, account: Account, wanted: Permission) -> Task {
+        let Self { client, sink } = self.clone();
+        Task::spawn(async move {
+            let review = permission::review(&client, &account, &wanted).await;
+            if let Some(sink) = sink.upgrade() {
+                sink.on_review(&account, wanted, review);
+            }
+        })
+    }
+
     /// Makes a call that no watch can follow, and again after a failure or when it is to be refreshed.
     pub fn poll(&self, call: Arc<Call>) -> Task {
         let Self { client, sink } = self.clone();
@@ -92,7 +107,8 @@ impl Watcher {
                 if let Some(sink) = sink.upgrade() {
                     sink.on_answer(&call, answer, has_failed);
                 }
-                let pause = if has_failed { Some(backoff::WORK.delay(failures)) } else { call.refresh };
+                let pause =
+                    if has_failed { Some(backoff::WORK.delay(failures)) } else { permission::refresh_of(&call) };
                 failures = if has_failed { failures.saturating_add(1) } else { 0 };
                 let Some(pause) = pause else { return };
                 tokio::time::sleep(pause).await;
@@ -163,7 +179,7 @@ impl Watch {
         matches!(self.health, Health::Failing(_))
     }
 
-    pub fn error(&self) -> Option<&str> {
+    pub fn error(&self) -> Option<&Draft> {
         match &self.health {
             Health::Denied(why) | Health::Failing(why) => Some(why),
             Health::Starting | Health::Live | Health::Polling(_) => None,

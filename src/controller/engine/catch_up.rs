@@ -53,6 +53,7 @@ fn has_read_what_was_stored(Engine { cx, .. }: &Engine) -> bool {
 
 fn take_the_lead(Engine { cx, work, requests, .. }: &mut Engine) {
     cx.leadership.take_the_lead();
+    cx.took_the_lead = crate::ambient::now().as_second();
     for (policy, live) in cx.policies.all_live() {
         if cx.ledgers.get(policy).has_config_map() {
             continue;

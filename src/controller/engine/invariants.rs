@@ -73,6 +73,7 @@ pub fn work_in_hand(engine: &Engine, may_retry: bool) -> Option<String> {
         slots.iter().find(|(_, slot)| slot_waits(slot)).map(|(key, _)| format!("{key} waits for a timer")),
         work.mutator.works().find(patch_waits).map(|(id, _)| format!("a patch of {} waits for a timer", id.rule)),
         slots.next_timer().filter(|at| *at <= Instant::now()).map(|_| "a timer is about to fire".to_owned()),
+        (!may_retry && cx.cache.permissions.has_denials()).then(|| "a denial is to be asked about again".to_owned()),
         engine.has_failing_watch().then(|| "a watch is taken to be failing".to_owned()),
         cx.ledgers
             .iter()

@@ -9,14 +9,15 @@ use crate::{
     api::{labels, raw::Raw, resource::ObjectKey, selection::Selection},
     cluster::watch::Update,
     controller::{
-        cache::{CoreWatch, Sighting, TriggerEvent, TriggerWatch, Via, Watch, WatchId},
+        cache::{CoreWatch, Permission, Review, Sighting, TriggerEvent, TriggerWatch, Via, Watch, WatchId, Woken},
         context::{Context, Leadership},
         generate,
         queue::Lane,
         report::Event,
         work::{ItemView, Work, routing},
     },
-    policy::{Call, Catalog, PolicyId, Unavailable},
+    message::Secrecy,
+    policy::{Account, Call, Catalog, PolicyId, Unavailable},
 };
 
 pub fn on_update(engine: &mut Engine, watch: &WatchId, update: Update) {
@@ -38,6 +39,11 @@ pub fn on_answer(engine: &mut Engine, call: &Arc<Call>, answer: Result<Vec<Value
     if let Some(woken) = engine.cx.cache.lookups.set_answer(call, answer, has_failed) {
         routing::wake_readers(&mut engine.work, &mut engine.cx, woken);
     }
+}
+
+pub fn on_review(engine: &mut Engine, account: &Account, wanted: Permission, review: Review) {
+    let answered = engine.cx.cache.permissions.note_review(account, wanted, review);
+    routing::wake_readers(&mut engine.work, &mut engine.cx, Woken::by_an_answer(answered));
 }
 
 /// Returns whether the update changes how far the watch can be trusted.
@@ -199,6 +205,10 @@ pub(super) fn warn_of_unreadable_exceptions(cx: &mut Context, which: impl Fn(&Ob
     }
     for (key, uid, problem) in cx.cache.configuration.unreadable_exceptions().filter(|(key, ..)| which(key)) {
         tracing::warn!("{key} has no effect: {problem}");
-        cx.reports.events.emit(key, uid, Event::error(&format!("this exception has no effect: {problem}")));
+        cx.reports.events.emit(
+            key,
+            uid,
+            Event::error(&Secrecy::NONE.clear(format!("this exception has no effect: {problem}"))),
+        );
     }
 }

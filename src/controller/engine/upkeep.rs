@@ -4,7 +4,7 @@ use super::state::{Engine, Startup};
 use crate::{
     ambient,
     controller::{
-        cache::{CoreWatch, Grace},
+        cache::{CoreWatch, Grace, Woken},
         context::Leadership,
         generate::{
             self,
@@ -84,6 +84,8 @@ pub fn sweep(Engine { cx, work, requests, .. }: &mut Engine) {
     if let Some(woken) = cx.cache.lookups.sweep(Grace::OneSweep) {
         routing::wake_readers(work, cx, woken);
     }
+    let refused = cx.cache.permissions.sweep();
+    routing::wake_readers(work, cx, Woken::by_an_answer(refused));
     let may_get_one_offs = !cx.cache.core.is_synced(CoreWatch::UpdateRequests) || requests.holds_unstarted_work();
     mutate::progress::sweep(&mut work.mutator, cx, may_get_one_offs);
 
@@ -98,6 +100,7 @@ pub fn sweep(Engine { cx, work, requests, .. }: &mut Engine) {
     work.generator.sweep(exists);
     cx.reports.failures.retain(exists);
     cx.reports.events.sweep();
+    cx.reports.tenant_events.sweep();
     cx.ledgers.sweep();
     cx.cache.recent.sweep();
     cx.cache.names.sweep();

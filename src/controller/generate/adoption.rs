@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{generator::Generator, slot::Slot, slots::Slots};
+use super::{generator::Generator, provenance, slot::Slot, slots::Slots};
 use crate::{
     api::resource::ObjectKey,
     controller::{
@@ -48,14 +48,14 @@ pub fn likeness(generator: &Generator, cx: &Context, id: &ItemId, desired: &Desi
     let observed = slot.observed().filter(|observed| observed.unstamped && observed.labelled)?;
     let owner =
         observed.owner.as_ref().filter(|owner| owner.is_of(&id.rule.policy) && owner.rule.name == id.rule.name)?;
-    let ObjectKey { resource, namespace, name } = &trigger.key;
+    let ObjectKey { resource, namespace, name, .. } = &trigger.key;
     let is_its_trigger = if owner.trigger_uid.is_known() {
         owner.trigger_uid == trigger.uid
     } else {
         owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name)
     };
-    // An object whose stamp we saw go gets it back.
-    if !is_its_trigger || slot.former_stamp().is_some() {
+    let takeover = provenance::takeover(cx, &id.rule.policy);
+    if !is_its_trigger || !crate::plan::has_credible_labels(observed, slot.former_stamp(), takeover) {
         return None;
     }
     desired.likeness(observed, &cx.signing_key)

@@ -18,6 +18,7 @@ use crate::{
         queue::{Alarm, Lane},
         report::Event,
     },
+    message::Secrecy,
     plan::{Brake, BrakeAnswer, BrakeDecision, BrakeState},
     policy::PolicyId,
 };
@@ -107,7 +108,7 @@ fn engage(cx: &mut Context, policy: &PolicyId, count: usize) {
     let note = format!("policy {policy} would delete {count} downstreams, so they wait: see its UpdateRequest");
     tracing::warn!("{note}");
     if let Some(live) = cx.policies.live(policy) {
-        cx.reports.events.emit(&policy.key(), &live.uid, Event::warning("MassDeletion", &note));
+        cx.reports.events.emit(&policy.key(), &live.uid, Event::warning("MassDeletion", &Secrecy::NONE.clear(note)));
     }
     cx.ledgers.get_mut(policy).set_brake(Some(Brake::engage(count, ambient::now().as_second())));
 }

@@ -1,6 +1,6 @@
 //! Makes and ends claims, on the item and on the slot together.
 
-use super::{executions, generator::Generator, item::Coverage};
+use super::{executions, generator::Generator, handover, item::Coverage};
 use crate::{
     ambient::HashSet,
     api::resource::ObjectKey,
@@ -26,12 +26,15 @@ pub fn replace(
     lane: Lane,
 ) {
     let Some(item) = generator.items.get_mut(id) else { return };
+    let is_terminating = item.trigger().is_terminating && item.is_synchronized();
     let earlier = item.replace_claims(Vec::new());
     let end = (extent == Extent::Whole).then(|| item.take_claim_end());
     let mut keys = Vec::with_capacity(desired.len());
     for object in &desired {
         let names = &mut cx.cache.names;
-        let key = ObjectKey::new(&object.key.resource, names.text(&object.key.namespace), names.text(&object.key.name));
+        let (namespace, name) = (names.text(&object.key.namespace), names.text(&object.key.name));
+        let key = ObjectKey { namespace, name, ..object.key.clone() };
+        let mode = if is_terminating && !has_had(generator, cx, id, &key) { ClaimMode::Dormant } else { mode };
         let claim = Claim {
             item: id.clone(),
             fingerprint: Some(object.fingerprint),
@@ -57,6 +60,15 @@ pub fn replace(
         item.replace_claims(keys);
     }
     generator.renderings.remember(desired);
+}
+
+/// A terminating trigger keeps its downstreams, even against whoever deletes or replaces one, and gets no others.
+fn has_had(generator: &Generator, cx: &Context, id: &ItemId, key: &ObjectKey) -> bool {
+    generator.slots.get(key).is_some_and(|slot| {
+        let is_held = slot.observed().is_some() || slot.former_stamp().is_some();
+        (is_held && slot.claim_of(id).is_some_and(Claim::is_active))
+            || slot.owner().is_some_and(|owner| handover::is_made_for(&generator.items, cx, owner, id))
+    })
 }
 
 fn place(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, claim: Claim, lane: Lane) {

@@ -15,7 +15,7 @@ use crate::{
         context::{Context, RunResult},
         ledger::Eligibility,
         queue::Lane,
-        report::{NewFailure, reference, summarise},
+        report::{NewFailure, nameless_reference, reference, summarise},
     },
     plan::{ClaimMode, ItemId, Presence, Rendering},
     policy::{Evaluation, Operations},
@@ -61,11 +61,27 @@ pub(super) fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId,
     }
     let is_decided = record_verdict(generator, cx, id, &mut rendered, may_come_to_match);
 
-    let Rendered { rendering: Rendering { evaluation, desired }, mut asked, is_dormant, extents, .. } = rendered;
+    let Rendered {
+        rendering: Rendering { evaluation, desired },
+        mut asked,
+        is_dormant,
+        extents,
+        is_trigger_unreadable,
+        ..
+    } = rendered;
     if generator.items.has_verdict(id) == Some(true) || (is_once && !may_inherit) {
         generator.items.set_decided(id);
     } else {
         generator.items.set_undecided(id, extents, !is_dormant);
+    }
+    let (is_denied, awaits_review) = (!asked.denied.is_empty(), !asked.unreviewed.is_empty());
+    if is_denied || awaits_review {
+        let (scope, lacking) = (cx.scope_of(&id.rule.policy), asked.denied.union(&asked.unreviewed));
+        lacking.for_each(|wanted| cx.cache.permissions.ask(&scope, wanted.clone(), Some(id)));
+    }
+    // Permissions are renewed every minute, which must not disturb the item's claims, reads and failures.
+    if awaits_review {
+        return claims::set_pending(generator, id, true);
     }
     // Work that is done once does not follow its lookups.
     if is_once && is_dormant && !evaluation.pending {
@@ -80,7 +96,8 @@ pub(super) fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId,
     }
 
     tracing::debug!(applies = evaluation.applies, objects = desired.len(), is_decided, is_dormant, "evaluated");
-    report_failure(generator, cx, id, &evaluation, is_dormant);
+    // A denial is asked about again and again, and may be all that keeps a dormant trigger from its downstream.
+    report_failure(generator, cx, id, &evaluation, is_dormant && !is_denied, is_trigger_unreadable);
     let mode = match (is_once, is_dormant) {
         (true, true) if !may_inherit => return rest(generator, cx, id, lane),
         (_, true) => ClaimMode::Dormant,
@@ -90,7 +107,9 @@ pub(super) fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId,
     if !is_once && is_dormant && evaluation.applies {
         note_passed_over(generator, cx, id);
     }
-    if !is_dormant && cx.cache.configuration.is_beside_kyverno() && !cx.policies.is_suspended(&id.rule.policy) {
+    // The label would be written with the controller's rights, so a policy that acts as an account goes without.
+    let may_label = || !cx.policies.is_suspended(&id.rule.policy) && cx.scope_of(&id.rule.policy).account().is_none();
+    if !is_dormant && cx.cache.configuration.is_beside_kyverno() && may_label() {
         desired
             .iter()
             .filter_map(|object| object.unlabelled_source.as_ref())
@@ -130,18 +149,31 @@ fn record_verdict(
 
 /// Nothing is reported for a trigger whose namespace is going. If it is only so new that its watch has not shown it
 /// yet, the item is evaluated again when it does.
-fn report_failure(generator: &mut Generator, cx: &mut Context, id: &ItemId, evaluation: &Evaluation, is_dormant: bool) {
+fn report_failure(
+    generator: &mut Generator,
+    cx: &mut Context,
+    id: &ItemId,
+    evaluation: &Evaluation,
+    is_dormant: bool,
+    is_trigger_unreadable: bool,
+) {
     let Some(item) = generator.items.get(id) else { return };
     let trigger = item.trigger().clone();
     let is_vanishing = !item.is_one_off() && cx.cache.namespaces.presence(&trigger.key.namespace) != Presence::Live;
-    let message = summarise(evaluation.errors.iter().chain(&evaluation.missing));
+    let message =
+        summarise(evaluation.errors.iter().chain(&evaluation.missing)).map(|draft| evaluation.secrecy.clear(draft));
+    let is_terminating_namespace = trigger.is_terminating && trigger.key.resource.is_namespace() && !item.is_one_off();
     if is_vanishing && message.is_some() {
         generator.items.await_namespace(id, &trigger.key.namespace);
     }
     match message {
-        Some(message) if !is_dormant && !is_vanishing => {
-            let failure =
-                NewFailure { trigger: reference(&trigger.key, &trigger.uid), related: None, message, retries: 0 };
+        Some(message) if !is_dormant && !is_vanishing && !is_terminating_namespace => {
+            let trigger = if is_trigger_unreadable {
+                nameless_reference(&trigger.key)
+            } else {
+                reference(&trigger.key, &trigger.uid)
+            };
+            let failure = NewFailure { trigger, related: None, message, retries: 0 };
             cx.reports.failures.set(id, None, failure);
         }
         _ => cx.reports.failures.clear(id, None),

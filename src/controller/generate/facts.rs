@@ -65,7 +65,17 @@ fn claimed(
     let may_overwrite = |observed: &Observed| {
         let is_inherited = owner.is_some_and(|owner| handover::inherits(cx, &id.rule, owner));
         let synchronize = bound.is_some_and(|bound| bound.rule.synchronize);
-        Occupant::of(observed, slot.former_stamp(), policy, is_inherited).may_be_overwritten(policy.family, synchronize)
+        // A rule that may take the name over must not be kept from it by a winner that may not.
+        let takes_over = slot.claims().iter().filter(|claim| claim.mode == ClaimMode::Synchronized).any(|claim| {
+            cx.policies
+                .rule(&claim.item.rule)
+                .is_some_and(|bound| !bound.rule.is_cel() || bound.rule.shaping.takes_over)
+        });
+        Occupant::of(observed, slot.former_stamp(), policy, is_inherited).may_be_overwritten(
+            policy.family,
+            synchronize,
+            takes_over,
+        )
     };
     let mut checks = Vec::new();
     // Nothing would correct an object that is made once, from a stale policy or source.

@@ -42,7 +42,7 @@ pub fn counts_as_own(cx: &Context, rule: &RuleId, named: &RuleId) -> bool {
 /// Whether an object was made for the item's trigger, by the item's policy or by one that it inherits from.
 pub fn is_made_for(items: &Items, cx: &Context, owner: &Owner, id: &ItemId) -> bool {
     let Some(trigger) = items.get(id).map(|item| item.trigger()) else { return false };
-    let ObjectKey { resource, namespace, name } = &trigger.key;
+    let ObjectKey { resource, namespace, name, .. } = &trigger.key;
     let is_its_trigger = owner.trigger_uid == trigger.uid
         || owner.lineage == Owner::lineage_of(&owner.rule.policy, &resource.kind, namespace, name);
     is_its_trigger && (owner.is_of(&id.rule.policy) || inherits(cx, &id.rule, owner))

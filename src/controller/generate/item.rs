@@ -30,8 +30,6 @@ enum State {
     Synchronized {
         /// What has happened to the trigger under the rule. With nothing, the rule does not serve it.
         happened: Operations,
-        /// Someone else's object holds a name that it wants. No watch shows that one go, so any change is a new try.
-        is_blocked: bool,
     },
     /// Its rule keeps its downstreams in step, and needs to know who asked for the trigger.
     Requested(Requester),
@@ -89,7 +87,7 @@ impl Item {
     pub fn watched(rule: &Rule, trigger: Arc<Trigger>, was_unmatched: bool) -> Self {
         let eligibility = if was_unmatched { Eligibility::Unmatched } else { Eligibility::TooOld };
         let state = if rule.synchronize {
-            State::Synchronized { happened: Operations::NONE, is_blocked: false }
+            State::Synchronized { happened: Operations::NONE }
         } else {
             State::Once { due: Operations::NONE, eligibility }
         };
@@ -127,7 +125,7 @@ impl Item {
     /// The operations under which the rule is evaluated. With none, the item is dormant.
     pub fn operations(&self) -> Operations {
         match &self.state {
-            State::Synchronized { happened: operations, .. }
+            State::Synchronized { happened: operations }
             | State::Once { due: operations, .. }
             | State::OneOff { operations, .. } => *operations,
             State::Requested(_) => Operations::ANY_LIVE.when(self.admission().is_some()),
@@ -162,10 +160,6 @@ impl Item {
         matches!(self.state, State::Synchronized { .. } | State::Requested(_))
     }
 
-    pub fn is_blocked(&self) -> bool {
-        matches!(self.state, State::Synchronized { is_blocked: true, .. })
-    }
-
     pub fn eligibility(&self) -> Eligibility {
         if let State::Once { eligibility, .. } = self.state { eligibility } else { Eligibility::TooOld }
     }
@@ -192,9 +186,7 @@ impl Item {
         self.trigger = trigger;
         match (&self.state, rule.admission.is_some()) {
             (State::Synchronized { .. }, true) => self.state = State::Requested(Requester::Unknown),
-            (State::Requested(_), false) => {
-                self.state = State::Synchronized { happened: self.operations(), is_blocked: false }
-            }
+            (State::Requested(_), false) => self.state = State::Synchronized { happened: self.operations() },
             _ => {}
         }
     }
@@ -212,7 +204,7 @@ impl Item {
 
     pub fn add_operations(&mut self, added: Operations) {
         match &mut self.state {
-            State::Synchronized { happened, .. } => *happened |= added,
+            State::Synchronized { happened } => *happened |= added,
             State::Once { due, eligibility } => {
                 *due |= added;
                 if *due != Operations::NONE {
@@ -240,12 +232,6 @@ impl Item {
         if let State::Once { due, .. } = &mut self.state {
             *due = Operations::NONE;
         }
-    }
-
-    /// Returns whether it was blocked before.
-    pub fn set_blocked(&mut self, now: bool) -> bool {
-        let State::Synchronized { is_blocked, .. } = &mut self.state else { return false };
-        std::mem::replace(is_blocked, now)
     }
 
     /// Returns whether the requester was taken, which it is unless the rule is serving another.

@@ -26,6 +26,7 @@ mod items;
 mod observation;
 pub mod outcomes;
 pub mod progress;
+pub mod provenance;
 mod removal_facts;
 mod rendering;
 mod repetition;

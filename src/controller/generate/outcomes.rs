@@ -8,6 +8,7 @@ use crate::{
         context::{Context, Outcome},
         report::{Event, NewFailure, reference},
     },
+    message::{Message, Secrecy},
     plan::{Carryover, ClaimMode, Decision, Desired, ItemId, Observed},
 };
 
@@ -39,22 +40,23 @@ pub fn wrote(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, writt
         if slot.has_met(Some(wanted)) {
             slot.note_repair(replaced.and_then(Observed::last_other_writer));
         }
-        // The watch may have shown a later state already.
-        let returned = match slot.observed().filter(|observed| observed.version == reply.version()) {
-            Some(observed) => desired.content_of(observed),
-            None => desired.content_of(&Observed::read(reply, key, &cx.signing_key)),
-        };
-        if returned != wanted.content {
-            let receipt = cx.signing_key.receipt(wanted.content, returned);
-            slot.set_receipt(Some(receipt));
-            ledger.add_receipt(receipt);
-        }
     } else {
         ledger.save_soon();
     }
+    // The watch may have shown a later state already.
+    let returned = match slot.observed().filter(|observed| observed.version == reply.version()) {
+        Some(observed) => desired.content_of(observed),
+        None => desired.content_of(&Observed::read(reply, key, &cx.signing_key)),
+    };
+    if returned != wanted.content {
+        let receipt = cx.signing_key.receipt_for_write(wanted.content, returned);
+        slot.set_receipt(Some(receipt));
+        ledger.add_receipt(receipt);
+    }
 
     if carryover.taken && replaced.is_some_and(|old| old.proven_owner().is_none()) {
-        let note = format!("policy {rule} took over {key}, which it will release instead of deleting");
+        let note =
+            Secrecy::NONE.clear(format!("policy {rule} took over {key}, which it will release instead of deleting"));
         cx.emit(rule, Event::warning("TakenOver", &note).related_to(reference(key, reply.uid())));
     }
     if outcome == Outcome::Created {
@@ -74,7 +76,7 @@ pub fn removed(
     let rule = &item.rule;
     if let Decision::Release(why) = decision {
         tracing::info!(%rule, "released {key}: {why}");
-        let note = format!("policy {rule} released {key} instead of deleting it: {why}");
+        let note = Secrecy::NONE.clear(format!("policy {rule} released {key} instead of deleting it: {why}"));
         cx.emit(rule, Event::normal("Released", &note).related_to(reference(key, uid)));
         cx.reports.events.emit(key, uid, Event::normal("Released", &note));
     } else if let Decision::Delete(cause) = decision {
@@ -93,7 +95,7 @@ pub fn fell_behind(
     cx: &mut Context,
     key: &ObjectKey,
     item: Option<ItemId>,
-    message: String,
+    message: Message,
 ) {
     if generator.slots.get_or_add(key).retry().has_waited_for_caches() {
         failed(generator, cx, key, item, message);
@@ -103,7 +105,7 @@ pub fn fell_behind(
 }
 
 /// Reports a failed call for its item, or else for a claimant, and arranges the retry.
-pub fn failed(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, item: Option<ItemId>, message: String) {
+pub fn failed(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, item: Option<ItemId>, message: Message) {
     retry_later(generator, cx, key);
     let Some(slot) = generator.slots.get(key) else { return };
     let claimant = || slot.claims().iter().find(|claim| claim.is_active()).map(|claim| claim.item.clone());
@@ -120,7 +122,7 @@ fn retry_later(generator: &mut Generator, cx: &Context, key: &ObjectKey) {
 }
 
 /// There is nothing left to do for the downstream. `failures` are those that remain even so, such as conflicts.
-pub(super) fn succeed(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, failures: Vec<(ItemId, String)>) {
+pub(super) fn succeed(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, failures: Vec<(ItemId, Message)>) {
     if let Some(slot) = generator.slots.get_mut(key) {
         slot.reset_retries();
     }
@@ -135,7 +137,7 @@ pub(super) fn set_failures(
     generator: &mut Generator,
     cx: &mut Context,
     key: &ObjectKey,
-    failures: Vec<(ItemId, String)>,
+    failures: Vec<(ItemId, Message)>,
 ) {
     let Some(slot) = generator.slots.get_mut(key) else { return };
     let before = slot.replace_failing(failures.iter().map(|(id, _)| id.clone()).collect());

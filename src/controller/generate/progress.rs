@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     adoption,
     generator::Generator,
+    slot::Slot,
     stage::{self, Part, Stage},
 };
 use crate::{
@@ -59,8 +60,12 @@ pub fn prune_ledger(generator: &Generator, cx: &mut Context, policy: &PolicyId) 
 
     let (slots, ledger) = (|| generator.slots.iter().map(|(_, slot)| slot), cx.ledgers.get_mut(policy));
     if prunes_receipts {
-        let used: BTreeSet<u64> =
+        let mut used: BTreeSet<u64> =
             slots().flat_map(|slot| [adoption::digest_of(slot), slot.receipt()]).flatten().collect();
+        // What is made once has no claim to compare with, and needs its receipt to be known for a downstream.
+        let is_its = |slot: &&Slot| slot.receipt().is_none() && slot.owner().is_some_and(|owner| owner.is_of(policy));
+        let unclaimed = slots().filter(|slot| !slot.has_active_claim()).filter(is_its).filter_map(Slot::observed);
+        used.extend(unclaimed.flat_map(|observed| observed.receipts(&cx.signing_key)));
         ledger.retain_receipts(&used);
     }
     if prunes_executions {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{handover, item::Item, slot::Slot, slots::Slots};
+use super::{handover, item::Item, provenance, slot::Slot, slots::Slots};
 use crate::{
     ambient::{self, HashMap, HashSet},
     api::{object::Digest, raw::TooDeep, resource::ObjectKey},
@@ -11,8 +11,9 @@ use crate::{
         context::Context,
         policies::BoundRule,
     },
+    message::draft,
     plan::{self, Desired, Fingerprint, Inputs, ItemId, Lineage, Owner, RandomSeed, Rendering},
-    policy::{self, Entropy, Extent, Operations, Problem, Read, RuleId},
+    policy::{self, Entropy, Extent, Operations, Problem, Read, RuleId, Unavailable},
 };
 
 /// A rule whose downstreams trigger it again would otherwise never end.
@@ -31,6 +32,8 @@ pub struct Rendered {
     pub is_undecided: bool,
     /// What the trigger might want, if there is no verdict.
     pub extents: Vec<Extent>,
+    /// The policy's account may not read the trigger.
+    pub is_trigger_unreadable: bool,
 }
 
 pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item: &Item) -> Rendered {
@@ -43,8 +46,7 @@ pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item:
     let depth = match trigger.maker {
         // The request is known not to be ours, whoever made its object.
         _ if item.admission().is_some() => 0,
-        _ if trigger.is_skipped_by(rule) => return result,
-        Maker::Unproven if rule.skip_generated_triggers && is_being_adopted(slots, &trigger.key) => return result,
+        _ if provenance::is_skipped(slots, cx, rule, trigger) => return result,
         Maker::Us { depth, .. } => depth.saturating_add(1),
         Maker::Other | Maker::Unproven => 0,
     };
@@ -68,7 +70,7 @@ pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item:
         slots,
         item,
         inputs: &inputs,
-        lookups: CacheLookups::new(&cx.cache.lookups, &rule.id.policy, &is_own),
+        lookups: CacheLookups::new(&cx.cache.lookups, &cx.cache.permissions, (&rule.id.policy, &bound.scope), &is_own),
         is_own: &is_own,
         lineage: Lineage {
             rule,
@@ -79,17 +81,11 @@ pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item:
         },
         fresh_seed: RandomSeed::new(nonce, ambient::now().as_second()),
     };
-    renderer.fill(&mut result);
+    match bound.permissions_for(&trigger.key).into_iter().try_for_each(|wanted| renderer.lookups.permit(wanted)) {
+        Ok(()) => renderer.fill(&mut result),
+        Err(lack) => renderer.refuse(lack, &mut result),
+    }
     result
-}
-
-/// Whether an object with a downstream's labels and no valid stamp is about to get one.
-fn is_being_adopted(slots: &Slots, key: &ObjectKey) -> bool {
-    let Some((slot, owner)) = slots.get(key).and_then(|slot| Some((slot, slot.owner()?))) else { return false };
-    slot.claims()
-        .iter()
-        .map(|claim| &claim.item.rule.policy)
-        .any(|policy| owner.is_of(policy) && !policy.is_namespaced())
 }
 
 struct Renderer<'a> {
@@ -103,11 +99,22 @@ struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
+    /// For a trigger that the rule does not get to see, and that might therefore want anything.
+    fn refuse(&self, lack: Unavailable, result: &mut Rendered) {
+        match lack {
+            Unavailable::Pending => result.rendering.evaluation.pending = true,
+            denial => result.rendering.evaluation.errors.push(Problem::at("match", denial)),
+        }
+        result.extents.push(Extent { namespace: self.inputs.scope.tenant().map(Into::into), ..Extent::default() });
+        result.asked = self.lookups.take_asked();
+        result.is_trigger_unreadable = true;
+    }
+
     fn fill(&self, result: &mut Rendered) {
         let (item, rule) = (self.item, &self.inputs.rule);
         let operations = if result.is_dormant { Operations::ANY_LIVE } else { item.operations() };
         if item.trigger().is_too_deep {
-            result.rendering.evaluation.errors.push(Problem::at("", format!("cannot read the trigger: {TooDeep}")));
+            result.rendering.evaluation.errors.push(Problem::at("", draft!["cannot read the trigger: ", TooDeep]));
         } else {
             result.rendering = self.render(operations);
         }
@@ -124,8 +131,11 @@ impl Renderer<'_> {
         let Rendering { evaluation, desired } = &mut result.rendering;
         if self.lineage.depth >= MAX_CHAIN && !desired.is_empty() {
             desired.clear();
-            let message =
-                format!("stopped a chain of {MAX_CHAIN} downstreams that each trigger the next: narrow match");
+            let message = draft![
+                "stopped a chain of ",
+                usize::from(MAX_CHAIN),
+                " downstreams that each trigger the next: narrow match"
+            ];
             evaluation.errors.push(Problem::at("skipBackgroundRequests", message));
         }
         if !evaluation.errors.is_empty() && !evaluation.pending {

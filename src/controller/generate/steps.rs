@@ -9,14 +9,18 @@ use super::{
     generator::Generator,
     handover,
     outcomes::{set_failures, succeed},
+    provenance,
     slots::{Awaited, Turn},
+    triggers,
 };
 use crate::{
     api::{
         identity::{Uid, Version},
+        labels::TAKE_OVER,
         resource::ObjectKey,
     },
-    controller::{cache::Maker, context::Context, queue::Lane, report::Event},
+    controller::{context::Context, queue::Lane, report::Event},
+    message::{Draft, Message, Secrecy, draft},
     plan::{
         self, Attempt, Carryover, Check, Claim, ClaimMode, Comparison, Decision, Desired, ItemId, Likeness, Observed,
         Wait,
@@ -33,7 +37,9 @@ pub enum Step {
     Stop,
     /// The object is as it should be.
     Done,
-    Read,
+    /// Someone else's object has the name. No watch shows that one go, so this is retried like a call that failed.
+    Fail(ItemId, Message),
+    Read(Scope),
     Confirm(ItemId, Vec<Check>),
     Write(Box<WriteRequest>),
     /// Ask the server what it would make of the write. If that is what is there, this receipt spares the write.
@@ -49,8 +55,6 @@ pub struct WriteRequest {
     pub desired: Desired,
     pub observed: Option<Observed>,
     pub carryover: Carryover,
-    /// The rule read a Secret, so what the server quotes may be secret too.
-    pub handles_secrets: bool,
 }
 
 pub struct RemoveRequest {
@@ -82,13 +86,17 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
         (decision @ (Decision::Create | Decision::Update), Some(winner)) => {
             prepare_write(generator, cx, turn, &winner, decision, attempt)
         }
+        (Decision::LeaveAlone, Some(winner)) if winner.mode == ClaimMode::Synchronized => {
+            let remedy = draft!["delete it, or annotate the policy with ", TAKE_OVER, "=true"];
+            Step::Fail(item, Secrecy::NONE.clear(draft![key, " already exists, and someone else made it: ", remedy]))
+        }
         (Decision::LeaveAlone, Some(winner)) => {
             leave_alone(generator, cx, turn, &winner, attempt);
             Step::Done
         }
         (decision @ (Decision::Delete(_) | Decision::Release(_)), _) => {
             slot.observed().map_or(Step::Stop, |observed| {
-                let scope = cx.policies.scope_of(&item.rule.policy);
+                let scope = cx.scope_of(&item.rule.policy);
                 Step::Remove(RemoveRequest {
                     item,
                     decision,
@@ -101,7 +109,7 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
         (Decision::Confirm(checks), _) => Step::Confirm(item, checks),
         (Decision::Read, _) => {
             generator.slots.push_at(key, Instant::now() + READ_EVERY);
-            Step::Read
+            Step::Read(cx.scope_of(&item.rule.policy))
         }
         // Every object that is counted is then either waiting or let through, so this recurs only once.
         (Decision::CountDeletions, _) => {
@@ -109,7 +117,12 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
             next(generator, cx, turn, attempt)
         }
         (Decision::Conflict(maker), _) => {
-            set_failures(generator, cx, key, vec![(item, plan::conflict_message(key, &maker.rule))]);
+            set_failures(
+                generator,
+                cx,
+                key,
+                vec![(item, Secrecy::NONE.clear(plan::conflict_message(key, &maker.rule)))],
+            );
             generator.slots.set_aside(key, Awaited::Verdict(maker.trigger), turn.lane);
             Step::Stop
         }
@@ -174,7 +187,12 @@ fn prepare_write(
 ) -> Step {
     let (key, id) = (&turn.key, &winner.item);
     // If the item wants something else by now, its evaluation has queued the slot again.
-    let Some(desired) = rendering_of(generator, cx, turn, winner) else { return Step::Stop };
+    let Some(desired) = rendering_of(generator, cx, turn, winner) else {
+        if generator.items.is_pending(id) {
+            generator.slots.set_aside(key, Awaited::Progress, turn.lane);
+        }
+        return Step::Stop;
+    };
     let likeness = adoption::likeness(generator, cx, id, &desired);
     if likeness.is_some_and(|likeness| {
         adoption::try_to_adopt(&mut generator.slots, &mut cx.ledgers, &id.rule, &desired, likeness)
@@ -182,19 +200,18 @@ fn prepare_write(
         settle(generator, cx, key, winner, Comparison::JustWritten);
         return Step::Done;
     }
-    let (Some(slot), Some(item)) = (generator.slots.get(key), generator.items.get(id)) else { return Step::Stop };
-    let reads_secret = cx.cache.lookups.selections_of(id).any(|selection| selection.resource.is_secret());
+    let Some(slot) = generator.slots.get(key) else { return Step::Stop };
+    let takeover = provenance::takeover(cx, &id.rule.policy);
     let request = Box::new(WriteRequest {
         item: id.clone(),
         decision,
         mode: winner.mode,
-        scope: cx.policies.scope_of(&id.rule.policy),
+        scope: cx.scope_of(&id.rule.policy),
         carryover: slot
             .observed()
-            .map(|observed| plan::carryover(observed, slot.former_stamp(), &desired))
+            .map(|observed| plan::carryover(observed, slot.former_stamp(), &desired, takeover))
             .unwrap_or_default(),
         observed: slot.observed().cloned(),
-        handles_secrets: reads_secret || item.trigger().key.resource.is_secret() || key.resource.is_secret(),
         desired,
     });
     match likeness {
@@ -206,7 +223,7 @@ fn prepare_write(
 fn rendering_of(generator: &mut Generator, cx: &mut Context, turn: &Turn, winner: &Claim) -> Option<Desired> {
     let (id, wanted) = (&winner.item, winner.fingerprint?);
     // An unproven trigger may have turned out to be a downstream since it was evaluated.
-    let is_current = !generator.items.is_queued(id) && generator.items.get(id)?.trigger().maker != Maker::Unproven;
+    let is_current = !generator.items.is_queued(id) && !generator.items.get(id)?.trigger().maker.is_uncertain();
     let recent = generator.renderings.take(&turn.key, wanted);
     if is_current && recent.is_some() {
         return recent;
@@ -226,7 +243,7 @@ fn settle(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: 
     }
     let (mut failures, mut finished, mut has_synchronized) = (Vec::new(), Vec::new(), false);
     for claim in slot.claims().iter().filter(|claim| claim.is_active()) {
-        let loss = plan::loss(key, claim, winner);
+        let loss = plan::loss(key, claim, winner).map(|draft| Secrecy::NONE.clear(draft));
         if claim.mode == ClaimMode::Once {
             finished.push((claim.item.clone(), loss));
         } else {
@@ -236,7 +253,7 @@ fn settle(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: 
     }
     for (id, loss) in finished {
         if let Some(message) = loss.filter(|_| id.rule != winner.item.rule) {
-            cx.emit(&id.rule, Event::rule_error(&id.rule, &message));
+            cx.emit(&id.rule, Event::rule_error(&id.rule, message));
         }
         claims::finish(generator, cx, key, &id);
     }
@@ -250,17 +267,19 @@ fn settle(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: 
 }
 
 /// Says who keeps undoing our repairs, and arranges to look again when the fight would be over.
-fn describe_fight(generator: &mut Generator, key: &ObjectKey) -> Option<String> {
+fn describe_fight(generator: &mut Generator, key: &ObjectKey) -> Option<Message> {
     let fight = generator.slots.get_mut(key)?.review_fight()?;
     let repairs = fight.repairs;
     let writer =
         fight.other_writer.as_ref().map_or("another writer".into(), |manager| format!("field manager {manager:?}"));
     generator.slots.push_at(key, repairs.end());
     repairs.is_slowed().then(|| {
-        format!("{writer} keeps changing or deleting {key}, so repairs are slowed down: stop it, or change the rule")
+        let remedy = ", so repairs are slowed down: stop it, or change the rule";
+        Secrecy::NONE.clear(draft![Draft::words(writer), " keeps changing or deleting ", key, remedy])
     })
 }
 
+/// For a claim that is met once.
 fn leave_alone(generator: &mut Generator, cx: &mut Context, turn: &Turn, claim: &Claim, attempt: &Attempt) {
     let (key, id) = (&turn.key, &claim.item);
     let is_ours =
@@ -271,20 +290,21 @@ fn leave_alone(generator: &mut Generator, cx: &mut Context, turn: &Turn, claim: 
         } else {
             "delete it and touch the trigger to have it generated"
         };
-        cx.emit(&id.rule, Event::rule_error(&id.rule, &format!("{key} already exists and is left as it is; {remedy}")));
+        let message = Secrecy::NONE.clear(draft![key, " already exists and is left as it is; ", remedy]);
+        cx.emit(&id.rule, Event::rule_error(&id.rule, message));
     }
     claims::finish(generator, cx, key, id);
     // Whoever else claims the object gets a turn, and so does the clean-up that this claim held up.
     let needs_a_turn = generator.slots.get(key).is_some_and(|slot| {
         let is_kept_in_step =
             slot.owner().and_then(|owner| cx.ledgers.rule(&owner.rule)).is_some_and(|entry| entry.synchronize);
-        slot.has_active_claim() || (claim.mode == ClaimMode::Once && is_kept_in_step)
+        slot.has_active_claim() || is_kept_in_step
     });
     if needs_a_turn {
         generator.slots.push(key, turn.lane);
     }
-    if let Some(item) = generator.items.get_mut(id) {
-        item.set_blocked(true);
+    if let Some(occupant) = generator.slots.observed(key).map(|observed| observed.uid.clone()) {
+        triggers::reconsider(generator, cx, &occupant);
     }
     succeed(generator, cx, key, Vec::new());
 }

@@ -8,7 +8,7 @@ use super::{
     item::{Changed, Coverage, Item},
 };
 use crate::{
-    api::resource::Text,
+    api::{identity::Uid, resource::Text},
     controller::{
         cache::{OneOff, Sighting, Trigger, Via},
         context::Context,
@@ -45,7 +45,9 @@ pub fn seen(generator: &mut Generator, cx: &mut Context, rule: &Rule, sighting: 
     });
     let was_unmatched = to_recall.is_some_and(|entry| recall::was_unmatched(entry, &trigger.uid));
     let was_matched = to_recall.is_some_and(|entry| recall::was_matched(entry, &trigger.uid));
-    let has_new_view = known.is_none_or(|known| known.view != trigger.view || known.maker != trigger.maker);
+    let has_new_view = known.is_none_or(|known| {
+        known.view != trigger.view || known.maker != trigger.maker || known.is_terminating != trigger.is_terminating
+    });
 
     let item = generator.items.get_or_insert(&id, || Item::watched(rule, trigger.clone(), was_unmatched));
     item.set_trigger(rule, trigger.clone());
@@ -61,8 +63,7 @@ pub fn seen(generator: &mut Generator, cx: &mut Context, rule: &Rule, sighting: 
     if has_changed {
         item.note_trigger_change(old.clone().filter(|_| rule.reads_old_object));
     }
-    let minds_the_change =
-        has_changed && (!rule.synchronize || rule.tells_operations_apart() || item.set_blocked(false));
+    let minds_the_change = has_changed && (!rule.synchronize || rule.tells_operations_apart());
     let wakes_up = was_dormant && item.operations() != Operations::NONE;
     if has_new_view || minds_the_change || wakes_up || *via == Via::Start {
         generator.items.push(id, changed, via.lane());
@@ -145,6 +146,15 @@ pub fn wake_heirs(generator: &mut Generator, cx: &Context, of: &PolicyId) {
         };
         let silent: Vec<ItemId> = items.filter(is_silent).map(|(id, _)| id).collect();
         silent.into_iter().for_each(|id| input_changed(generator, id, Lane::Bulk));
+    }
+}
+
+/// For an object that a claim has made pass for a downstream, and that turns out to be someone else's.
+pub(super) fn reconsider(generator: &mut Generator, cx: &Context, trigger: &Uid) {
+    for id in cx.policies.rules().map(|bound| ItemId::new(bound.id(), trigger)) {
+        if generator.items.get(&id).is_some_and(|item| item.trigger().maker.is_uncertain()) {
+            generator.items.push(id, Changed::Nothing, Lane::Bulk);
+        }
     }
 }
 

@@ -10,8 +10,8 @@ use crate::{
     ambient,
     api::identity::{Uid, Version},
     controller::policies::{BoundRule, LivePolicy},
-    plan::Moment,
-    policy::{PolicyId, RuleId},
+    plan::{Moment, SigningKey},
+    policy::{Account, PolicyId, RuleId},
 };
 
 pub struct PolicyFacts<'a> {
@@ -20,7 +20,8 @@ pub struct PolicyFacts<'a> {
     pub rules: Vec<&'a BoundRule>,
     /// The rules that patch and whose `match` was just edited.
     pub rematched: &'a [Arc<RuleId>],
-    pub cluster: &'a str,
+    pub signing_key: &'a SigningKey,
+    pub account: Option<Account>,
     pub crd: Option<&'a Uid>,
     pub namespaces_version: Version,
 }
@@ -44,7 +45,8 @@ pub struct Alignment {
 
 pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alignment {
     let live = facts.live;
-    let is_reborn = content.uid != live.uid || content.cluster != facts.cluster;
+    note_signer(content, facts.signing_key);
+    let is_reborn = content.uid != live.uid || content.cluster != facts.signing_key.cluster;
     let is_edited = content.generation != live.generation;
     // A policy that no controller has seen may have had its rules from the start.
     let is_from_the_start = live.generation == 1 || (is_reborn && live.status.is_null());
@@ -53,9 +55,10 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
         content.policy = facts.id.clone();
         content.uid = live.uid.clone();
         content.first_seen = born.version;
-        content.cluster = facts.cluster.into();
+        content.cluster.clone_from(&facts.signing_key.cluster);
     }
     content.generation = live.generation;
+    content.account.clone_from(&facts.account);
     content.delete_stateful = live.controls.deletes_stateful;
     if let Some(crd) = facts.crd {
         content.crd = crd.clone();
@@ -86,6 +89,15 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
         }
     }
     Alignment { is_new_generation: is_reborn || is_edited, has_toggled }
+}
+
+fn note_signer(content: &mut Content, key: &SigningKey) {
+    let differs = |recorded: &str, current: &str| !recorded.is_empty() && recorded != current;
+    let signer = key.id();
+    if differs(&content.signer, &signer) || differs(&content.cluster, &key.cluster) {
+        content.signer_changed = Some(ambient::now().as_second());
+    }
+    content.signer = signer;
 }
 
 struct RuleEdit {

@@ -17,10 +17,13 @@ use crate::{
         resource::{ObjectKey, Resource, Text, well_known},
     },
     plan::{Brake, Moment},
-    policy::{Admission, Operations, PolicyId},
+    policy::{Account, Admission, Operations, PolicyId},
 };
 
 const FORMAT: &str = "v1";
+/// For a policy that acts as an account. A release that knows of no accounts would run it and clean up after it with the
+/// controller's rights, so it gets a format that such a release leaves alone.
+const FORMAT_WITH_ACCOUNT: &str = "v2";
 const FIELD: &str = "ledger.json";
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -44,6 +47,15 @@ pub struct Content {
     pub executions: Digests,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub brake: Option<Brake>,
+    /// Whom the policy acts as.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<Account>,
+    /// Identifies the key that signs the policy's stamps. The first release stored none.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub signer: String,
+    /// When the key or the cluster last changed, in seconds since the epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signer_changed: Option<i64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -196,14 +208,15 @@ pub fn key_of(namespace: &str, policy: &PolicyId) -> ObjectKey {
 
 impl Content {
     pub fn to_config_map(&self, key: &ObjectKey) -> Value {
+        let format = if self.account.is_some() { FORMAT_WITH_ACCOUNT } else { FORMAT };
         json!({
-            "metadata": {"name": key.name, "labels": {labels::LEDGER: FORMAT}},
+            "metadata": {"name": key.name, "labels": {labels::LEDGER: format}},
             "data": {"policy": self.policy.to_string(), FIELD: json!(self).to_string()},
         })
     }
 
     pub fn from_config_map(object: &Value) -> Result<Self, Unreadable> {
-        if object["metadata"]["labels"][labels::LEDGER] != FORMAT {
+        if !matches!(object["metadata"]["labels"][labels::LEDGER].as_str(), Some(FORMAT | FORMAT_WITH_ACCOUNT)) {
             let policy = object["data"]["policy"].as_str().map(str::to_owned);
             return Err(policy.map_or(Unreadable::Damaged, Unreadable::Newer));
         }
@@ -277,7 +290,7 @@ mod tests {
 
     #[test]
     fn a_newer_format_is_told_from_damage() {
-        assert_eq!(Content::from_config_map(&config_map("v2", "?")), Err(Unreadable::Newer("team/p".into())));
+        assert_eq!(Content::from_config_map(&config_map("v3", "?")), Err(Unreadable::Newer("team/p".into())));
         assert_eq!(Content::from_config_map(&config_map("v1", "{")), Err(Unreadable::Damaged));
     }
 }

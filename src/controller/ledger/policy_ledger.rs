@@ -18,7 +18,11 @@ use crate::{
         resource::{ObjectKey, Resource, Text, well_known},
     },
     cluster::ApiError,
-    controller::queue::{Alarm, Throttle},
+    controller::{
+        queue::{Alarm, Throttle},
+        report::shorten,
+    },
+    message::Message,
     plan::Brake,
     policy::{CleanUp, PolicyId, Problem},
 };
@@ -30,6 +34,7 @@ const MAX_RECEIPTS: usize = 40_000;
 /// Past it, a Job or Pod that is deleted is made again like any other downstream.
 const MAX_EXECUTIONS: usize = 20_000;
 const MAX_PASSED_OVER: usize = 1_000;
+const MAX_NOTICE_BYTES: usize = 500;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -57,7 +62,7 @@ enum Storage {
     #[default]
     Absent,
     /// The ConfigMap as we last wrote or read it, and as the watch last showed it.
-    Stored { uid: Uid, written: Snapshot, seen: Snapshot },
+    Stored { uid: Uid, created: i64, written: Snapshot, seen: Snapshot },
     /// A later release wrote the ConfigMap.
     Unreadable(Problem),
 }
@@ -115,6 +120,12 @@ impl Ledger {
 
     pub fn is_being_stored(&self) -> bool {
         !self.is_stored() && self.error.is_none() && self.unreadable().is_none()
+    }
+
+    /// Since when the policy's downstreams have been given stamps that we can check, in seconds since the epoch.
+    pub fn stamps_since(&self) -> i64 {
+        let Storage::Stored { created, .. } = self.storage else { return i64::MAX };
+        created.max(self.content.signer_changed.unwrap_or_default())
     }
 
     pub fn has_config_map(&self) -> bool {
@@ -213,9 +224,9 @@ impl Ledger {
     }
 
     /// Only a rule's first notice is kept, so that the status does not change with every trigger.
-    pub fn add_notice(&mut self, rule: &str, notice: String) {
+    pub fn add_notice(&mut self, rule: &str, notice: &Message) {
         if let Some(entry) = self.content.rules.get_mut(rule).filter(|entry| entry.notice.is_none()) {
-            entry.notice = Some(notice);
+            entry.notice = Some(shorten(&notice.to_string(), MAX_NOTICE_BYTES));
             self.save_soon();
         }
     }
@@ -298,7 +309,12 @@ impl Ledger {
 
     pub(super) fn load(&mut self, content: Content, raw: &Raw) {
         self.content = content;
-        self.storage = Storage::Stored { uid: raw.uid().into(), written: Snapshot::of(raw), seen: Snapshot::default() };
+        self.storage = Storage::Stored {
+            uid: raw.uid().into(),
+            created: raw.created(),
+            written: Snapshot::of(raw),
+            seen: Snapshot::default(),
+        };
     }
 
     pub(super) fn set_unreadable(&mut self, problem: Problem) {
@@ -367,7 +383,8 @@ impl Ledger {
         let seen = if let Storage::Stored { seen, .. } = self.storage { seen } else { Snapshot::default() };
         match (saved, &mut self.storage) {
             (Saved::Written(raw), storage) => {
-                *storage = Storage::Stored { uid: raw.uid().into(), written: Snapshot::of(&raw), seen }
+                *storage =
+                    Storage::Stored { uid: raw.uid().into(), created: raw.created(), written: Snapshot::of(&raw), seen }
             }
             (Saved::Deleted, storage) => *storage = Storage::Absent,
             (Saved::Pretended, Storage::Stored { written, .. }) => *written = seen,

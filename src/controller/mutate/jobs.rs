@@ -16,13 +16,15 @@ use crate::{
         identity::{Uid, Version},
         resource::ObjectKey,
         selection::Selection,
+        update_request::Reference,
     },
     controller::{
-        cache::Trigger,
+        cache::{Permission, Trigger},
         context::Context,
         queue::Lane,
-        report::{Event, NewFailure, reference, shorten},
+        report::{Event, NewFailure, nameless_reference, reference},
     },
+    message::{Draft, Message, Secrecy, draft},
     plan::{Inputs, ItemId, Presence},
     policy::{Problem, Read, RuleId},
 };
@@ -31,7 +33,6 @@ use crate::{
 const TRIES_AFTER_LEAVING: u32 = 5;
 /// A named target is patched if it appears this soon after the change to the trigger.
 const WAIT_FOR_TARGET: Duration = Duration::from_secs(120);
-const MAX_NOTICE_BYTES: usize = 500;
 
 /// Everything that one rule needs to run for one trigger, so that it can do so without the controller's state.
 pub struct Job {
@@ -41,6 +42,8 @@ pub struct Job {
     /// `None` if there is only an unfinished round to go on with.
     pub change: Option<Change>,
     pub tests_namespace_labels: bool,
+    /// What the policy's account must be allowed before the rule sees its inputs.
+    pub permissions: Vec<Permission>,
     identity: Arc<()>,
 }
 
@@ -52,9 +55,18 @@ pub enum Ending {
     /// All is done but for these named targets, which may be about to appear.
     Absent(BTreeSet<ObjectKey>),
     /// A cache is behind. The message is reported only if that lasts.
-    Behind(String),
+    Behind(Message),
+    /// The policy's account may not read the trigger.
+    Denied(Message),
     /// With the first target that failed, if the failure is a target's.
-    Failed(Option<ObjectKey>, String),
+    Failed(Option<ObjectKey>, Message),
+}
+
+impl Ending {
+    /// For a failure of the whole job that quotes nothing which its rule has rendered.
+    pub fn failed(draft: Draft) -> Self {
+        Self::Failed(None, Secrecy::NONE.clear(draft))
+    }
 }
 
 /// Returns whether any timer fired, and a turn for each free worker.
@@ -100,6 +112,7 @@ pub fn next(mutator: &mut Mutator, cx: &Context, turn: &PatchTurn, position: usi
         inputs: bound.inputs(&cx.cache, &trigger, None, admission),
         change: work.begin_examining(),
         tests_namespace_labels: bound.tests_namespace_labels(),
+        permissions: bound.permissions_for(&trigger.key),
         identity: work.identity().clone(),
         trigger,
         id,
@@ -133,9 +146,9 @@ pub fn note_target_done(mutator: &mut Mutator, job: &Job, target: u64) {
     }
 }
 
-pub fn note_target_skipped(cx: &mut Context, rule: &RuleId, target: &ObjectKey, problem: &Problem) {
-    let notice = format!("rule {}: targets such as {target} are skipped: {problem}", rule.name);
-    cx.ledgers.get_mut(&rule.policy).add_notice(&rule.name, shorten(&notice, MAX_NOTICE_BYTES));
+pub fn note_target_skipped(cx: &mut Context, rule: &RuleId, target: &ObjectKey, problem: Problem) {
+    let notice = draft!["rule ", Draft::words(&rule.name), ": targets such as ", target, " are skipped: ", problem];
+    cx.ledgers.get_mut(&rule.policy).add_notice(&rule.name, &Secrecy::NONE.clear(notice));
 }
 
 /// Records a patch that is about to be sent, if a rule that patches may see it come back.
@@ -166,18 +179,23 @@ pub fn end_write(mutator: &mut Mutator, cx: &mut Context, uid: &Uid, result: Wri
 
 pub fn end(mutator: &mut Mutator, cx: &mut Context, job: &Job, ending: Ending) {
     let Some(work) = work_of(mutator, job) else { return };
+    let trigger = match ending {
+        Ending::Denied(_) => nameless_reference(&job.trigger.key),
+        _ => reference(&job.trigger.key, &job.trigger.uid),
+    };
     let failure = match ending {
         Ending::Interrupted => return,
         Ending::Done => return finish_round(mutator, cx, &job.id),
         Ending::Absent(targets) => return await_targets(mutator, cx, &job.id, targets),
         Ending::Behind(message) => work.retry().has_waited_for_caches().then_some((None, message)),
+        Ending::Denied(message) => Some((None, message)),
         Ending::Failed(target, message) => Some((target, message)),
     };
     if let Some((_, message)) = &failure
         && work.is_leaving()
         && work.retry().failures() >= TRIES_AFTER_LEAVING
     {
-        return give_up(mutator, cx, job, message);
+        return give_up(mutator, cx, job, &trigger, message);
     }
     work.leave_rollout();
     let retry_at = work.fail();
@@ -187,8 +205,7 @@ pub fn end(mutator: &mut Mutator, cx: &mut Context, job: &Job, ending: Ending) {
         if earlier != target {
             cx.reports.failures.clear(&job.id, earlier.as_ref());
         }
-        let (trigger, related) =
-            (reference(&job.trigger.key, &job.trigger.uid), target.as_ref().map(|key| reference(key, "")));
+        let related = target.as_ref().map(|key| reference(key, ""));
         cx.reports.failures.set(
             &job.id,
             target.as_ref(),
@@ -219,9 +236,9 @@ fn finish_round(mutator: &mut Mutator, cx: &mut Context, id: &ItemId) {
 }
 
 /// No watch shows the trigger any more, so nothing would end the retries if it were deleted.
-fn give_up(mutator: &mut Mutator, cx: &mut Context, job: &Job, message: &str) {
-    let note =
-        format!("policy {} gave up on a patch, because {} no longer matches: {message}", job.id.rule, job.trigger.key);
+fn give_up(mutator: &mut Mutator, cx: &mut Context, job: &Job, trigger: &Reference, message: &Message) {
+    let start = format!("policy {} gave up on a patch, because {trigger} no longer matches: ", job.id.rule);
+    let note = Secrecy::NONE.clear(draft![start, message.clone()]);
     tracing::warn!("{note}");
     cx.emit(&job.id.rule, Event::error(&note));
     cx.count_dropped("trigger_gone");

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::identity::Version,
     controller::{
-        cache::{Maker, OneOff, Sighting, Trigger, Via},
+        cache::{OneOff, Sighting, Trigger, Via},
         context::Context,
         ledger::{Eligibility, recall},
         queue::Lane,
@@ -21,14 +21,13 @@ use crate::{
     policy::{Operations, PolicyId, Rule, RuleId},
 };
 
-/// For a trigger that the rule could match.
-pub fn seen(mutator: &mut Mutator, cx: &mut Context, rule: &Rule, sighting: &Sighting) {
+/// For a trigger that the rule could match. With `is_our_downstream`, what has happened to it was our own write.
+pub fn seen(mutator: &mut Mutator, cx: &mut Context, rule: &Rule, sighting: &Sighting, is_our_downstream: bool) {
     let Sighting { trigger, old, via } = sighting;
     let (id, lane) = (ItemId::new(&rule.id, &trigger.uid), via.lane());
     let known = mutator.items.get(&id).map(|item| item.trigger().clone());
     keep_item(mutator, cx, rule, sighting);
 
-    let is_our_downstream = matches!(trigger.maker, Maker::Us { edited: false, .. }) && trigger.is_skipped_by(rule);
     let relevant = |operations| rule.relevant_operations(operations).when(!is_our_downstream);
     if *via == Via::Start {
         let recalled =

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 
 use crate::{
-    api::{resource::Resource, selection::Selection},
-    controller::cache::{Cache, Trigger},
+    api::{
+        resource::{ObjectKey, Resource, well_known},
+        selection::Selection,
+    },
+    controller::cache::{Cache, Permission, Trigger},
     plan::Inputs,
     policy::{Admission, Binding, Exception, Rule, RuleId, Scope},
 };
@@ -33,7 +36,7 @@ impl BoundRule {
         Self { rule, binding, exceptions, scope, phase: Phase::New, is_rematched: false }
     }
 
-    pub(super) fn revise(&mut self, rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>) {
+    pub(super) fn revise(&mut self, rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>, scope: Scope) {
         let has_same_exceptions = self.exceptions.iter().map(Arc::as_ptr).eq(exceptions.iter().map(Arc::as_ptr));
         if Arc::ptr_eq(&self.rule, &rule) && self.binding == binding && has_same_exceptions {
             return;
@@ -45,6 +48,7 @@ impl BoundRule {
         self.rule = rule;
         self.binding = binding;
         self.exceptions = exceptions;
+        self.scope = scope;
     }
 
     /// Returns whether this is its first start.
@@ -87,6 +91,17 @@ impl BoundRule {
     pub fn may_make(&self, resource: &Resource) -> bool {
         self.binding.has_open_targets
             || self.binding.targets.iter().any(|kind| kind.is(&resource.group, &resource.kind))
+    }
+
+    /// What its account must be allowed, to be given the [`Self::inputs`] for a trigger.
+    pub fn permissions_for(&self, trigger: &ObjectKey) -> Vec<Permission> {
+        if self.scope.account().is_none() || self.rule.is_scan(&trigger.resource) {
+            return Vec::new();
+        }
+        let namespace = Selection::all(&well_known::NAMESPACE).named(trigger.namespace.clone());
+        let reads_namespace = self.rule.tests_namespace_labels() && !trigger.namespace.is_empty();
+        let of_namespace = reads_namespace.then(|| Permission::to_read(&namespace));
+        [Permission::to_list(&trigger.resource, &trigger.namespace)].into_iter().chain(of_namespace).collect()
     }
 
     /// Gathers what the rule reads for a trigger. Generating, patching and `explain` all start from this.

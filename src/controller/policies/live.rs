@@ -91,6 +91,7 @@ impl LivePolicy {
         let is_on = |switch| raw.annotation(switch) == Some("true");
         *self.uid == *raw.uid()
             && self.generation == raw.generation()
+            && self.controls.compiled == Controls::of(raw).compiled
             && self.controls.is_suspended == is_on(labels::SUSPEND)
             && self.controls.deletes_stateful == is_on(labels::DELETE_STATEFUL)
     }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{raw::Raw, resource::Text, selection::Selection},
     controller::cache::Configuration,
-    policy::{self, Binding, Catalog, CleanUp, PolicyId, Problem, Rule, RuleId, Scope},
+    policy::{self, Binding, Catalog, CleanUp, PolicyId, Problem, Rule, RuleId, Scope, Tenancy},
 };
 
 pub struct Policies {
@@ -21,7 +21,7 @@ pub struct Policies {
     stale: BTreeSet<PolicyId>,
     /// A preview has put its own version of these in the place of the cluster's.
     proposed: BTreeSet<PolicyId>,
-    namespaced_deny_kinds: Arc<[String]>,
+    tenancy: Tenancy,
 }
 
 #[derive(Default)]
@@ -46,8 +46,8 @@ pub struct PolicyChange {
 pub type Bindings = Result<Vec<(Arc<Rule>, Binding)>, Problem>;
 
 impl Policies {
-    pub fn new(namespaced_deny_kinds: Arc<[String]>) -> Self {
-        Self { by_id: BTreeMap::new(), stale: BTreeSet::new(), proposed: BTreeSet::new(), namespaced_deny_kinds }
+    pub fn new(tenancy: Tenancy) -> Self {
+        Self { by_id: BTreeMap::new(), stale: BTreeSet::new(), proposed: BTreeSet::new(), tenancy }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &PolicyId> {
@@ -117,8 +117,10 @@ impl Policies {
         self.rules_of(id).any(|bound| bound.rule.admission.is_some())
     }
 
-    pub fn scope_of(&self, id: &PolicyId) -> Scope {
-        Scope::of(id, &self.namespaced_deny_kinds)
+    /// `None` if the policy is gone or cannot be read, so that it does not say whom it acts as.
+    pub fn scope_of(&self, id: &PolicyId) -> Option<Scope> {
+        let policy = self.live(id)?.compiled.as_ref().ok()?;
+        Some(self.tenancy.scope_of(id, policy.account.as_ref()))
     }
 
     pub fn is_proposed(&self, id: &PolicyId) -> bool {
@@ -201,13 +203,13 @@ impl Policies {
     /// Without a source of admission requests, the rules that need them are left out.
     pub fn bind(&self, id: &PolicyId, catalog: &Catalog, sees_admission: bool) -> Bindings {
         let Some(live) = self.live(id) else { return Ok(Vec::new()) };
-        let scope = self.scope_of(id);
+        let policy = live.compiled.as_ref().map_err(Clone::clone)?;
+        let scope = self.tenancy.scope_of(id, policy.account.as_ref());
         let bind = |rule: &Arc<Rule>| {
             let binding = policy::bind(rule, catalog, &scope).map_err(|problem| problem.in_rule(&rule.id.name))?;
             Ok((rule.clone(), binding))
         };
-        let rules = live.compiled.as_ref().map_err(Clone::clone)?.rules.iter();
-        rules.filter(|rule| rule.admission.is_none() || sees_admission).map(bind).collect()
+        policy.rules.iter().filter(|rule| rule.admission.is_none() || sees_admission).map(bind).collect()
     }
 
     pub fn remove_rule(&mut self, id: &RuleId) {
@@ -225,12 +227,13 @@ impl Policies {
             tracing::warn!(policy = %id, "invalid policy: {problem}");
         }
         entry.invalid = invalid.cloned();
+        let (Some(scope), Ok(bindings)) = (scope, bindings) else { return false };
         let mut lacks_a_kind = false;
-        for (rule, binding) in bindings.unwrap_or_default() {
+        for (rule, binding) in bindings {
             let (name, exceptions) = (rule.id.name.clone(), configuration.exceptions_for(&rule.id));
             let is_edited = entry.rules.get(&name).is_none_or(|old| !Arc::ptr_eq(&old.rule, &rule));
             if let Some(old) = entry.rules.get_mut(&name) {
-                old.revise(rule, binding, exceptions);
+                old.revise(rule, binding, exceptions, scope.clone());
             } else {
                 entry.rules.insert(name.clone(), BoundRule::new(rule, binding, exceptions, scope.clone()));
             }

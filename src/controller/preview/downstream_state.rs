@@ -83,7 +83,7 @@ impl DownstreamState {
             _ if cx.policies.is_suspended(policy) => Self::Suspended,
             (Some(ClaimMode::Synchronized | ClaimMode::Once), _) => Self::Undecided,
             _ if is_made => Self::Kept,
-            _ if item.is_some_and(Item::is_blocked) => Self::Taken,
+
             _ if item.is_some_and(|item| item.eligibility() != Eligibility::TooOld) => Self::NotMadeAgain,
             _ => Self::NotServed,
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::{
     downstream_state::DownstreamState,
@@ -18,8 +18,9 @@ use crate::{
         runtime::{DryRun, PlannedWrite, Shared},
         status,
     },
+    message::Secrecy,
     plan::{Attempt, Decision, ItemId, Observed, Wait},
-    policy::{PolicyId, RuleId},
+    policy::{PolicyId, RuleId, Scope},
 };
 
 /// A `foreach` can want thousands, and each may cost a call.
@@ -85,7 +86,9 @@ pub async fn explain(shared: &Shared, dry_run: &DryRun, key: &ObjectKey) -> Resu
 }
 
 async fn read(shared: &Shared, key: &ObjectKey) -> Result<Option<Raw>> {
-    shared.client.get(key).await.with_context(|| format!("cannot read {key}"))
+    let found = shared.client(&Scope::CONTROLLER).get(key).await;
+    let secrecy = if key.hidden.namespace || key.hidden.name { Secrecy::full() } else { Secrecy::NONE };
+    found.map_err(|error| anyhow::anyhow!("cannot read {key}: {}", secrecy.clear(&error)))
 }
 
 async fn origin(shared: &Shared, dry_run: &DryRun, key: &ObjectKey, raw: Option<&Raw>, id: ItemId) -> Result<Origin> {

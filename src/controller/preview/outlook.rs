@@ -10,7 +10,7 @@ use crate::{
         runtime::{Action, DryRun, PlannedWrite},
         status,
     },
-    policy::{self, PolicyId, Rights},
+    policy::{self, Account, PolicyId, Rights},
 };
 
 pub struct Outlook {
@@ -25,6 +25,7 @@ pub struct Outlook {
     pub failures: Vec<(String, String)>,
     pub writes: Vec<(ObjectKey, PlannedWrite)>,
     pub rights: Vec<Rights>,
+    pub account: Option<Account>,
 }
 
 impl Outlook {
@@ -51,6 +52,7 @@ impl Outlook {
             pending: writes.len() + count(DownstreamState::Suspended),
             failures: failures.map(|(_, failure)| (failure.trigger.to_string(), failure.message.to_string())).collect(),
             rights: rules.map(|bound| policy::rights(&bound.rule, cx.cache.kinds.catalog(), &bound.scope)).collect(),
+            account: cx.scope_of(policy).account().cloned(),
             writes,
         }
     }

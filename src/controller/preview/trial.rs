@@ -8,6 +8,7 @@ use crate::{
     controller::{
         cache::Trigger,
         engine::Engine,
+        generate::provenance,
         runtime::{self, Shared},
     },
     plan::Inputs,
@@ -32,15 +33,20 @@ impl Trial {
 
 pub async fn try_rule(shared: &Shared, rule: &RuleId, key: &ObjectKey, raw: &Raw) -> Trial {
     let trigger = Trigger::read(raw, key.clone(), raw.uid().into(), &Projection::Whole, &shared.signing_key);
-    let inputs = shared.read(|Engine { cx, work, .. }| {
+    let found = shared.read(|Engine { cx, work, .. }| {
         let admission = work.generator.items().find(rule, raw.uid()).and_then(|item| item.admission());
-        Some(cx.policies.rule(rule)?.inputs(&cx.cache, &trigger, Some(&trigger), admission))
+        let bound = cx.policies.rule(rule)?;
+        let is_generated = provenance::is_skipped(work.generator.slots(), cx, &bound.rule, &trigger);
+        Some((bound.inputs(&cx.cache, &trigger, Some(&trigger), admission), bound.permissions_for(key), is_generated))
     });
-    let Some(inputs) = inputs else { return Trial::default() };
-    if let Some(why) = barrier(&inputs, &trigger, raw) {
+    let Some((inputs, permissions, is_generated)) = found else { return Trial::default() };
+    if let Some(why) = barrier(&inputs, raw, is_generated) {
         return Trial::skipped(why);
     }
-    let (client, began) = (shared.client.scoped(inputs.scope.clone()), Instant::now());
+    if let Err(denial) = runtime::permit(shared, &inputs.scope, &permissions).await {
+        return Trial { problems: vec![Problem::at("match", denial)], ..Trial::default() };
+    }
+    let (client, began) = (shared.client(&inputs.scope), Instant::now());
     let (mut answers, entropy) = (Answers::default(), Entropy { seed: ambient::random(), now: ambient::now() });
     loop {
         let trial = evaluate(&inputs, &answers, entropy);
@@ -51,12 +57,12 @@ pub async fn try_rule(shared: &Shared, rule: &RuleId, key: &ObjectKey, raw: &Raw
 }
 
 /// What keeps the trigger from the rule before any evaluation.
-fn barrier(inputs: &Inputs, trigger: &Trigger, raw: &Raw) -> Option<String> {
+fn barrier(inputs: &Inputs, raw: &Raw, is_generated: bool) -> Option<String> {
     let rule = &inputs.rule;
     // The filter that turns it away is the better answer.
-    if !rule.matcher.could_match(&trigger.key.resource, &raw.outline()) {
+    if !rule.matcher.could_match(&inputs.trigger.resource, &raw.outline()) {
         None
-    } else if raw.is_terminating() {
+    } else if raw.is_terminating() && !rule.outlasts_termination() {
         Some("it is being deleted".into())
     } else if inputs.is_filtered_out() {
         Some("resourceFilters leaves it out; the ConfigMap kyverno can set other filters".into())
@@ -65,7 +71,7 @@ fn barrier(inputs: &Inputs, trigger: &Trigger, raw: &Raw) -> Option<String> {
     } else if let Some(need) = &rule.admission {
         Some(format!("{} needs an admission request, and none is on record for it", need.field))
     } else {
-        trigger.is_skipped_by(rule).then(|| "it was generated, and skipBackgroundRequests is not false".into())
+        is_generated.then(|| "it was generated, and skipBackgroundRequests is not false".into())
     }
 }
 
@@ -75,7 +81,7 @@ fn evaluate(inputs: &Inputs, answers: &Answers, entropy: Entropy) -> Trial {
     let mut trial = Trial::default();
     let applies = if rule.patches() {
         let search = policy::find_targets(rule, request, environment, entropy);
-        trial.targets = search.selectors.iter().map(ToString::to_string).collect();
+        trial.targets = search.selectors.iter().map(|selector| search.secrecy.clear(selector).to_string()).collect();
         trial.problems = search.errors;
         search.cause.is_some()
     } else {

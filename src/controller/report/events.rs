@@ -15,6 +15,7 @@ use crate::{
     },
     cluster::MICRO_TIME,
     controller::policies::Policies,
+    message::{Draft, Message, Secrecy, draft},
     policy::{RuleId, Settings},
     telemetry::Metrics,
 };
@@ -38,8 +39,8 @@ pub struct Event {
 }
 
 impl Event {
-    pub fn normal(reason: &'static str, note: &str) -> Self {
-        let note = shorten(note, MAX_NOTE_BYTES);
+    pub fn normal(reason: &'static str, note: &Message) -> Self {
+        let note = shorten(&note.to_string(), MAX_NOTE_BYTES);
         Self {
             is_warning: false,
             is_of_patch: false,
@@ -51,17 +52,25 @@ impl Event {
         }
     }
 
-    pub fn warning(reason: &'static str, note: &str) -> Self {
+    pub fn warning(reason: &'static str, note: &Message) -> Self {
         Self { is_warning: true, ..Self::normal(reason, note) }
     }
 
-    pub fn error(note: &str) -> Self {
+    pub fn error(note: &Message) -> Self {
         Self::warning("PolicyError", note)
     }
 
     /// In the words that Kyverno has for a rule's failure.
-    pub fn rule_error(rule: &RuleId, message: &str) -> Self {
-        Self::error(&format!("policy {rule} error: {message}"))
+    pub fn rule_error(rule: &RuleId, message: Message) -> Self {
+        Self::error(&Secrecy::NONE.clear(draft!["policy ", Draft::words(rule), " error: ", message]))
+    }
+
+    pub(super) fn regarding(self, regarding: Reference) -> Self {
+        Self { regarding, ..self }
+    }
+
+    pub(super) fn namespace(&self) -> &str {
+        if self.regarding.namespace.is_empty() { "default" } else { &self.regarding.namespace }
     }
 
     pub fn related_to(self, related: Reference) -> Self {
@@ -69,7 +78,6 @@ impl Event {
     }
 
     pub fn to_object(&self, instance: &str) -> (ObjectKey, Value) {
-        let namespace = if self.regarding.namespace.is_empty() { "default" } else { &self.regarding.namespace };
         // The name of the object that it regards may not be a valid name for an Event.
         let name = format!("offshoot.{:032x}", ambient::random::<u128>());
         let object = json!({
@@ -84,7 +92,7 @@ impl Event {
             "related": self.related,
             "note": self.note,
         });
-        (ObjectKey::new(&well_known::EVENT, namespace, name), object)
+        (ObjectKey::new(&well_known::EVENT, self.namespace(), name), object)
     }
 }
 
@@ -102,7 +110,7 @@ impl Events {
     }
 
     pub fn emit(&mut self, regarding: &ObjectKey, uid: &str, event: Event) {
-        let event = Event { regarding: reference(regarding, uid), ..event };
+        let event = event.regarding(reference(regarding, uid));
         let is_within_limits = self.is_within_limits(&event);
         match &mut self.queue {
             Some(queue) if is_within_limits && queue.len() < MAX_QUEUED => queue.push_back(event),
@@ -130,12 +138,12 @@ impl Events {
         let is_patch = policies.patches(rule);
         let action = if is_patch { "Resource Mutated" } else { "Resource Generated" };
         if settings.announces(action) {
-            let event = Event { action, ..Event::normal(APPLIED, &action.to_lowercase()) };
+            let event = Event { action, ..Event::normal(APPLIED, &Secrecy::NONE.clear(action.to_lowercase())) };
             self.emit_for(policies, rule, event.related_to(reference(key, uid)));
         }
         if !is_patch && settings.announces("None") {
-            let note = format!("Created {} {} as a result of applying policy {rule}", key.resource.kind, key.name);
-            self.emit(key, uid, Event::normal(APPLIED, &note));
+            let note = format!("Created {} {} as a result of applying policy {rule}", key.resource.kind, key.shown().1);
+            self.emit(key, uid, Event::normal(APPLIED, &Secrecy::NONE.clear(note)));
         }
     }
 

@@ -2,16 +2,18 @@
 
 use crate::{
     api::{resource::ObjectKey, update_request::Reference},
+    message::{Draft, draft},
     policy::Problem,
 };
 
 /// The first problem, and how many follow.
-pub fn summarise<'a>(mut problems: impl Iterator<Item = &'a Problem>) -> Option<String> {
-    let first = problems.next()?;
-    Some(match problems.count() {
-        0 => first.to_string(),
-        more => format!("{first} (and {more} more)"),
-    })
+pub fn summarise<'a>(mut problems: impl Iterator<Item = &'a Problem>) -> Option<Draft> {
+    let first = Draft::from(problems.next()?.clone());
+    Some(first.then(and_more(problems.count())))
+}
+
+pub fn and_more(count: usize) -> Draft {
+    if count == 0 { Draft::default() } else { draft![" (and ", count, " more)"] }
 }
 
 /// Cuts out the middle, since the end of a message holds its remedy.
@@ -25,12 +27,18 @@ pub fn shorten(text: &str, most_bytes: usize) -> String {
     format!("{head} ... {tail}")
 }
 
+/// For a trigger that its policy's account may not read, and whose name is therefore not the policy's to learn.
+pub fn nameless_reference(key: &ObjectKey) -> Reference {
+    Reference { name: String::new(), ..reference(key, "") }
+}
+
 pub fn reference(key: &ObjectKey, uid: &str) -> Reference {
+    let (namespace, name) = key.shown();
     Reference {
         api_version: key.resource.api_version(),
         kind: key.resource.kind.clone(),
-        namespace: key.namespace.to_string(),
-        name: key.name.to_string(),
+        namespace: namespace.into(),
+        name: name.into(),
         uid: uid.into(),
     }
 }

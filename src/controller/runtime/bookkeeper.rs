@@ -122,7 +122,7 @@ fn begin<'a>(
             calls::write_records(shared, some(publish::batches_due(requests, work, cx, alarm))?).boxed()
         }
         Duty::SourceLabels => calls::label_sources(shared, work.generator.next_source_to_label()?).boxed(),
-        Duty::Events if !cx.reports.events.is_empty() => calls::send_events(shared).boxed(),
+        Duty::Events if cx.reports.has_events() => calls::send_events(shared).boxed(),
         Duty::Ledgers => {
             calls::store_ledgers(shared, executor, some(checkpoints::begin_writes(work, cx, alarm))?).boxed()
         }

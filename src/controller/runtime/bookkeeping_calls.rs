@@ -22,6 +22,7 @@ use crate::{
         work::retirement::{self, Search},
     },
     plan::Presence,
+    policy::Scope,
 };
 
 const LEDGERS_AT_ONCE: usize = 8;
@@ -32,7 +33,7 @@ const MOST_FOUND_PER_SEARCH: usize = 100;
 
 pub async fn store_ledgers(shared: &Shared, executor: &Executor, writes: Vec<LedgerWrite>) {
     let store = |write: LedgerWrite| async move {
-        let result = executor.store_ledger(&shared.client, &write).await;
+        let result = executor.store_ledger(&shared.client(&Scope::CONTROLLER), &write).await;
         shared.update(|Engine { cx, work, .. }| {
             if cx.policies.contains(&write.policy) && cx.ledgers.get_mut(&write.policy).end_write(&write, result) {
                 generate::turns::ledger_stored(&mut work.generator);
@@ -45,7 +46,8 @@ pub async fn store_ledgers(shared: &Shared, executor: &Executor, writes: Vec<Led
 
 pub async fn search_and_retire(shared: &Shared, searches: Vec<Search>) {
     for search in searches {
-        let lists = search.selections.iter().map(|selection| shared.client.list(selection, MOST_FOUND_PER_SEARCH));
+        let client = shared.client(&Scope::CONTROLLER);
+        let lists = search.selections.iter().map(|selection| client.list(selection, MOST_FOUND_PER_SEARCH));
         let found = future::try_join_all(lists).await;
         if shared.update(|Engine { cx, work, .. }| retirement::note_found(work, cx, &search, found)) {
             shared.decide(|Engine { cx, work, .. }| retirement::retire_if_cleaned_up(work, cx, &search.rule));
@@ -54,13 +56,14 @@ pub async fn search_and_retire(shared: &Shared, searches: Vec<Search>) {
 }
 
 pub async fn register(shared: &Shared, how: Write, body: Value) {
-    let reply = shared.client.write(how, &Registration::key(), &body).await;
+    let reply = shared.client(&Scope::CONTROLLER).write(how, &Registration::key(), &body).await;
     shared.update(|engine| engine.cx.registration.note_written(reply));
 }
 
 pub async fn write_statuses(shared: &Shared, writes: Vec<StatusWrite>) {
     let write = |write: StatusWrite| async move {
-        let reply = shared.client.write(Write::UpdateStatus, &write.policy.key(), &write.body).await;
+        let reply =
+            shared.client(&Scope::CONTROLLER).write(Write::UpdateStatus, &write.policy.key(), &write.body).await;
         shared.update(|Engine { cx, statuses, .. }| statuses.note_written(cx, write, reply));
     };
     stream::iter(writes).for_each_concurrent(STATUSES_AT_ONCE, write).await;
@@ -89,14 +92,14 @@ async fn write_record(shared: &Shared, call: RecordCall) -> Result<(), ApiError>
         RecordCall::Update(key, body, version) => (key, body, Some(version), &[Write::Update, Write::UpdateStatus]),
         RecordCall::UpdateStatus(key, body, version) => (key, body, Some(version), &[Write::UpdateStatus]),
         RecordCall::Delete(key, uid) => {
-            shared.client.delete(&key, &uid, None).await?;
+            shared.client(&Scope::CONTROLLER).delete(&key, &uid, None).await?;
             shared.update(|engine| engine.requests.forget(&key.name));
             return Ok(());
         }
     };
     for how in writes {
         put(&mut body, &["metadata", "resourceVersion"], version.as_ref().map(Version::to_string).into());
-        let raw = shared.client.write(*how, &key, &body).await?;
+        let raw = shared.client(&Scope::CONTROLLER).write(*how, &key, &body).await?;
         version = Some(raw.version());
         shared.update(|Engine { cx, requests, .. }| requests.note_written(&raw, &cx.policies));
     }
@@ -116,11 +119,11 @@ pub async fn serve_requests(shared: &Shared, calls: Vec<RequestCall>) {
 async fn serve_request(shared: &Shared, call: RequestCall) -> Result<(), ApiError> {
     match call {
         RequestCall::Delete(key, uid) => {
-            shared.client.delete(&key, &uid, None).await?;
+            shared.client(&Scope::CONTROLLER).delete(&key, &uid, None).await?;
             shared.update(|engine| engine.requests.forget(&key.name));
         }
         RequestCall::Refuse(key, body) => {
-            let raw = shared.client.write(Write::UpdateStatus, &key, &body).await?;
+            let raw = shared.client(&Scope::CONTROLLER).write(Write::UpdateStatus, &key, &body).await?;
             shared.update(|Engine { cx, requests, .. }| requests.note_seen(&raw, &cx.policies));
         }
         RequestCall::FetchMore(selection, share) => {
@@ -132,7 +135,11 @@ async fn serve_request(shared: &Shared, call: RequestCall) -> Result<(), ApiErro
             has_reached_the_end?;
         }
         RequestCall::ReadParent(name, key) => {
-            let found = shared.client.get(&key).await.inspect_err(|error| tracing::warn!(%error, "cannot read {key}"));
+            let found = shared
+                .client(&Scope::CONTROLLER)
+                .get(&key)
+                .await
+                .inspect_err(|error| tracing::warn!(%error, "cannot read {key}"));
             let parse = |raw: Raw| raw.parse(&key.resource).unwrap_or_else(|_| raw.outline());
             let parent = found.ok().map(|found| found.map(parse).unwrap_or_default());
             shared.update(|engine| engine.requests.note_parent(&name, parent));
@@ -148,7 +155,7 @@ async fn fetch_more(shared: &Shared, selection: &Selection, share: &Share) -> Re
         if shared.read(|engine| engine.requests.has_overflowed(share)) {
             return Ok(false);
         }
-        let (page, rest) = shared.client.page(selection, &token).await?;
+        let (page, rest) = shared.client(&Scope::CONTROLLER).page(selection, &token).await?;
         shared.update(|Engine { cx, requests, .. }| page.iter().for_each(|raw| requests.note_seen(raw, &cx.policies)));
         next_page = rest;
     }
@@ -157,13 +164,13 @@ async fn fetch_more(shared: &Shared, selection: &Selection, share: &Share) -> Re
 
 pub async fn send_events(shared: &Shared) {
     let instance = instance_name();
-    while let Some(event) = shared.update(|engine| engine.cx.reports.events.pop()) {
+    while let Some(event) = shared.update(|engine| engine.cx.reports.next_event()) {
         let (key, object) = event.to_object(&instance);
         if shared.read(|engine| engine.cx.cache.namespaces.presence(&key.namespace)) != Presence::Live {
             continue;
         }
         // An Event is not retried. The status and the UpdateRequests carry the same news, and those are.
-        if let Err(error) = shared.client.write(Write::Create, &key, &object).await {
+        if let Err(error) = shared.client(&Scope::CONTROLLER).write(Write::Create, &key, &object).await {
             tracing::warn!(%error, "cannot record an Event");
         }
     }
@@ -172,7 +179,7 @@ pub async fn send_events(shared: &Shared) {
 pub async fn label_sources(shared: &Shared, first: ObjectKey) {
     let mut next = Some(first);
     while let Some(source) = next {
-        if let Err(error) = label_source(&shared.client, &source).await {
+        if let Err(error) = label_source(&shared.client(&Scope::CONTROLLER), &source).await {
             tracing::warn!(%error, "cannot label {source} as a source for Kyverno; its clones are followed all the same");
         }
         next = shared.update(|engine| engine.work.generator.next_source_to_label());

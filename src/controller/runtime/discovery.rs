@@ -8,6 +8,7 @@ use super::shared::Shared;
 use crate::{
     cluster::{backoff, discovery::discover},
     controller::engine::{Engine, updates},
+    policy::Scope,
 };
 
 /// A CRD is served a moment after it is stored, and shows in discovery a moment after that.
@@ -39,7 +40,7 @@ pub async fn run(shared: Arc<Shared>) {
 async fn refresh_catalog(shared: &Shared) {
     for failures in 0.. {
         let previous = shared.read(|engine| engine.cx.cache.kinds.catalog().clone());
-        match discover(&shared.client, &previous).await {
+        match discover(&shared.client(&Scope::CONTROLLER), &previous).await {
             Ok(found) => return shared.update(|engine| updates::on_catalog(engine, &found)),
             Err(error) => tracing::warn!(%error, "cannot discover the cluster's kinds"),
         }

@@ -11,8 +11,9 @@ use crate::{
     api::{object::Digest, resource::ObjectKey},
     cluster::{ApiError, Write},
     controller::generate::steps::{RemoveRequest, WriteRequest},
+    message::{Secrecy, draft},
     plan::{self, ClaimMode, Decision},
-    policy::{PolicyId, RuleId},
+    policy::{PolicyId, RuleId, Scope},
 };
 
 /// Work that is done once stays in the list, so a long dry run needs a bound.
@@ -56,11 +57,13 @@ pub struct PlannedWrite {
     /// The object as it is, and as it would be sent. Null where there is none, or bodies are not kept.
     pub before: Value,
     pub after: Value,
+    /// What may be shown of the two.
+    pub secrecy: Secrecy,
 }
 
 /// The failure is reported for the write, so it has to say that the right to read is what is missing.
 fn unreadable(error: ApiError) -> ApiError {
-    ApiError::Refused(format!("cannot read it: {error}"))
+    ApiError::Refused(draft!["cannot read it: ", &error])
 }
 
 #[derive(Default)]
@@ -98,13 +101,14 @@ impl DryRun {
             return Err(refusal);
         }
         let (key, is_update) = (&request.desired.key, request.observed.is_some());
-        let live = writes::read_if_needed(&shared.client, request).await.map_err(unreadable)?;
+        let live = writes::read_if_needed(&shared.client(&request.scope), request).await.map_err(unreadable)?;
         let write = PlannedWrite {
             action: if is_update { Action::Update } else { Action::Create },
             rule: request.item.rule.clone(),
             decision: Some(request.decision.clone()),
             is_once: request.mode == ClaimMode::Once,
-            before: if is_update { self.body_of(shared, key).await? } else { Value::Null },
+            secrecy: request.desired.secrecy.clone(),
+            before: if is_update { self.body_of(shared, &request.scope, key).await? } else { Value::Null },
             after: writes::body(shared, request, live.as_ref()),
         };
         self.add(key, write);
@@ -117,7 +121,7 @@ impl DryRun {
         key: &ObjectKey,
         request: &RemoveRequest,
     ) -> Result<(), ApiError> {
-        let before = self.body_of(shared, key).await?;
+        let before = self.body_of(shared, &request.scope, key).await?;
         let (action, after) = match request.decision {
             Decision::Delete(_) => (Action::Delete, Value::Null),
             _ => (Action::Release, plan::released(before.clone())),
@@ -131,15 +135,31 @@ impl DryRun {
                 is_once: false,
                 before,
                 after,
+                secrecy: Secrecy::NONE,
             },
         );
         Ok(())
     }
 
-    pub(super) fn plan_patch(&self, key: &ObjectKey, rule: &Arc<RuleId>, before: Value, after: Value) {
+    pub(super) fn plan_patch(
+        &self,
+        key: &ObjectKey,
+        rule: &Arc<RuleId>,
+        before: Value,
+        after: Value,
+        secrecy: Secrecy,
+    ) {
         self.add(
             key,
-            PlannedWrite { action: Action::Patch, rule: rule.clone(), decision: None, is_once: true, before, after },
+            PlannedWrite {
+                action: Action::Patch,
+                rule: rule.clone(),
+                decision: None,
+                is_once: true,
+                before,
+                after,
+                secrecy,
+            },
         );
     }
 
@@ -162,14 +182,19 @@ impl DryRun {
             write.after = Value::Null;
         } else if let Some(first_patch) = earlier.filter(|earlier| earlier.action == Action::Patch) {
             write.before = first_patch.before;
+            // The difference now spans two rules, of which only one's words could be known.
+            if first_patch.secrecy.is_needed() {
+                write.secrecy = first_patch.secrecy;
+            }
         }
         if planned.len() < MAX_PLANNED {
             planned.insert(key.clone(), write);
         }
     }
 
-    async fn body_of(&self, shared: &Shared, key: &ObjectKey) -> Result<Value, ApiError> {
-        let body = if self.keeps_bodies { writes::read(&shared.client, key).await.map_err(unreadable)? } else { None };
+    async fn body_of(&self, shared: &Shared, scope: &Scope, key: &ObjectKey) -> Result<Value, ApiError> {
+        let body =
+            if self.keeps_bodies { writes::read(&shared.client(scope), key).await.map_err(unreadable)? } else { None };
         Ok(body.unwrap_or_default())
     }
 
@@ -177,7 +202,8 @@ impl DryRun {
     /// nothing.
     async fn unknown_field(&self, shared: &Shared, request: &WriteRequest) -> Option<ApiError> {
         let desired = &request.desired;
-        let shape = desired.refuses_unknown_fields.then(|| desired.shape())?;
+        // The complaint is reported under each rule's own secrecy, so rules do not share it.
+        let shape = desired.refuses_unknown_fields.then(|| Digest::of(&(&request.item.rule, desired.shape())))?;
         let answer = self.unknown_fields.lock().entry(shape).or_default().clone();
         let ask = async || {
             let body = desired.body(request.carryover, None, &shared.signing_key);

@@ -26,6 +26,7 @@ use crate::{
         outbound::Outbound,
     },
     controller::{engine::core_watches, options::Options},
+    policy::Scope,
     telemetry::{Metrics, server},
     webhook,
 };
@@ -123,17 +124,14 @@ struct Replica {
 
 impl Replica {
     async fn prepare(&self) -> anyhow::Result<(KeySecret, Option<webhook::Webhook>)> {
-        let (client, Options { namespace, kyverno_namespace, namespaced_deny_kinds, .. }) =
-            (&self.client, &*self.options);
+        let (client, Options { namespace, kyverno_namespace, tenancy, .. }) = (&self.client, &*self.options);
         let mut key = retry_for_ever(|| KeySecret::read(client, namespace)).await;
         // The key is stored at once where that is allowed, so that a standby's caches are built with the leader's.
         if !key.is_stored && !self.options.dry_run && !kyverno_lease::may_be_held(client, kyverno_namespace).await {
             key = retry_for_ever(|| key.store(client, namespace)).await;
         }
         let webhook = match &self.options.webhook {
-            Some(options) => {
-                Some(webhook::start(options, namespace, namespaced_deny_kinds, client, self.probe.clone()).await?)
-            }
+            Some(options) => Some(webhook::start(options, namespace, tenancy, client, self.probe.clone()).await?),
             None => None,
         };
         Ok((key, webhook))
@@ -195,7 +193,8 @@ impl Replica {
 async fn lead(shared: &Shared, term: &Term, key: &KeySecret, namespace: &str) -> KeySecret {
     term.writable().await;
     // The Secret may have been deleted, or restored to another key, since it was read.
-    let stored = retry_for_ever(|| key.store(&shared.client, namespace)).await;
+    let client = shared.client(&Scope::CONTROLLER);
+    let stored = retry_for_ever(|| key.store(&client, namespace)).await;
     if !stored.is(key) {
         return stored;
     }

@@ -7,11 +7,32 @@ use tokio::time::{Instant, sleep};
 use super::shared::Shared;
 use crate::{
     cluster::Client,
-    controller::cache::CacheLookups,
-    policy::{Answer, PolicyId, Question, Read, Unavailable},
+    controller::cache::{Cache, Permission, read_and_keep},
+    message::{Draft, draft},
+    policy::{Answer, PolicyId, Question, Read, Scope, Unavailable},
 };
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
+
+/// Whether the policy's account may be given what the caches hold of a trigger.
+pub async fn permit(shared: &Shared, scope: &Scope, permissions: &[Permission]) -> Result<(), Unavailable> {
+    for wanted in permissions {
+        until_answered(shared, |cache| cache.permissions.check_or_ask(scope, wanted.clone())).await?;
+    }
+    Ok(())
+}
+
+async fn until_answered<T>(
+    shared: &Shared,
+    ask: impl Fn(&mut Cache) -> Result<T, Unavailable>,
+) -> Result<T, Unavailable> {
+    loop {
+        match shared.update(|engine| ask(&mut engine.cx.cache)) {
+            Err(Unavailable::Pending) => sleep(LOOK_AGAIN_AFTER).await,
+            answer => return answer,
+        }
+    }
+}
 
 /// `client` has the policy's scope.
 pub async fn answer(
@@ -26,16 +47,16 @@ pub async fn answer(
         Question::Live(Read::Objects(selection)) => {
             let found = shared.live_reads.read(client, selection, since).await?;
             let parsed = found.iter().map(|raw| raw.parse(&selection.resource)).collect::<Result<_, _>>();
-            parsed
-                .map(Answer::Found)
-                .map_err(|error| Unavailable::Failed(format!("cannot read one of the {selection}: {error}")))
+            parsed.map(Answer::Found).map_err(|error| {
+                Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", Draft::words(error)])
+            })
         }
-        Question::Cached(read) => loop {
-            match shared.update(|engine| CacheLookups::read_and_keep(&mut engine.cx.cache.lookups, read, policy)) {
-                Err(Unavailable::Pending) => sleep(LOOK_AGAIN_AFTER).await,
-                answer => return answer.map(Answer::Found),
-            }
-        },
+        Question::Cached(read) => {
+            let ask = |cache: &mut Cache| {
+                read_and_keep(&mut cache.lookups, &mut cache.permissions, (policy, client.scope()), read)
+            };
+            until_answered(shared, ask).await.map(Answer::Found)
+        }
         Question::Schemas(resource) => Ok(Answer::Schemas(shared.schemas.of(client, resource).await?)),
     }
 }

@@ -13,6 +13,7 @@ use crate::{
     ambient::HashMap,
     api::{raw::Raw, selection::Selection},
     cluster::{ApiError, Client},
+    policy::Account,
 };
 
 const REUSE_FOR: Duration = Duration::from_secs(2);
@@ -21,7 +22,10 @@ type LiveRead = future::Shared<BoxFuture<'static, Result<Arc<[Raw]>, ApiError>>>
 
 /// Each read with the time at which it began.
 #[derive(Default)]
-pub struct LiveReads(Mutex<HashMap<Selection, (Instant, LiveRead)>>);
+pub struct LiveReads(Mutex<HashMap<Wanted, (Instant, LiveRead)>>);
+
+/// No account is given what was read with another's rights.
+type Wanted = (Option<Account>, Selection);
 
 impl LiveReads {
     /// A read that began after `since` is recent enough to share.
@@ -33,12 +37,13 @@ impl LiveReads {
 
     fn share(&self, client: &Client, selection: &Selection, since: Instant) -> LiveRead {
         let (mut reads, now) = (self.0.lock(), Instant::now());
-        if let Some((_, read)) = reads.get(selection).filter(|(began, _)| *began >= since && now < *began + REUSE_FOR) {
+        let key = (client.scope().account().cloned(), selection.clone());
+        if let Some((_, read)) = reads.get(&key).filter(|(began, _)| *began >= since && now < *began + REUSE_FOR) {
             return read.clone();
         }
         let (client, wanted) = (client.clone(), selection.clone());
         let read = async move { client.read(&wanted).await.map(Arc::from) }.boxed().shared();
-        reads.insert(selection.clone(), (now, read.clone()));
+        reads.insert(key, (now, read.clone()));
         read
     }
 

@@ -38,7 +38,7 @@ mod writes;
 pub use dry_run::{Action, DryRun, PlannedWrite};
 pub use key::KeySecret;
 pub use life::{connect, run, start_dry_run};
-pub use live_lookups::answer;
+pub use live_lookups::{answer, permit};
 pub use shared::Shared;
 #[cfg(test)]
 pub use {life::run_on, probe::Probe};

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{confirm::confirm, executor::Executor, live_lookups, shared::Shared};
 use crate::{
     ambient,
-    api::resource::{ObjectKey, Text},
+    api::resource::{ObjectKey, Resource, Text},
     cluster::Client,
     controller::{
         engine::Engine,
         mutate::{Change, Ending, Job, PatchWork, Round, jobs},
+        report::and_more,
     },
+    message::{Message, Secrecy, draft},
     plan::{Check, Inputs},
     policy::{Answers, Entropy, Environment, Operations, Request},
 };
@@ -39,7 +42,7 @@ pub struct PatchRun<'a> {
 
 struct Failure {
     target: Option<ObjectKey>,
-    message: String,
+    message: Message,
     /// How many failures followed this one.
     more: usize,
 }
@@ -50,7 +53,7 @@ impl<'a> PatchRun<'a> {
             shared,
             executor,
             job,
-            client: shared.client.scoped(job.inputs.scope.clone()),
+            client: shared.client(&job.inputs.scope),
             inputs: job.inputs.clone(),
             answers: Answers::default(),
             since: job.change.as_ref().map_or_else(Instant::now, |change| change.seen),
@@ -102,7 +105,14 @@ impl<'a> PatchRun<'a> {
         self.since = Instant::now();
     }
 
-    pub fn fail(&mut self, target: Option<ObjectKey>, message: String) {
+    /// What may be said of the job so far, and of the target that it has in hand.
+    pub fn secrecy(&self, target: Option<(&Resource, &Value)>) -> Secrecy {
+        let trigger = (&*self.inputs.trigger.resource, &self.inputs.object);
+        let objects: Vec<_> = [trigger].into_iter().chain(target).collect();
+        self.answers.exposure().secrecy(&self.inputs.rule.vocabulary, &objects)
+    }
+
+    pub fn fail(&mut self, target: Option<ObjectKey>, message: Message) {
         match &mut self.failure {
             Some(first) => first.more += 1,
             None => self.failure = Some(Failure { target, message, more: 0 }),
@@ -112,8 +122,7 @@ impl<'a> PatchRun<'a> {
     /// How the job ends if anything has failed.
     pub fn failure(&self) -> Option<Ending> {
         let Failure { target, message, more } = self.failure.as_ref()?;
-        let message = if *more == 0 { message.clone() } else { format!("{message} (and {more} more)") };
-        Some(Ending::Failed(target.clone(), message))
+        Some(Ending::Failed(target.clone(), Secrecy::NONE.clear(draft![message.clone(), and_more(*more)])))
     }
 
     /// Fails if the job has been overtaken by a change to its rule or its item.
@@ -130,15 +139,17 @@ impl<'a> PatchRun<'a> {
     /// Checks what must hold before a write. The policy is read live before the job's first.
     pub async fn clear_to_write(&mut self) -> Result<(), Ending> {
         if self.change.depth >= MAX_CHAIN {
-            let message = format!("stopped a chain of {MAX_CHAIN} patches that each trigger the next: narrow match");
-            return Err(Ending::Failed(None, format!("skipBackgroundRequests: {message}")));
+            let (lead, depth) = ("skipBackgroundRequests: stopped a chain of ", usize::from(MAX_CHAIN));
+            return Err(Ending::failed(draft![lead, depth, " patches that each trigger the next: narrow match"]));
         }
         if !self.is_policy_confirmed {
             let checks = [Check::Policy(self.job.id.rule.policy.clone())];
             match confirm(self.shared, &checks, self.since).await {
                 Ok(None) => self.is_policy_confirmed = true,
-                Ok(Some(stale)) => return Err(Ending::Behind(format!("the patch has to wait: {stale}"))),
-                Err(error) => return Err(Ending::Failed(None, format!("cannot read the policy: {error}"))),
+                Ok(Some(stale)) => {
+                    return Err(Ending::Behind(Secrecy::NONE.clear(draft!["the patch has to wait: ", stale])));
+                }
+                Err(error) => return Err(Ending::failed(draft!["cannot read the policy: ", &error])),
             }
         }
         self.with_work(|_| ())

@@ -16,8 +16,8 @@ use crate::{
         context::Outcome,
         engine::Engine,
         mutate::{Ending, WriteResult, jobs},
-        report::redact_patch,
     },
+    message::{Draft, draft},
     plan::{self, SCALE},
     policy::{self, Cause, Patched, Subject, TargetSelector},
 };
@@ -55,7 +55,7 @@ struct Target<'a> {
 enum TryError {
     Conflict(ApiError),
     Gone,
-    Failed(String),
+    Failed(Draft),
     Ended(Ending),
 }
 
@@ -72,7 +72,7 @@ impl TryError {
         } else if error.is_absence_of(&key.resource.plural, &key.name) || error.is_namespace_gone(&key.namespace) {
             Self::Gone
         } else {
-            Self::Failed(error.to_string())
+            Self::Failed((&error).into())
         }
     }
 }
@@ -96,6 +96,7 @@ pub async fn patch(
     let (began, gate) = (Instant::now(), gates.of(&key));
     let mut left_by_last_writer = gate.lock().await;
     run.begin_target();
+    let outline = found.outline();
     let current = match left_by_last_writer.take() {
         Some((written, newer)) if written.resource == key.resource && newer.version() > found.version() => {
             run.read_afresh();
@@ -113,8 +114,8 @@ pub async fn patch(
         }
         Err(TryError::Gone) => return Ok(()),
         Err(TryError::Ended(ending)) => return Err(ending),
-        Err(TryError::Conflict(error)) => fail(run, &target.key, &error.to_string()),
-        Err(TryError::Failed(message)) => fail(run, &target.key, &message),
+        Err(TryError::Conflict(error)) => fail(run, &target.key, &outline, (&error).into()),
+        Err(TryError::Failed(message)) => fail(run, &target.key, &outline, message),
     };
     run.shared.update(|Engine { cx, work, .. }| {
         cx.count_outcome(outcome, began);
@@ -128,8 +129,9 @@ pub async fn patch(
     Ok(())
 }
 
-fn fail(run: &mut PatchRun<'_>, key: &ObjectKey, cause: &str) -> Outcome {
-    run.fail(Some(key.clone()), format!("cannot patch {key}: {cause}"));
+fn fail(run: &mut PatchRun<'_>, key: &ObjectKey, outline: &Value, cause: Draft) -> Outcome {
+    let message = run.secrecy(Some((&key.resource, outline))).clear(draft!["cannot patch ", key, ": ", cause]);
+    run.fail(Some(key.clone()), message);
     Outcome::Failed
 }
 
@@ -163,7 +165,7 @@ async fn try_once(run: &mut PatchRun<'_>, target: &Target<'_>, known: Option<Raw
             .map_err(|error| TryError::of(error, key))?,
     };
     let stored = plan::read_target(&raw, &key.resource, &selector.subresource)
-        .map_err(|error| TryError::Failed(error.to_string()))?;
+        .map_err(|error| TryError::Failed(Draft::words(error)))?;
     let planned = run.executor.dry_run().and_then(|dry_run| dry_run.patched(key));
     let before = planned.filter(|planned| planned["kind"] == stored["kind"]).unwrap_or(stored);
     // A Scale has no labels.
@@ -178,10 +180,10 @@ async fn try_once(run: &mut PatchRun<'_>, target: &Target<'_>, known: Option<Raw
     let subject = Subject { cause: *cause, selector, object: &before };
     let patched =
         run.evaluate(|request, environment, entropy| policy::patch(rule, request, subject, environment, entropy)).await;
-    let after = match patched.map_err(|problem| TryError::Failed(problem.to_string()))? {
+    let after = match patched.map_err(|problem| TryError::Failed(problem.into()))? {
         Patched::Into(after) => after,
         Patched::Skipped(problem) => {
-            run.shared.update(|engine| jobs::note_target_skipped(&mut engine.cx, &rule.id, key, &problem));
+            run.shared.update(|engine| jobs::note_target_skipped(&mut engine.cx, &rule.id, key, problem));
             return Ok((raw, Outcome::Unchanged));
         }
     };
@@ -189,7 +191,8 @@ async fn try_once(run: &mut PatchRun<'_>, target: &Target<'_>, known: Option<Raw
         return Ok((raw, Outcome::Unchanged));
     };
     if let Some(dry_run) = run.executor.dry_run() {
-        dry_run.plan_patch(key, &rule.id, before, body);
+        let secrecy = run.secrecy(Some((&key.resource, &before)));
+        dry_run.plan_patch(key, &rule.id, before, body, secrecy);
         return Ok((raw, Outcome::Unchanged));
     }
     Ok((write(run, target, &raw, body).await?, Outcome::Patched))
@@ -212,23 +215,10 @@ async fn write(run: &mut PatchRun<'_>, target: &Target<'_>, replaced: &Raw, body
     if let WriteResult::Unknown(_) = result {
         run.with_round(|round| round.note_lost_reply(target.patched_digest, plan::written_digest(&body)))?;
     }
-    let handles_secrets =
-        key.resource.is_secret() || job.trigger.key.resource.is_secret() || run.answers().has_read_secrets();
-    match reply.map_err(|error| TryError::of(error, key)) {
-        Ok(raw) => {
-            tracing::debug!("patched {key}");
-            shared.update(|Engine { cx, .. }| {
-                cx.reports.events.emit_success(
-                    &cx.policies,
-                    cx.cache.configuration.settings(),
-                    &job.id.rule,
-                    key,
-                    &uid,
-                );
-            });
-            Ok(raw)
-        }
-        Err(TryError::Failed(message)) if handles_secrets => Err(TryError::Failed(redact_patch(message, key, &body))),
-        Err(error) => Err(error),
-    }
+    let raw = reply.map_err(|error| TryError::of(error, key))?;
+    tracing::debug!("patched {key}");
+    shared.update(|Engine { cx, .. }| {
+        cx.reports.events.emit_success(&cx.policies, cx.cache.configuration.settings(), &job.id.rule, key, &uid);
+    });
+    Ok(raw)
 }

@@ -8,6 +8,7 @@ use tracing::Instrument;
 
 use super::{
     executor::Executor,
+    live_lookups,
     patch_run::PatchRun,
     patch_target::{self, Gates},
     shared::Shared,
@@ -25,7 +26,8 @@ use crate::{
         engine::Engine,
         mutate::{self, Ending, Job, PatchTurn, Round, jobs},
     },
-    policy::{self, Cause, TargetSearch, TargetSelector},
+    message::{Draft, Secrecy, draft},
+    policy::{self, Cause, Scope, TargetSearch, TargetSelector},
 };
 
 /// Runs, in order, each of a policy's rules that has work due for one trigger.
@@ -72,14 +74,16 @@ impl Patcher<'_> {
         {
             return Ok(());
         }
+        let permitted = live_lookups::permit(shared, &job.inputs.scope, &job.permissions).await;
+        permitted.map_err(|denial| Ending::Denied(Secrecy::NONE.clear(draft!["match: ", denial])))?;
         if job.trigger.is_too_deep {
-            return Err(Ending::Failed(None, format!("cannot read the trigger: {TooDeep}")));
+            return Err(Ending::failed(draft!["cannot read the trigger: ", TooDeep]));
         }
         self.read_triggers_namespace()
             .await
-            .map_err(|error| Ending::Failed(None, format!("cannot read its namespace: {error}")))?;
-        let TargetSearch { cause, selectors, errors } = self.choose_round().await?;
-        errors.into_iter().for_each(|problem| self.run.fail(None, problem.to_string()));
+            .map_err(|error| Ending::failed(draft!["cannot read its namespace: ", &error]))?;
+        let TargetSearch { cause, selectors, errors, secrecy } = self.choose_round().await?;
+        errors.into_iter().for_each(|problem| self.run.fail(None, secrecy.clear(problem)));
         let Some(cause) = cause else { return Ok(()) };
         self.has_applied = true;
         if selectors.is_empty() {
@@ -87,7 +91,7 @@ impl Patcher<'_> {
             self.absent.extend(self.run.answers().absent());
         }
         for selector in &selectors {
-            self.patch_selected(cause, selector).await?;
+            self.patch_selected(cause, selector, &secrecy).await?;
         }
         Ok(())
     }
@@ -107,7 +111,9 @@ impl Patcher<'_> {
     /// Also returns the namespace's version.
     async fn read_labels(&self, namespace: &str) -> Result<(Arc<[(Text, Text)]>, Version), ApiError> {
         let (shared, selection) = (self.run.shared, Selection::all(&well_known::NAMESPACE).named(namespace));
-        let found = shared.live_reads.read(&shared.client, &selection, self.run.since()).await?;
+        // A tenant's scope has no Namespaces in it, but its account's rights count all the same.
+        let client = shared.client(&Scope::acting_as(self.run.job.inputs.scope.account().cloned()));
+        let found = shared.live_reads.read(&client, &selection, self.run.since()).await?;
         let labels = found.iter().flat_map(Raw::labels).map(|(key, value)| (key.into(), value.into()));
         Ok((labels.collect(), found.first().map(Raw::version).unwrap_or_default()))
     }
@@ -138,7 +144,12 @@ impl Patcher<'_> {
             .await
     }
 
-    async fn patch_selected(&mut self, cause: Cause<'_>, selector: &TargetSelector) -> Result<(), Ending> {
+    async fn patch_selected(
+        &mut self,
+        cause: Cause<'_>,
+        selector: &TargetSelector,
+        secrecy: &Secrecy,
+    ) -> Result<(), Ending> {
         let (selection, mut next_page) = (&selector.selection, Some(String::new()));
         while let Some(token) = next_page.take() {
             let found = match self.run.client().page(selection, &token).await {
@@ -147,7 +158,8 @@ impl Patcher<'_> {
                     found
                 }
                 Err(error) => {
-                    self.run.fail(selection.key(), format!("cannot read the {selection}: {error}"));
+                    let key = selection.key().map(|key| secrecy.hide_parts_of(key));
+                    self.run.fail(key, secrecy.clear(draft!["cannot read the ", selection, ": ", &error]));
                     break;
                 }
             };
@@ -164,7 +176,7 @@ impl Patcher<'_> {
         Ok(())
     }
 
-    /// The cache will do, but for a namespace that the trigger's own change may have relabelled.
+    /// The cache will do, but for an account, and for a namespace that the trigger's own change may have relabelled.
     async fn is_in_selected_namespace(&mut self, selector: &TargetSelector, namespace: &str) -> bool {
         if !selector.tests_namespace_labels() {
             return true;
@@ -175,13 +187,18 @@ impl Patcher<'_> {
             .run
             .shared
             .read(|engine| engine.cx.cache.namespaces.get(namespace).map(|cached| cached.labels.clone()));
-        if let Some(labels) = cached.filter(|_| **triggers_namespace != *namespace) {
+        if let Some(labels) =
+            cached.filter(|_| **triggers_namespace != *namespace && self.run.job.inputs.scope.account().is_none())
+        {
             return selector.accepts_namespace(&labels);
         }
         match self.read_labels(namespace).await {
             Ok((labels, _)) => selector.accepts_namespace(&labels),
             Err(error) => {
-                self.run.fail(None, format!("cannot read namespace {namespace}: {error}"));
+                self.run.fail(
+                    None,
+                    Secrecy::NONE.clear(draft!["cannot read namespace ", Draft::namespace(namespace), ": ", &error]),
+                );
                 false
             }
         }

@@ -47,8 +47,7 @@ impl Probe {
 
     #[cfg(test)]
     pub fn leads(&self) -> bool {
-        self.shared()
-            .is_some_and(|shared| shared.client.may_write() && shared.read(|engine| engine.cx.leadership.leads()))
+        self.shared().is_some_and(|shared| shared.may_write() && shared.read(|engine| engine.cx.leadership.leads()))
     }
 
     #[cfg(test)]
@@ -69,7 +68,7 @@ impl Health for Probe {
 
     fn metrics(&self) -> prometheus::Result<String> {
         if let Some(shared) = self.shared() {
-            self.metrics.leader.set(shared.client.may_write().into());
+            self.metrics.leader.set(shared.may_write().into());
             shared.read(gauges::set);
         }
         self.metrics.text()

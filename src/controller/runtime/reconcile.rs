@@ -1,6 +1,6 @@
 //! One turn of one downstream: it asks for the next step, has it carried out, and records the result, until none is left.
 
-use std::fmt::Display;
+use std::sync::Arc;
 
 use tracing::Instrument;
 
@@ -16,9 +16,10 @@ use crate::{
             steps::{self, RemoveRequest, Step, WriteRequest},
             turns::{self, Turn},
         },
-        report::redact_write,
     },
+    message::{Draft, Message, Secrecy, Vocabulary, draft},
     plan::{Attempt, Check, ItemId},
+    policy::Scope,
 };
 
 /// Enough for a read, a confirmation and a write that each meet one surprise.
@@ -27,14 +28,36 @@ const MAX_STEPS: usize = 8;
 /// Each has the item to report it for, if that is known, and the message.
 enum Failure {
     /// A cache is behind, or the object keeps changing. That is reported only if it lasts.
-    Behind(Option<ItemId>, String),
-    Call(Option<ItemId>, String),
+    Behind(Option<ItemId>, Message),
+    Call(Option<ItemId>, Message),
 }
 
 impl Failure {
-    fn of_call(item: Option<&ItemId>, action: &str, key: &ObjectKey, error: &impl Display) -> Self {
-        Self::Call(item.cloned(), format!("cannot {action} {key}: {error}"))
+    fn of_call(
+        item: Option<&ItemId>,
+        action: &'static str,
+        key: &ObjectKey,
+        error: &ApiError,
+        secrecy: &Secrecy,
+    ) -> Self {
+        Self::Call(item.cloned(), secrecy.clear(draft!["cannot ", action, " ", key, ": ", error]))
     }
+}
+
+/// For a call that sends nothing that a rule has rendered. An admission webhook can still quote the object.
+fn secrecy_of(key: &ObjectKey) -> Secrecy {
+    let (namespace, name) = key.shown();
+    let is_secret = key.resource.is_secret() || key.hidden.namespace || key.hidden.name;
+    if is_secret {
+        Secrecy::except(Arc::default(), Vocabulary::of(&serde_json::json!([namespace, name])))
+    } else {
+        Secrecy::NONE
+    }
+}
+
+/// A lookup's name can have come from a Secret that is not among the checks, such as one that a call read.
+fn secrecy_of_checks(checks: &[Check]) -> Secrecy {
+    if checks.iter().any(|check| matches!(check, Check::Objects(_))) { Secrecy::full() } else { Secrecy::NONE }
 }
 
 #[derive(PartialEq)]
@@ -87,7 +110,8 @@ impl Worker<'_> {
                     self.outcome.get_or_insert(Outcome::Unchanged);
                     Next::Stop
                 }
-                Step::Read => self.read().await?,
+                Step::Fail(item, message) => return Err(Failure::Call(Some(item), message)),
+                Step::Read(scope) => self.read(&scope).await?,
                 Step::Confirm(item, checks) => self.confirm(item, checks).await?,
                 Step::Try(request, receipt) => self.try_out(&request, receipt).await,
                 Step::Write(request) => self.write(&request).await?,
@@ -97,26 +121,32 @@ impl Worker<'_> {
                 return Ok(());
             }
         }
-        Err(Failure::Behind(None, format!("{} or its inputs change faster than it can be written", self.turn.key)))
+        let message = draft![&self.turn.key, " or its inputs change faster than it can be written"];
+        Err(Failure::Behind(None, Secrecy::NONE.clear(message)))
     }
 
-    async fn read(&mut self) -> Result<Next, Failure> {
+    /// The server's answer to a read quotes nothing of the request but the key.
+    async fn read(&mut self, scope: &Scope) -> Result<Next, Failure> {
         let key = &self.turn.key;
-        let found = self.shared.client.get(key).await.map_err(|error| Failure::of_call(None, "read", key, &error))?;
+        let found = self.shared.client(scope).get(key).await;
+        let found = found.map_err(|error| Failure::of_call(None, "read", key, &error, &secrecy_of(key)))?;
         self.shared.update(|Engine { cx, work, .. }| outcomes::read(&mut work.generator, cx, key, found.as_ref()));
         self.attempt.has_read = true;
         Ok(Next::Step)
     }
 
     async fn confirm(&mut self, item: ItemId, checks: Vec<Check>) -> Result<Next, Failure> {
-        let key = &self.turn.key;
+        let (key, secrecy) = (&self.turn.key, secrecy_of_checks(&checks));
+        let say = |start: Draft, cause: Draft| Secrecy::NONE.clear(start.then(secrecy.clear(cause)));
         match confirm(self.shared, &checks, self.turn.queued_at).await {
             Ok(None) => {
                 self.attempt.confirmed = checks;
                 Ok(Next::Step)
             }
-            Ok(Some(stale)) => Err(Failure::Behind(Some(item), format!("{key} has to wait: {stale}"))),
-            Err(error) => Err(Failure::of_call(Some(&item), "check the inputs of", key, &error)),
+            Ok(Some(stale)) => Err(Failure::Behind(Some(item), say(draft![key, " has to wait: "], stale.into()))),
+            Err(error) => {
+                Err(Failure::Call(Some(item), say(draft!["cannot check the inputs of ", key, ": "], (&error).into())))
+            }
         }
     }
 
@@ -132,7 +162,7 @@ impl Worker<'_> {
         let (key, WriteRequest { item, desired, observed, carryover, .. }) = (&self.turn.key, request);
         // Only a create that fails would show that the name is taken, and a dry run makes none.
         if self.executor.dry_run().is_some() && observed.is_none() && !self.attempt.has_read {
-            return self.read().await;
+            return self.read(&request.scope).await;
         }
         match self.executor.write(self.shared, request).await {
             Ok(Some((reply, outcome))) => {
@@ -152,12 +182,10 @@ impl Worker<'_> {
                 self.shared.update(|Engine { cx, work, .. }| steps::drop_with_namespace(&mut work.generator, cx, key));
                 return Ok(Next::Stop);
             }
-            Err(error) if self.calls_for_a_read(&error) => return self.read().await,
+            Err(error) if self.calls_for_a_read(&error) => return self.read(&request.scope).await,
             Err(error) => {
                 let action = if observed.is_some() { "update" } else { "create" };
-                let cause =
-                    if request.handles_secrets { redact_write(error.to_string(), desired) } else { error.to_string() };
-                return Err(Failure::of_call(Some(item), action, key, &cause));
+                return Err(Failure::of_call(Some(item), action, &desired.key, &error, &desired.secrecy));
             }
         }
         self.attempt.written = Some(desired.fingerprint);
@@ -178,8 +206,8 @@ impl Worker<'_> {
                 self.has_planned = true;
                 Ok(Next::Stop)
             }
-            Err(error) if self.calls_for_a_read(&error) => self.read().await,
-            Err(error) => Err(Failure::of_call(Some(item), "remove", key, &error)),
+            Err(error) if self.calls_for_a_read(&error) => self.read(&request.scope).await,
+            Err(error) => Err(Failure::of_call(Some(item), "remove", key, &error, &secrecy_of(key))),
         }
     }
 

@@ -10,19 +10,20 @@ use super::live_reads::LiveReads;
 use crate::{
     cluster::{Client, schemas::SchemaCache, watch::Update},
     controller::{
-        cache::{Sink, WatchId, Watcher},
+        cache::{Permission, Review, Sink, WatchId, Watcher},
         context::Context,
         engine::{Engine, catch_up, updates},
         options::Options,
     },
     plan::SigningKey,
-    policy::{Call, Unavailable},
+    policy::{Account, Call, Scope, Unavailable},
     telemetry::Metrics,
 };
 
 pub struct Shared {
     engine: Mutex<Engine>,
-    pub client: Client,
+    /// It is private, so that each caller has to say whose rights it uses.
+    client: Client,
     pub signing_key: SigningKey,
     pub(super) live_reads: LiveReads,
     pub(super) schemas: SchemaCache,
@@ -53,6 +54,14 @@ impl Shared {
                 signals: Signals::default(),
             }
         })
+    }
+
+    pub fn client(&self, scope: &Scope) -> Client {
+        self.client.scoped(scope.clone())
+    }
+
+    pub fn may_write(&self) -> bool {
+        self.client.may_write()
     }
 
     pub fn read<T>(&self, read: impl FnOnce(&Engine) -> T) -> T {
@@ -90,5 +99,9 @@ impl Sink for Shared {
 
     fn on_answer(&self, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool) {
         self.update(|engine| updates::on_answer(engine, call, answer, has_failed));
+    }
+
+    fn on_review(&self, account: &Account, wanted: Permission, review: Review) {
+        self.update(|engine| updates::on_review(engine, account, wanted, review));
     }
 }

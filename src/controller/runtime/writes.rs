@@ -16,15 +16,16 @@ use crate::{
         generate::steps::{RemoveRequest, WriteRequest},
         ledger::{LedgerWrite, Saved},
     },
+    message::{Draft, draft},
     plan::{self, Decision, Observed},
 };
 
 pub fn client_for(shared: &Shared, request: &WriteRequest) -> Client {
-    shared.client.scoped(request.scope.clone()).refusing_unknown_fields(request.desired.refuses_unknown_fields)
+    shared.client(&request.scope).refusing_unknown_fields(request.desired.refuses_unknown_fields)
 }
 
 pub async fn read(client: &Client, key: &ObjectKey) -> Result<Option<Value>, ApiError> {
-    let parse = |raw: Raw| raw.parse(&key.resource).map_err(|error| ApiError::Refused(error.to_string()));
+    let parse = |raw: Raw| raw.parse(&key.resource).map_err(|error| ApiError::Refused(Draft::words(error)));
     client.get(key).await?.map(parse).transpose()
 }
 
@@ -62,7 +63,7 @@ pub async fn write(shared: &Shared, request: &WriteRequest) -> Result<(Raw, Outc
     match client.write(how, key, &body).await {
         Err(error) if error.is_immutable_field() && plan::is_replaceable(&key.resource) => {
             if let Some(obstacle) = plan::obstacle_to_replacing(observed, request.carryover) {
-                return Err(ApiError::Refused(format!("{}; {obstacle}", error.cause())));
+                return Err(ApiError::Refused(draft![error.cause(), "; ", obstacle]));
             }
             let body = request.desired.body(request.carryover, live.as_ref(), &shared.signing_key);
             Ok((replace(&client, request, observed, body).await?, Outcome::Replaced))
@@ -89,7 +90,7 @@ async fn replace(client: &Client, request: &WriteRequest, old: &Observed, body: 
         && !refusal.is_name_taken()
     {
         let reason = "an immutable field has changed, and the object that would replace it is refused";
-        return Err(ApiError::Refused(format!("{reason}: {refusal}")));
+        return Err(ApiError::Refused(draft![reason, ": ", &refusal]));
     }
     client.delete(key, &old.uid, Some(old.version)).await?;
     create(client, request, body).await
@@ -108,7 +109,7 @@ pub async fn would_change_nothing(shared: &Shared, request: &WriteRequest) -> bo
 
 /// Both a deletion and a release go through only if the object is still at the version that was judged.
 pub async fn remove(shared: &Shared, key: &ObjectKey, request: &RemoveRequest) -> Result<Outcome, ApiError> {
-    let client = shared.client.scoped(request.scope.clone());
+    let client = shared.client(&request.scope);
     if let Decision::Delete(_) = request.decision {
         client.delete(key, &request.uid, Some(request.version)).await?;
         return Ok(Outcome::Deleted);

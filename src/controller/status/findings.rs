@@ -5,6 +5,7 @@ use crate::{
     controller::{
         cache::Watch, context::Context, generate, policies::BoundRule, queue::Alarm, report::shorten, work::Work,
     },
+    message::{Draft, Message, Secrecy, draft},
     policy::{PolicyId, Problem},
 };
 
@@ -12,40 +13,59 @@ pub const MAX_MESSAGE_BYTES: usize = 2048;
 const NEEDS_ADMISSION: &str =
     "it needs the admission request, so the rule does not run: turn the webhook on, or run beside Kyverno";
 
+const WRITES_RBAC: &str = "it can write RBAC with the controller's rights, which may be more than its author has: \
+                           run the controller with --default-service-account";
+
 #[derive(Default)]
 pub struct Findings {
     /// With any of these, the policy is not ready.
-    pub obstacles: Vec<String>,
-    pub notices: Vec<String>,
+    pub obstacles: Vec<Message>,
+    pub notices: Vec<Message>,
+}
+
+/// Findings come from the policy and the cluster's state, and never from an evaluation.
+impl Findings {
+    fn obstruct(&mut self, drafts: impl IntoIterator<Item = impl Into<Draft>>) {
+        self.obstacles.extend(drafts.into_iter().map(|draft| Secrecy::NONE.clear(draft)));
+    }
+
+    fn notice(&mut self, drafts: impl IntoIterator<Item = impl Into<Draft>>) {
+        self.notices.extend(drafts.into_iter().map(|draft| Secrecy::NONE.clear(draft)));
+    }
+
+    /// The obstacles first.
+    pub fn remarks(&self) -> Vec<String> {
+        self.obstacles.iter().chain(&self.notices).map(Message::to_string).collect()
+    }
 }
 
 pub fn findings(work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm) -> Findings {
     let mut findings = Findings::default();
     let Some(live) = cx.policies.live(policy) else { return findings };
     if let Some(problem) = cx.policies.invalid(policy) {
-        findings.obstacles.push(problem.to_string());
+        findings.obstruct([problem.clone()]);
         return findings;
     }
     if live.controls.is_suspended {
         findings.notices.push("suspended: nothing is written or deleted".into());
     }
-    findings.notices.extend(generate::brake::message(&work.generator, cx, policy));
-    findings.notices.extend(work.generator.cycles().notice(policy, alarm));
+    findings.notice(generate::brake::message(&work.generator, cx, policy));
+    findings.notice(work.generator.cycles().notice(policy, alarm));
     if !cx.sees_admission() {
         for rule in live.compiled.iter().flat_map(|compiled| &compiled.rules) {
             let needs = rule.admission.iter().map(|need| Problem::at(&need.field, NEEDS_ADMISSION));
-            findings.obstacles.extend(needs.map(|problem| problem.in_rule(&rule.id.name).to_string()));
+            findings.obstruct(needs.map(|problem| problem.in_rule(&rule.id.name).to_string()));
         }
     }
-    findings.obstacles.extend(cx.ledgers.get(policy).obstacle().map(str::to_owned));
+    findings.obstruct(cx.ledgers.get(policy).obstacle().map(str::to_owned));
     if cx.policies.needs_admission(policy) {
-        findings.obstacles.extend(cx.registration.error().map(str::to_owned));
+        findings.obstruct(cx.registration.error().map(str::to_owned));
     }
     cx.policies.rules_of(policy).for_each(|bound| add_findings_of(work, cx, bound, &mut findings));
     if let Ok(compiled) = &live.compiled {
-        findings.notices.extend(compiled.notices.iter().map(Problem::to_string));
+        findings.notice(compiled.notices.iter().map(Problem::to_string));
         if !cx.cache.configuration.is_beside_kyverno() {
-            findings.notices.extend(compiled.foreign.iter().map(Problem::to_string));
+            findings.notice(compiled.foreign.iter().map(Problem::to_string));
         }
     }
     findings
@@ -54,19 +74,19 @@ pub fn findings(work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm)
 fn add_findings_of(work: &Work, cx: &Context, bound: &BoundRule, findings: &mut Findings) {
     let (binding, name) = (&bound.binding, &bound.id().name);
     let in_rule = |problem: &Problem| problem.clone().in_rule(name).to_string();
-    findings.obstacles.extend(binding.unknown_triggers.iter().chain(&binding.unknown_targets).map(in_rule));
-    findings.notices.extend(binding.notices.iter().map(in_rule));
-    findings.notices.extend(cx.ledgers.rule(bound.id()).and_then(|entry| entry.notice.clone()));
+    findings.obstruct(binding.unknown_triggers.iter().chain(&binding.unknown_targets).map(in_rule));
+    findings.notice(binding.notices.iter().map(in_rule));
+    findings.notice(cx.ledgers.rule(bound.id()).and_then(|entry| entry.notice.clone()));
 
+    if binding.may_write_rbac && bound.scope.tenant().is_some() && bound.scope.account().is_none() {
+        findings.notice([in_rule(&Problem::at("", WRITES_RBAC))]);
+    }
     // Downstreams and lookups can be read by name where they may not be listed. Triggers cannot.
+    let say = |lead: &'static str, why: &Draft| Problem::at("", draft![lead, why.clone()]).in_rule(name);
     let mut add = |watch: &Watch, can_read_by_name: bool| match watch.health() {
-        Health::Polling(why) => findings.notices.push(format!("rule {name}: polling, so changes are seen late: {why}")),
-        Health::Denied(why) if can_read_by_name => {
-            findings.notices.push(format!("rule {name}: polling by name where it can: {why}"))
-        }
-        Health::Denied(why) | Health::Failing(why) if !watch.is_synced() => {
-            findings.obstacles.push(format!("rule {name}: {why}"))
-        }
+        Health::Polling(why) => findings.notice([say("polling, so changes are seen late: ", why)]),
+        Health::Denied(why) if can_read_by_name => findings.notice([say("polling by name where it can: ", why)]),
+        Health::Denied(why) | Health::Failing(why) if !watch.is_synced() => findings.obstruct([say("", why)]),
         _ => {}
     };
     cx.cache.triggers.of(&binding.triggers).for_each(|(_, triggers)| add(triggers.watch(), false));
@@ -76,7 +96,7 @@ fn add_findings_of(work: &Work, cx: &Context, bound: &BoundRule, findings: &mut 
 
 /// Why the policy is not ready.
 pub fn obstacles(work: &Work, cx: &Context, policy: &PolicyId) -> Vec<String> {
-    findings(work, cx, policy, &mut Alarm::default()).obstacles
+    findings(work, cx, policy, &mut Alarm::default()).obstacles.iter().map(Message::to_string).collect()
 }
 
 /// The first of those, where the status is not ours to say it in.

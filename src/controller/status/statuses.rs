@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     condition::{self, MAX_REMARKS},
-    findings::{Findings, findings},
+    findings::findings,
 };
 use crate::{
     api::{object::put, raw::Raw},
@@ -18,6 +18,7 @@ use crate::{
         report::Event,
         work::Work,
     },
+    message::Secrecy,
     policy::PolicyId,
 };
 
@@ -50,8 +51,8 @@ impl Statuses {
         live: &LivePolicy,
         alarm: &mut Alarm,
     ) -> Option<StatusWrite> {
-        let Findings { obstacles, notices } = findings(work, cx, policy, alarm);
-        let is_ready = obstacles.is_empty();
+        let findings = findings(work, cx, policy, alarm);
+        let is_ready = findings.obstacles.is_empty();
         // A policy that nothing stands in the way of is called ready only once it has really started.
         if is_ready && !has_started(cx, policy, alarm) {
             return None;
@@ -62,7 +63,7 @@ impl Statuses {
         if !is_news && !cx.leadership.is_warm() {
             return None;
         }
-        let mut remarks: Vec<String> = obstacles.into_iter().chain(notices).collect();
+        let mut remarks = findings.remarks();
         remarks.dedup();
         let message = condition::message(condition::describe_failing(&cx.reports.failures, policy), &remarks);
         let status = condition::status(policy, live, is_ready, &message);
@@ -87,7 +88,7 @@ impl Statuses {
             Ok(raw) => {
                 cx.policies.note_status(policy, &raw);
                 for remark in write.news {
-                    cx.reports.events.emit(&key, raw.uid(), Event::error(&format!("policy {policy}: {remark}")));
+                    cx.reports.events.emit(&key, raw.uid(), event_for(policy, &remark));
                 }
             }
             // The watch is about to bring the reason.
@@ -101,12 +102,12 @@ impl Statuses {
         let policies: Vec<_> =
             cx.policies.all_live().map(|(policy, live)| (policy.clone(), live.uid.clone())).collect();
         for (policy, uid) in policies {
-            let Findings { obstacles, notices } = findings(work, cx, &policy, alarm);
-            let remarks: Vec<String> = obstacles.into_iter().chain(notices).take(MAX_REMARKS).collect();
+            let mut remarks = findings(work, cx, &policy, alarm).remarks();
+            remarks.truncate(MAX_REMARKS);
             let told = self.announced.entry(policy.clone()).or_default();
             for remark in remarks.iter().filter(|remark| !told.contains(remark)) {
                 tracing::warn!(%policy, "{remark}");
-                cx.reports.events.emit(&policy.key(), &uid, Event::error(&format!("policy {policy}: {remark}")));
+                cx.reports.events.emit(&policy.key(), &uid, event_for(&policy, remark));
             }
             *told = remarks;
         }
@@ -123,6 +124,11 @@ impl Statuses {
     }
 }
 
+/// `remark` is the text of a finding.
+fn event_for(policy: &PolicyId, remark: &str) -> Event {
+    Event::error(&Secrecy::NONE.clear(format!("policy {policy}: {remark}")))
+}
+
 fn has_started(cx: &Context, policy: &PolicyId, alarm: &mut Alarm) -> bool {
     cx.ledgers.get(policy).is_stored()
         && cx.policies.is_running(policy)
@@ -130,10 +136,14 @@ fn has_started(cx: &Context, policy: &PolicyId, alarm: &mut Alarm) -> bool {
             || cx.registration.is_in_force(&cx.policies, &cx.cache.configuration, alarm))
 }
 
-/// Logs each failure that has lasted, and emits its Event.
+/// Logs each failure that has lasted, and emits its Events: on the policy, and for the tenant.
 pub fn announce_failures(cx: &mut Context, alarm: &mut Alarm) {
     for (item, related, message) in cx.reports.failures.take_unannounced(alarm) {
         tracing::warn!(rule = %item.rule, trigger = %related, "{message}");
-        cx.emit(&item.rule, Event::rule_error(&item.rule, &message).related_to(related));
+        cx.emit(&item.rule, Event::rule_error(&item.rule, message).related_to(related));
+    }
+    if !cx.options.dry_run {
+        let has_own_events = |policy: &PolicyId| policy.is_namespaced() && cx.policies.live(policy).is_some();
+        cx.reports.failures.tell_tenants(&mut cx.reports.tenant_events, has_own_events, alarm);
     }
 }

@@ -17,14 +17,15 @@ use crate::{
         selection::Selection,
     },
     controller::{
-        cache::{CacheLookups, OneOff, Trigger},
+        cache::{Cache, OneOff, Trigger, read_and_keep},
         context::Context,
         generate,
         policies::BoundRule,
         work::{Work, routing},
     },
+    message::{Message, Secrecy, draft},
     plan::ItemId,
-    policy::{Admission, Operations, PolicyId, Read, RuleId, Unavailable},
+    policy::{Admission, Operations, PolicyId, Read, RuleId, Scope, Unavailable},
 };
 
 /// An object's creation time is set just before our webhook is called.
@@ -38,7 +39,7 @@ pub enum Delay {
     Read(ObjectKey),
     /// A watch or a lookup has not answered yet.
     Caches,
-    Blocked(String),
+    Blocked(Message),
 }
 
 pub fn version_of(object: &Value) -> Version {
@@ -106,12 +107,15 @@ pub fn start(
 
 fn role_bindings(cx: &mut Context, policy: &PolicyId) -> Result<Vec<Value>, Delay> {
     // Both are asked for before either answer is looked at, so that their watches start together.
-    let answers = [&well_known::ROLE_BINDING, &well_known::CLUSTER_ROLE_BINDING]
-        .map(|kind| CacheLookups::read_and_keep(&mut cx.cache.lookups, &Read::Objects(Selection::all(kind)), policy));
+    let Cache { lookups, permissions, .. } = &mut cx.cache;
+    let answers = [&well_known::ROLE_BINDING, &well_known::CLUSTER_ROLE_BINDING].map(|kind| {
+        // No rule sees the bindings, only the names of the roles that its requester has.
+        read_and_keep(lookups, permissions, (policy, &Scope::CONTROLLER), &Read::Objects(Selection::all(kind)))
+    });
     match answers.into_iter().collect::<Result<Vec<_>, _>>() {
         Ok(bindings) => Ok(bindings.concat()),
         Err(Unavailable::Pending) => Err(Delay::Caches),
-        Err(why) => Err(Delay::Blocked(format!("cannot work out the requester's roles: {why}"))),
+        Err(why) => Err(Delay::Blocked(Secrecy::NONE.clear(draft!["cannot work out the requester's roles: ", why]))),
     }
 }
 
@@ -131,7 +135,11 @@ fn verify_by_watch(
         .ok_or(Delay::Caches)?;
     // A mutating webhook sees a new object before it has a UID.
     let uid = subject.meta("uid");
-    let live = if uid.is_empty() { watch.triggers().find(|trigger| trigger.key == *key) } else { watch.get(uid) };
+    let live = if uid.is_empty() {
+        watch.triggers().find(|trigger| trigger.key == *key && !trigger.is_terminating)
+    } else {
+        watch.get(uid)
+    };
     let replaced = version_of(&request["oldObject"]);
     match (stored.operation(), live) {
         (Some(Operation::Create), Some(trigger)) => {

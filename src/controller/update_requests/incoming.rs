@@ -129,7 +129,7 @@ fn handle(
         },
         Err(Delay::NotYet) => delete_after(TAKES_EFFECT_WITHIN, alarm),
         Err(Delay::Caches) => delete_after(REFUSED_FOR, alarm),
-        Err(Delay::Blocked(why)) => Handling::Refuse(why),
+        Err(Delay::Blocked(why)) => Handling::Refuse(why.to_string()),
     }
 }
 

@@ -49,7 +49,7 @@ pub fn start(work: &mut Work, cx: &mut Context, stored: &UpdateRequest) -> Resul
 /// A request may name its trigger by UID, by name, or only by the admission request that it carries.
 fn find_item<'a>(work: &'a Work, rule: &'a Rule, named: &Reference, stored: &UpdateRequest) -> Option<ItemView<'a>> {
     let is_named = |item: &ItemView<'_>| {
-        let key @ ObjectKey { resource, namespace, name } = &item.trigger.key;
+        let key @ ObjectKey { resource, namespace, name, .. } = &item.trigger.key;
         if !named.name.is_empty() {
             return resource.kind == named.kind
                 && **name == named.name

@@ -22,7 +22,7 @@ pub fn agrees(work: &Work, cx: &Context, check: &Check, live: &[Raw]) -> bool {
             live.first().zip(cx.cache.namespaces.get(name)).is_some_and(|(raw, cached)| cached.has_labels_of(raw))
         }
         Check::Objects(selection) => cx.cache.lookups.agrees_with(selection, live),
-        Check::Trigger(id, key) => trigger_agrees(work, cx, id, key, present),
+        Check::Trigger(id, key) => trigger_agrees(work, cx, id, key, live.first()),
     }
 }
 
@@ -37,7 +37,8 @@ fn policy_agrees(cx: &Context, policy: &PolicyId, live: Option<&Raw>) -> bool {
 fn trigger_agrees(work: &Work, cx: &Context, id: &ItemId, key: &ObjectKey, live: Option<&Raw>) -> bool {
     let Some(rule) = cx.policies.rule(&id.rule).map(|bound| &bound.rule) else { return false };
     let items = work.generator.items();
-    let Some(raw) = live.filter(|raw| rule.matcher.could_match(&key.resource, &raw.outline())) else {
+    let counts = |raw: &&Raw| !raw.is_terminating() || rule.outlasts_termination();
+    let Some(raw) = live.filter(counts).filter(|raw| rule.matcher.could_match(&key.resource, &raw.outline())) else {
         return items.get(id).is_none();
     };
     items.find(&id.rule, raw.uid()).map(|item| item.trigger()).is_some_and(|cached| {

@@ -6,7 +6,7 @@ use super::state::{ItemView, Work};
 use crate::{
     api::{resource::Text, selection::Selection},
     controller::{
-        cache::{NamespaceChange, OneOff, Sighting, Trigger, TriggerEvent, Woken},
+        cache::{Maker, NamespaceChange, OneOff, Sighting, Trigger, TriggerEvent, Woken},
         context::Context,
         generate, mutate,
         policies::BoundRule,
@@ -30,6 +30,8 @@ pub fn on_trigger_events(work: &mut Work, cx: &mut Context, selection: &Selectio
         for event in events {
             match event {
                 TriggerEvent::Seen(sighting) => trigger_seen(work, cx, &rule, sighting),
+                // The rule took it for gone when it began to terminate, and its item may be the one for that deletion.
+                TriggerEvent::Left(trigger, _) if trigger.is_terminating && !outlasts_termination(cx, &rule) => {}
                 TriggerEvent::Left(trigger, via) => {
                     trigger_left(work, cx, &ItemId::new(&rule, &trigger.uid), via.claim_end())
                 }
@@ -41,15 +43,27 @@ pub fn on_trigger_events(work: &mut Work, cx: &mut Context, selection: &Selectio
     }
 }
 
+pub(super) fn outlasts_termination(cx: &Context, rule: &RuleId) -> bool {
+    cx.policies.rule(rule).is_some_and(|bound| bound.rule.outlasts_termination())
+}
+
 pub(super) fn trigger_seen(work: &mut Work, cx: &mut Context, rule: &RuleId, sighting: &Sighting) {
     let Some(rule) = cx.policies.rule(rule).map(|bound| bound.rule.clone()) else { return };
     let trigger = &sighting.trigger;
-    if !rule.is_scan(&trigger.key.resource) && !rule.matcher.could_match(&trigger.key.resource, &trigger.object()) {
+    if trigger.is_terminating && !rule.outlasts_termination() {
+        if sighting.old.as_ref().is_some_and(|old| !old.is_terminating) {
+            trigger_deleted(work, cx, &rule.id, trigger.clone(), sighting.via.claim_end());
+        }
+    } else if !rule.is_scan(&trigger.key.resource)
+        && !rule.matcher.could_match(&trigger.key.resource, &trigger.object())
+    {
         trigger_left(work, cx, &ItemId::new(&rule.id, &trigger.uid), sighting.via.claim_end());
     } else if !rule.patches() {
         generate::triggers::seen(&mut work.generator, cx, &rule, sighting);
     } else if rule.admission.is_none() {
-        mutate::triggers::seen(&mut work.mutator, cx, &rule, sighting);
+        let is_downstream = matches!(trigger.maker, Maker::Us { edited: false, .. })
+            && generate::provenance::is_skipped(work.generator.slots(), cx, &rule, trigger);
+        mutate::triggers::seen(&mut work.mutator, cx, &rule, sighting, is_downstream);
     }
 }
 
@@ -163,6 +177,7 @@ pub fn namespace_changed(work: &mut Work, cx: &mut Context, change: &NamespaceCh
 pub fn retry_now(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
     generate::turns::retry_now(&mut work.generator, cx, policy);
     mutate::triggers::retry_now(&mut work.mutator, policy);
-    let woken = cx.cache.lookups.retry_calls(policy);
+    let mut woken = cx.cache.lookups.retry_calls(policy);
+    woken.items.extend(cx.cache.permissions.retry(policy));
     wake_readers(work, cx, woken);
 }

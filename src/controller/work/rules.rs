@@ -16,6 +16,7 @@ use crate::{
         queue::Lane,
         report::Event,
     },
+    message::Secrecy,
     plan::{ClaimEnd, ItemId},
     policy::{PolicyId, Rule, RuleId},
 };
@@ -76,7 +77,8 @@ fn record(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
         live,
         rules: cx.policies.rules_of(policy).collect(),
         rematched: &rematched,
-        cluster: &cx.signing_key.cluster,
+        signing_key: &cx.signing_key,
+        account: cx.scope_of(policy).account().cloned(),
         crd: cx.cache.kinds.crd_uid(&policy.key().resource),
         namespaces_version: cx.cache.namespaces.version(),
     };
@@ -90,7 +92,7 @@ fn record(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
              every trigger: change a trigger to run them again"
         );
         tracing::warn!("{note}");
-        cx.reports.events.emit(&policy.key(), &live.uid, Event::warning("LedgerLost", &note));
+        cx.reports.events.emit(&policy.key(), &live.uid, Event::warning("LedgerLost", &Secrecy::NONE.clear(note)));
     }
     if alignment.has_toggled {
         generate::turns::wake_downstreams_of(&mut work.generator, policy);
@@ -155,8 +157,10 @@ pub fn start_ready(work: &mut Work, cx: &mut Context) {
 
 /// Brings a rule's items in line with its trigger watches.
 fn start(work: &mut Work, cx: &mut Context, rule: &Arc<RuleId>, watches: Vec<Selection>) {
+    let keeps_terminating = routing::outlasts_termination(cx, rule);
+    let listed = cx.cache.triggers.of(&watches).flat_map(|(_, watch)| watch.triggers());
     let mut triggers: Vec<Arc<Trigger>> =
-        cx.cache.triggers.of(&watches).flat_map(|(_, watch)| watch.triggers()).cloned().collect();
+        listed.filter(|trigger| keeps_terminating || !trigger.is_terminating).cloned().collect();
     // The first run of a rule that scans its targets needs no trigger, so the policy stands in for one.
     if let Some(live) = cx.policies.live(&rule.policy)
         && cx.policies.rule(rule).is_some_and(|bound| bound.rule.scans())
@@ -174,7 +178,7 @@ fn start(work: &mut Work, cx: &mut Context, rule: &Arc<RuleId>, watches: Vec<Sel
     let is_complete = cx.policies.rule(rule).is_some_and(BoundRule::sees_every_trigger);
     let end = if is_complete { ClaimEnd::NotListed } else { ClaimEnd::InputChanged };
     for trigger in absent {
-        if watches.iter().any(|selection| would_show(selection, &trigger.key)) {
+        if !trigger.is_terminating && watches.iter().any(|selection| would_show(selection, &trigger.key)) {
             routing::trigger_deleted(work, cx, rule, trigger, end);
         } else {
             routing::trigger_left(work, cx, &ItemId::new(rule, &trigger.uid), end);

@@ -17,6 +17,8 @@ pub struct Lookup {
     /// `None` for a List or a Post.
     pub name: Option<String>,
     pub labels: BTreeMap<String, String>,
+    /// It is a List whose namespace is computed, so an empty one does not ask for all of them.
+    pub needs_namespace: bool,
 }
 
 #[derive(Debug, Clone, Default)]

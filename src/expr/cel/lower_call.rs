@@ -4,12 +4,13 @@ use std::ops::RangeInclusive;
 
 use cel::common::ast::{CallExpr, Expr, IdedExpr};
 
-use super::library::{self, Function, Style};
-use super::lower::{Lowering, dotted_name};
-use super::source::Name;
-use super::tree::{Macro, MacroKind, Node};
-use crate::expr::Error;
-use crate::expr::error::excerpt;
+use super::{
+    library::{self, Function, Style},
+    lower::{Lowering, dotted_name},
+    source::Name,
+    tree::{Macro, MacroKind, Node},
+};
+use crate::expr::{Error, error::excerpt};
 
 /// The name, the meaning, how many names it binds, and how many expressions follow them.
 type MacroForm = (&'static str, MacroKind, usize, RangeInclusive<usize>);
@@ -156,7 +157,7 @@ impl<'l> Lowering<'l> {
         let wanted = library::argument_counts(function, &arguments, self.variables);
         let given = arguments.len() - usize::from(function.style == Style::Method);
         if wanted.contains(&given) {
-            Ok(Node::Call(function, arguments))
+            Ok(Node::Call(library::as_written(function, &arguments, self.variables), arguments))
         } else {
             Err(self.wrong_count(name, &wanted, given))
         }

@@ -2,11 +2,15 @@
 
 use serde_json::{Map, Value};
 
-use super::Strictness;
-use super::operation::Pointer;
-use crate::patch::Error;
-use crate::patch::labels::Nearness;
-use crate::patch::meter::{ENTRY_BYTES, ITEM_BYTES, MAP_BYTES, Meter, footprint};
+use super::{Strictness, operation::Pointer};
+use crate::{
+    message::draft,
+    patch::{
+        Error,
+        labels::Nearness,
+        meter::{ENTRY_BYTES, ITEM_BYTES, MAP_BYTES, Meter, footprint},
+    },
+};
 
 /// How many nulls `add` puts in a list to reach an index.
 const MAX_PADDING: usize = 1024;
@@ -41,7 +45,7 @@ impl Document<'_> {
 
     pub fn relocate(&mut self, from: &Pointer<'_>, path: &Pointer<'_>) -> Result<(), Error> {
         if path.segments.len() > from.segments.len() && path.segments.starts_with(&from.segments) {
-            return Err(Error::new(format!("{from} cannot be moved into itself; use copy")));
+            return Err(Error::new(draft![from, " cannot be moved into itself; use copy"]));
         }
         let value = self.take(from)?.ok_or_else(|| missing(from, "check for it first"))?;
         self.insert(path, value)
@@ -154,7 +158,11 @@ fn container_for(segment: &str, meter: &Meter) -> Result<Value, Error> {
 fn pad(items: &mut Vec<Value>, length: usize, meter: &Meter) -> Result<(), Error> {
     let padding = length.saturating_sub(items.len());
     if padding > MAX_PADDING {
-        return Err(Error::new(format!("an index is more than {MAX_PADDING} past the end of its list; append with -")));
+        return Err(Error::new(draft![
+            "an index is more than ",
+            MAX_PADDING,
+            " past the end of its list; append with -"
+        ]));
     }
     meter.allocate(padding * ITEM_BYTES)?;
     items.resize(items.len() + padding, Value::Null);
@@ -185,14 +193,14 @@ fn equal(left: &Value, right: &Value) -> bool {
     }
 }
 
-fn missing(path: &Pointer<'_>, remedy: &str) -> Error {
-    Error::new(format!("the object has nothing at {path}; {remedy}"))
+fn missing(path: &Pointer<'_>, remedy: &'static str) -> Error {
+    Error::new(draft!["the object has nothing at ", path, "; ", remedy])
 }
 
 fn no_parent(path: &Pointer<'_>) -> Error {
-    Error::new(format!("the object has no map or list to hold {path}; add that first"))
+    Error::new(draft!["the object has no map or list to hold ", path, "; add that first"])
 }
 
 fn no_such_index(path: &Pointer<'_>) -> Error {
-    Error::new(format!("{path} names no position in its list; use an index within it, or add with - to append"))
+    Error::new(draft![path, " names no position in its list; use an index within it, or add with - to append"])
 }

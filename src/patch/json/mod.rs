@@ -5,6 +5,7 @@ mod operation;
 mod template;
 mod tokens;
 
+use crate::message::draft;
 use serde_json::Value;
 
 use self::document::Document;
@@ -37,13 +38,17 @@ pub fn json_patch(target: &Value, operations: &Value, strictness: Strictness) ->
             Strictness::Strict => return Ok(target.clone()),
             Strictness::Lenient => {
                 let message =
-                    format!("the test of {} failed; to skip such objects, use a precondition", operation.path);
+                    draft!["the test of ", &operation.path, " failed; to skip such objects, use a precondition"];
                 return Err(Error::new(message).under_index(index));
             }
         }
     }
     if target.is_object() && !document.root.is_object() {
-        return Err(Error::new(format!("the patch turns the object into {}; give it a path", kind_of(&document.root))));
+        return Err(Error::new(draft![
+            "the patch turns the object into ",
+            kind_of(&document.root),
+            "; give it a path"
+        ]));
     }
     Ok(document.root)
 }
@@ -63,5 +68,5 @@ fn perform(document: &mut Document<'_>, Operation { action, path }: &Operation<'
 
 fn not_a_list(found: &Value) -> Error {
     let hint = if found.is_string() { ", or pass text through parse_yaml()" } else { "" };
-    Error::new(format!("the patch is {}; write a list of operations{hint}", kind_of(found)))
+    Error::new(draft!["the patch is ", kind_of(found), "; write a list of operations", hint])
 }

@@ -1,11 +1,10 @@
 //! One operation of a JSON patch, and the pointers in it.
 
-use std::fmt;
-
 use serde_json::Value;
 
 use crate::{
     api::pointer,
+    message::{Draft, draft},
     patch::{
         Error,
         error::{excerpt, kind_of},
@@ -30,7 +29,7 @@ pub(super) enum OperationKind<'o> {
 impl<'o> Operation<'o> {
     pub fn parse(operation: &'o Value) -> Result<Self, Error> {
         if !operation.is_object() {
-            return Err(Error::new(format!("the operation is {}; write a map with op and path", kind_of(operation))));
+            return Err(Error::new(draft!["the operation is ", kind_of(operation), "; write a map with op and path"]));
         }
         let member = |name: &str| {
             operation.get(name).ok_or_else(|| Error::new("the operation needs this field; add it").under_key(name))
@@ -64,14 +63,14 @@ impl<'o> Pointer<'o> {
         let written = written.ok_or_else(|| Error::new("not a JSON pointer; write a path that starts with /"))?;
         let segments: Vec<_> = pointer::keys(written).take(MAX_DEPTH + 1).collect();
         if segments.len() > MAX_DEPTH {
-            return Err(Error::new(format!("the path is more than {MAX_DEPTH} levels deep; shorten it")));
+            return Err(Error::new(draft!["the path is more than ", MAX_DEPTH, " levels deep; shorten it"]));
         }
         Ok(Self { written, segments })
     }
 }
 
-impl fmt::Display for Pointer<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "`{}`", excerpt(self.written))
+impl From<&Pointer<'_>> for Draft {
+    fn from(pointer: &Pointer<'_>) -> Self {
+        draft!["`", Self::path(excerpt(pointer.written)), "`"]
     }
 }

@@ -1,7 +1,6 @@
 //! The text of a `patchesJson6902`, parsed once so that what a placeholder inserts stays inside its scalar.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, btree_map::Entry};
 
 use serde_json::{Map, Value};
 
@@ -13,6 +12,7 @@ use super::{
 use crate::{
     api::pointer::escape_once,
     expr::{Reads, Scope, Template},
+    message::Draft,
     patch::{
         Error,
         meter::{MAP_BYTES, Meter},
@@ -221,6 +221,6 @@ impl Renderer<'_> {
     }
 }
 
-fn failed(error: impl ToString) -> Error {
-    Error::new(error.to_string())
+fn failed(error: impl Into<Draft>) -> Error {
+    Error::new(error)
 }

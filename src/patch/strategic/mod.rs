@@ -9,13 +9,20 @@ mod tree;
 
 use serde_json::Value;
 
-use self::conditions::ConditionOutcome;
-use self::merge::Site;
-use self::tree::{MapPatch, Stage};
-use super::error::kind_of;
-use super::meter::{MAX_DEPTH, Meter, check_depth};
-use super::{Error, Shape};
-use crate::expr::{Piece, split_placeholders};
+use self::{
+    conditions::ConditionOutcome,
+    merge::Site,
+    tree::{MapPatch, Stage},
+};
+use super::{
+    Error, Shape,
+    error::kind_of,
+    meter::{MAX_DEPTH, Meter, check_depth},
+};
+use crate::{
+    expr::{Piece, split_placeholders},
+    message::draft,
+};
 
 /// Applies a rendered patch. If one of its conditions fails, the result is the target as it was.
 pub fn strategic_merge(target: &Value, patch: &Value, shape: Shape<'_>) -> Result<Value, Error> {
@@ -36,6 +43,11 @@ pub fn check_strategic(patch: &Value) -> Result<(), Error> {
     }
 }
 
+/// The anchor's prefix or the directive that a key spells. `None` for a plain field.
+pub fn syntax_of(key: &str) -> Option<&str> {
+    tree::anchor(key).map(|(prefix, _)| prefix).or((key == tree::DIRECTIVE).then_some(key))
+}
+
 /// Without a list, a patch has the same result under every shape.
 pub fn has_lists(patch: &Value) -> bool {
     fn search(value: &Value, depth: usize) -> bool {
@@ -50,7 +62,7 @@ pub fn has_lists(patch: &Value) -> bool {
 fn parse(patch: &Value, stage: Stage) -> Result<MapPatch<'_>, Error> {
     check_depth(patch)?;
     let Value::Object(map) = patch else {
-        return Err(Error::new(format!("the patch is {}; write a map shaped like the object", kind_of(patch))));
+        return Err(Error::new(draft!["the patch is ", kind_of(patch), "; write a map shaped like the object"]));
     };
     let patch = MapPatch::parse(map, stage)?;
     if patch.directive == tree::Directive::Delete {

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use crate::patch::Error;
 
-const DIRECTIVE: &str = "$patch";
+pub(super) const DIRECTIVE: &str = "$patch";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Stage {

@@ -13,7 +13,7 @@ fn volumes(count: usize, element: impl Fn(usize) -> Value) -> Value {
 
 #[track_caller]
 fn assert_refused(result: Result<Value, Error>, limit: &str) {
-    let message = result.map(drop).unwrap_err().message;
+    let message = result.map(drop).unwrap_err().message.in_full();
     assert!(message.contains(limit), "{message}");
 }
 

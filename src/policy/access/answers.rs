@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::lookup::{Lookups, Read, Unavailable};
 use crate::{
     api::resource::{ObjectKey, Resource},
+    message::draft,
     patch::Schemas,
+    policy::access::exposure::Exposure,
 };
 
 /// Each lookup can cost another evaluation.
@@ -32,6 +34,7 @@ pub enum Answer {
 pub struct Answers {
     known: HashMap<Question, Result<Answer, Unavailable>>,
     bytes: usize,
+    exposure: Exposure,
     open: Mutex<Option<Question>>,
 }
 
@@ -44,6 +47,9 @@ impl Answers {
     pub fn add(&mut self, question: Question, answer: Result<Answer, Unavailable>) {
         if let Ok(Answer::Found(found)) = &answer {
             self.bytes += found.iter().map(|value| value.to_string().len()).sum::<usize>();
+            if let Question::Live(read) | Question::Cached(read) = &question {
+                self.exposure.note_found(read, found);
+            }
         }
         self.known.insert(question, answer);
     }
@@ -57,6 +63,7 @@ impl Answers {
             Question::Schemas(_) => true,
         });
         self.bytes = 0;
+        self.exposure.forget_names();
     }
 
     /// Lets one target's lookups go before they count against the next one's limits.
@@ -74,11 +81,8 @@ impl Answers {
         })
     }
 
-    pub fn has_read_secrets(&self) -> bool {
-        self.known.keys().any(|question| {
-            matches!(question, Question::Live(Read::Objects(selection)) | Question::Cached(Read::Objects(selection))
-                if selection.resource.is_secret())
-        })
+    pub fn exposure(&self) -> &Exposure {
+        &self.exposure
     }
 
     fn ask(&self, question: Question) -> Result<&Answer, Unavailable> {
@@ -87,7 +91,8 @@ impl Answers {
         }
         if self.known.len() >= MAX_ANSWERS || self.bytes > MAX_BYTES {
             let mebibytes = MAX_BYTES >> 20;
-            let message = format!("it makes more than {MAX_ANSWERS} lookups or reads over {mebibytes} MiB: read less");
+            let message =
+                draft!["it makes more than ", MAX_ANSWERS, " lookups or reads over ", mebibytes, " MiB: read less"];
             return Err(Unavailable::Failed(message));
         }
         self.open.lock().get_or_insert(question);

@@ -8,6 +8,7 @@ use crate::{
         resource::{Resource, split_api_version},
     },
     expr::glob_match,
+    message::{Draft, draft},
 };
 
 /// `Kind`, `version/Kind` or `group/version/Kind`, perhaps with a subresource. Every part is a glob.
@@ -145,7 +146,7 @@ impl Catalog {
     }
 
     /// A target's kind. Without an `apiVersion`, the one that the server prefers.
-    pub fn target(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, String> {
+    pub fn target(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Draft> {
         let (group, version) = split_api_version(api_version);
         let found = self.of_kind(kind).find(|r| api_version.is_empty() || (r.group == group && r.version == version));
         found.cloned().ok_or_else(|| self.unknown(format!("{api_version}/{kind}").trim_start_matches('/')))
@@ -173,16 +174,15 @@ impl Catalog {
     }
 
     /// Says that a kind is not served, with the likely fix.
-    pub fn unknown(&self, spelling: &str) -> String {
+    pub fn unknown(&self, spelling: &str) -> Draft {
         let last = spelling.rsplit('/').next().unwrap_or_default();
         let word = last.split('.').next().unwrap_or_default().trim();
         let near = self.resources().find(|r| r.kind.eq_ignore_ascii_case(word) || r.plural.eq_ignore_ascii_case(word));
-        match near {
-            Some(r) => {
-                format!("the cluster has no kind {spelling:?}; did you mean \"{}/{}\"?", r.api_version(), r.kind)
-            }
-            None => format!("the cluster has no kind {spelling:?}; waiting for its CRD to be installed"),
-        }
+        let remedy = match near {
+            Some(r) => Draft::words(format!("did you mean \"{}/{}\"?", r.api_version(), r.kind)),
+            None => "waiting for its CRD to be installed".into(),
+        };
+        draft!["the cluster has no kind \"", spelling.escape_debug().to_string(), "\"; ", remedy]
     }
 }
 

@@ -7,14 +7,16 @@ use serde_json::{Value, json};
 
 use super::{
     catalog::Catalog,
-    scope::{Access, Scope, is_namespace_name},
+    scope::{Access, Scope},
 };
 use crate::{
     api::{
-        resource::{Resource, is_path_segment, url_escape},
+        resource::{Resource, is_namespace_name, is_path_segment, url_escape},
         selection::Selection,
     },
+    message::{Draft, draft},
     patch::Schemas,
+    policy::document::account::Account,
 };
 
 /// How often a GET that no watch can follow is made again.
@@ -36,6 +38,8 @@ pub struct Call {
     /// With a body, it is a POST.
     pub body: Option<String>,
     pub refresh: Option<Duration>,
+    /// Whom the API server is to take for the caller. The evaluation fills it in from its scope.
+    pub account: Option<Account>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -47,7 +51,12 @@ pub struct Service {
 impl Call {
     /// A POST may have an effect, so it is not repeated.
     pub fn new(url: String, service: Option<Service>, body: Option<String>) -> Self {
-        Self { refresh: body.is_none().then_some(POLL), url, service, body }
+        Self { refresh: body.is_none().then_some(POLL), url, service, body, account: None }
+    }
+
+    /// For a path on the API server, whose segments are escaped in one way only.
+    pub(super) fn yields_credentials(&self) -> bool {
+        self.url.split(['/', '?']).any(|segment| matches!(segment, "secrets" | "token"))
     }
 
     /// Whether a service's reply is one to try again after.
@@ -69,16 +78,22 @@ impl Service {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq)]
 pub enum Unavailable {
     /// The answer is on its way; evaluate again when it is there.
-    #[error("waiting for a lookup")]
     Pending,
-    #[error("{0}")]
-    Failed(String),
+    Failed(Draft),
     /// A service did not answer.
-    #[error("{0}")]
-    Unreachable(String),
+    Unreachable(Draft),
+}
+
+impl From<Unavailable> for Draft {
+    fn from(unavailable: Unavailable) -> Self {
+        match unavailable {
+            Unavailable::Pending => "waiting for a lookup".into(),
+            Unavailable::Failed(why) | Unavailable::Unreachable(why) => why,
+        }
+    }
 }
 
 pub trait Lookups {
@@ -96,28 +111,20 @@ pub trait Lookups {
     }
 }
 
-/// Keeps inserted text within its path segment or query value. Only a `group/version` may bring a slash.
-pub fn escape_for_url(before: &str, inserted: &str) -> String {
-    match inserted.split_once('/') {
-        Some((group, version)) if before == "/apis/" => format!("{}/{}", url_escape(group), url_escape(version)),
-        _ => url_escape(inserted),
-    }
-}
-
 /// Resolves a `urlPath`, and refuses it if the scope does not reach that far.
-pub fn resolve_url(url: &str, catalog: &Catalog, scope: &Scope) -> Result<Read, String> {
+pub fn resolve_url(url: &str, catalog: &Catalog, scope: &Scope) -> Result<Read, Draft> {
     resolve(url, Access::Read, catalog, scope)
 }
 
 /// Likewise for a POST, which can create an object and so counts as a write.
-pub fn resolve_post(url: &str, catalog: &Catalog, scope: &Scope) -> Result<String, String> {
+pub fn resolve_post(url: &str, catalog: &Catalog, scope: &Scope) -> Result<String, Draft> {
     match resolve(url, Access::Write, catalog, scope)? {
         Read::Call(call) => Ok(call.url.clone()),
         Read::Objects(_) => Err("this path takes no POST".into()),
     }
 }
 
-fn resolve(url: &str, access: Access, catalog: &Catalog, scope: &Scope) -> Result<Read, String> {
+fn resolve(url: &str, access: Access, catalog: &Catalog, scope: &Scope) -> Result<Read, Draft> {
     let (path, query) = url.split_once('?').unwrap_or((url, ""));
     let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let segments: Vec<String> = path.trim_start_matches('/').split('/').map(decode).collect();
@@ -154,7 +161,7 @@ fn resolve(url: &str, access: Access, catalog: &Catalog, scope: &Scope) -> Resul
     scope.permit(access, resource, namespace)?;
     let placed = if namespace.is_empty() { !resource.namespaced || rest.is_empty() } else { resource.namespaced };
     if !placed || !(namespace.is_empty() || is_namespace_name(namespace)) {
-        return Err(format!("the namespace in the path does not suit {}", resource.kind));
+        return Err(draft!["the namespace in the path does not suit ", &**resource]);
     }
 
     let mut selection = Selection::all(resource).within(namespace);

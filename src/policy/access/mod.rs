@@ -8,6 +8,7 @@
 
 pub mod answers;
 pub mod catalog;
+pub mod exposure;
 pub mod lookup;
 pub mod place;
 pub mod scope;

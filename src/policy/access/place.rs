@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::{
     catalog::{Catalog, KindPattern},
-    scope::{Access, Scope, is_namespace_name},
+    scope::{Access, Scope},
 };
 use crate::{
-    api::resource::{Resource, is_path_segment},
+    api::resource::{Resource, is_namespace_name, is_path_segment},
+    message::{Draft, draft},
     policy::document::problem::Problem,
 };
 
@@ -19,22 +20,21 @@ pub const MAX_KINDS: usize = 64;
 const SUBRESOURCES: [&str; 4] = ["status", "scale", "resize", "ephemeralcontainers"];
 
 /// Checks a namespace against the kind's scope and the policy's.
-pub fn check_place(scope: &Scope, access: Access, resource: &Resource, namespace: &str) -> Result<(), String> {
-    let kind = &resource.kind;
+pub fn check_place(scope: &Scope, access: Access, resource: &Resource, namespace: &str) -> Result<(), Draft> {
     if resource.namespaced && namespace.is_empty() {
-        return Err(format!("{kind} is namespaced: name a namespace"));
+        return Err(draft![resource, " is namespaced: name a namespace"]);
     }
     if resource.namespaced && !is_namespace_name(namespace) {
         return Err("it is not a valid namespace name: use at most 63 lower-case letters, digits and '-'".into());
     }
     scope.permit(access, resource, namespace)?;
     if !resource.namespaced && !namespace.is_empty() {
-        return Err(format!("{kind} is cluster-scoped: remove the namespace"));
+        return Err(draft![resource, " is cluster-scoped: remove the namespace"]);
     }
     Ok(())
 }
 
-pub fn check_name(name: &str) -> Result<(), String> {
+pub fn check_name(name: &str) -> Result<(), Draft> {
     if is_path_segment(name) {
         Ok(())
     } else {
@@ -46,11 +46,11 @@ pub fn is_glob(text: &str) -> bool {
     text.contains(['*', '?'])
 }
 
-pub fn check_subresource(subresource: &str) -> Result<(), String> {
+pub fn check_subresource(subresource: &str) -> Result<(), Draft> {
     if subresource.is_empty() || SUBRESOURCES.contains(&subresource) {
         Ok(())
     } else {
-        Err(format!("of subresources, only {} can be patched", SUBRESOURCES.join(", ")))
+        Err(draft!["of subresources, only ", Draft::words(SUBRESOURCES.join(", ")), " can be patched"])
     }
 }
 
@@ -71,7 +71,7 @@ pub fn kinds_of(
         found.retain(|resource| resource.group.is_empty());
     }
     if found.len() > MAX_KINDS {
-        return Err(Problem::at("kind", format!("it covers more than {MAX_KINDS} kinds: name fewer")));
+        return Err(Problem::at("kind", draft!["it covers more than ", MAX_KINDS, " kinds: name fewer"]));
     }
     Ok((found, subresource.into()))
 }

@@ -1,22 +1,49 @@
-//! The one check that keeps a namespaced policy in its namespace.
+//! On whose behalf a request is made: the one check that keeps a namespaced policy in its namespace, and the identity
+//! that the API server is to judge.
 
 use std::sync::Arc;
 
 use crate::{
     api::resource::{Resource, Text},
-    policy::document::id::PolicyId,
+    message::{Draft, draft},
+    policy::document::{account::Account, id::PolicyId},
 };
 
-/// On whose behalf a request is made.
-#[derive(Debug, Clone, Default)]
-pub enum Scope {
-    /// The controller itself, or a ClusterPolicy.
-    #[default]
-    Cluster,
-    Tenant {
-        namespace: Text,
-        denied_kinds: Arc<[String]>,
-    },
+/// What the flags say about namespaced policies.
+#[derive(Debug, Clone)]
+pub struct Tenancy {
+    pub denied_kinds: Arc<[String]>,
+    /// With this, each acts as a ServiceAccount of its namespace: this one, unless it names another.
+    pub default_account: Option<Text>,
+}
+
+impl Tenancy {
+    /// `named` is the account in the policy's annotation.
+    pub fn scope_of(&self, policy: &PolicyId, named: Option<&Account>) -> Scope {
+        if !policy.is_namespaced() {
+            return Scope { tenant: None, account: named.cloned() };
+        }
+        let namespace = || policy.namespace.clone();
+        let default = || self.default_account.clone().map(|name| Account { namespace: namespace(), name });
+        Scope {
+            tenant: Some(Tenant { namespace: namespace(), denied_kinds: self.denied_kinds.clone() }),
+            account: named.cloned().or_else(default),
+        }
+    }
+}
+
+/// It has no default, so that every route has to say whose rights it uses.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Scope {
+    tenant: Option<Tenant>,
+    /// Without one, the controller's own rights are used.
+    account: Option<Account>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+struct Tenant {
+    namespace: Text,
+    denied_kinds: Arc<[String]>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -28,48 +55,45 @@ pub enum Access {
 }
 
 impl Scope {
-    pub fn of(policy: &PolicyId, denied_kinds: &Arc<[String]>) -> Self {
-        if policy.is_namespaced() {
-            Self::Tenant { namespace: policy.namespace.clone(), denied_kinds: denied_kinds.clone() }
-        } else {
-            Self::Cluster
-        }
+    /// For the controller's own calls: watches, bookkeeping, and reads whose result no rule gets to see.
+    pub const CONTROLLER: Self = Self { tenant: None, account: None };
+
+    /// For a call whose reach was checked when its rule was evaluated.
+    pub fn acting_as(account: Option<Account>) -> Self {
+        Self { tenant: None, account }
     }
 
     pub fn tenant(&self) -> Option<&str> {
-        match self {
-            Self::Cluster => None,
-            Self::Tenant { namespace, .. } => Some(namespace),
-        }
+        self.tenant.as_ref().map(|tenant| &*tenant.namespace)
     }
 
-    pub fn permit_service(&self) -> Result<(), String> {
-        match self {
-            Self::Cluster => Ok(()),
-            Self::Tenant { .. } => Err("a namespaced Policy cannot call a service: use a ClusterPolicy".into()),
+    pub fn account(&self) -> Option<&Account> {
+        self.account.as_ref()
+    }
+
+    pub fn permit_service(&self) -> Result<(), Draft> {
+        match self.tenant {
+            None => Ok(()),
+            Some(_) => Err("a namespaced Policy cannot call a service: use a ClusterPolicy".into()),
         }
     }
 
     /// Tests a resolved request: the kind as discovered, and the namespace as it will be sent.
-    pub fn permit(&self, access: Access, resource: &Resource, namespace: &str) -> Result<(), String> {
-        let Self::Tenant { namespace: home, denied_kinds } = self else { return Ok(()) };
-        let kind = &resource.kind;
-        if !resource.namespaced {
-            Err(format!("{kind} is cluster-scoped, which is closed to a namespaced Policy: use a ClusterPolicy"))
+    pub fn permit(&self, access: Access, resource: &Resource, namespace: &str) -> Result<(), Draft> {
+        let Some(Tenant { namespace: home, denied_kinds }) = &self.tenant else { return Ok(()) };
+        let refusal = if !resource.namespaced {
+            draft![resource, " is cluster-scoped, which is closed to a namespaced Policy"]
         } else if namespace != &**home && (access != Access::Clone || namespace.is_empty()) {
-            let place = if namespace.is_empty() { "all namespaces".into() } else { format!("namespace {namespace}") };
-            Err(format!("a Policy in namespace {home} cannot reach {kind} in {place}: use a ClusterPolicy"))
-        } else if access == Access::Write && denied_kinds.contains(kind) {
-            Err(format!("a namespaced Policy may not write {kind} (--namespaced-deny-kinds): use a ClusterPolicy"))
+            let place = match namespace {
+                "" => "all namespaces".into(),
+                name => draft!["namespace ", Draft::namespace(name)],
+            };
+            draft!["a Policy in namespace ", Draft::words(home), " cannot reach ", resource, " in ", place]
+        } else if access == Access::Write && denied_kinds.contains(&resource.kind) {
+            draft!["a namespaced Policy may not write ", resource, " (--namespaced-deny-kinds)"]
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err(refusal.then(": use a ClusterPolicy"))
     }
-}
-
-pub fn is_namespace_name(text: &str) -> bool {
-    (1..=63).contains(&text.len())
-        && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-        && !text.starts_with('-')
-        && !text.ends_with('-')
 }

@@ -6,6 +6,7 @@ use super::cel_bind;
 use crate::{
     api::{policy::Operation, resource::Resource, selection::Selection},
     expr::Template,
+    message::{Draft, draft},
     policy::{
         access::{
             catalog::{Catalog, same_objects},
@@ -48,6 +49,8 @@ pub struct Binding {
     pub unknown_triggers: Vec<Problem>,
     pub unknown_targets: Vec<Problem>,
     pub notices: Vec<Problem>,
+    /// It names a role or a binding among what it writes, or an expression chooses a kind.
+    pub may_write_rbac: bool,
 }
 
 pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Problem> {
@@ -78,11 +81,11 @@ pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Pr
                 continue;
             };
             let field = if matches!(target.content, Content::CloneList { .. }) { "cloneList.kinds" } else { "kind" };
-            let at = |message: String| Problem::at(field, message).under(&output.field);
+            let at = |message: Draft| Problem::at(field, message).under(&output.field);
             match catalog.target(api_version, kind) {
                 Err(message) => binding.unknown_targets.push(at(message)),
                 Ok(resource) if kinds.iter().any(|known| same_objects(known, &resource)) => {
-                    binding.notices.push(at(format!("{kind} is listed twice, and is cloned once")));
+                    binding.notices.push(at(draft![&*resource, " is listed twice, and is cloned once"]));
                 }
                 Ok(resource) => {
                     let source =
@@ -94,6 +97,7 @@ pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Pr
         }
         binding.targets.extend(kinds);
     }
+    binding.may_write_rbac = super::rights::rights(rule, catalog, scope).may_write_rbac();
     Ok(binding)
 }
 

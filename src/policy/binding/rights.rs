@@ -4,12 +4,12 @@ use std::{fmt, sync::Arc};
 
 use super::{bind::literal, cel_rights};
 use crate::{
-    api::resource::{Resource, Text, well_known},
+    api::resource::{Resource, Text, is_namespace_name, well_known},
     policy::{
         access::{
             catalog::Catalog,
             place::{kinds_of, place_of},
-            scope::{Scope, is_namespace_name},
+            scope::Scope,
         },
         context::entry::{Entry, ReadOutline},
         rule::model::{Content, Rule, RuleAction},
@@ -46,6 +46,16 @@ pub struct Rights {
     /// An expression chooses a kind that it writes, so `needs` is not all.
     pub writes_unnamed_kinds: bool,
     pub reads_unnamed_kinds: bool,
+}
+
+impl Rights {
+    pub fn writing(&self) -> impl Iterator<Item = &Need> {
+        self.needs.iter().filter(|need| matches!(need.purpose, Purpose::Downstream | Purpose::Target | Purpose::Call))
+    }
+
+    pub fn may_write_rbac(&self) -> bool {
+        self.writes_unnamed_kinds || self.writing().any(|need| need.resource.group == well_known::ROLE_BINDING.group)
+    }
 }
 
 impl Need {

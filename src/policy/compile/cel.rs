@@ -14,6 +14,7 @@ use crate::{
         Conditions, Reads,
         cel::{Dialect, Program, Uses, Variables, YamlTemplate},
     },
+    message::Vocabulary,
     policy::{
         access::catalog::KindPattern,
         document::{
@@ -101,6 +102,7 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
     let rule = Rule {
         admission,
         position: 0,
+        vocabulary: Arc::new(Vocabulary::of(&object["spec"])),
         shaping: Arc::new(Shaping::read(object, &mut policy.notices)?),
         reads_operation: reads_request("operation"),
         reads_old_object: reads_request("oldObject"),

@@ -12,6 +12,7 @@ use crate::{
         policy::{self as api, ApplyRules, PolicySpec, RuleCount},
     },
     expr::Reads,
+    message::Vocabulary,
     policy::{
         context::{
             entry::Entry,
@@ -56,6 +57,7 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
         check_policy(&id, &spec)?;
     }
     let shaping = Arc::new(Shaping::read(object, &mut policy.notices)?);
+    let vocabulary = Arc::new(Vocabulary::of(&object["spec"]));
     if spec.generate_existing_on_policy_update.is_some() {
         let notice = "this old spelling works as generateExisting; rename it";
         policy.notices.push(Problem::at("spec.generateExistingOnPolicyUpdate", notice));
@@ -76,7 +78,8 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
         let only_one = spec.apply_rules == Some(ApplyRules::One);
         let earlier = policy.rules.iter().filter(|earlier| only_one && earlier.patches() == has_targets(document));
         let id = Arc::new(RuleId { policy: id.clone(), name: rule.name.as_str().into() });
-        let source = RuleSource { id, position, spec: &spec, rule, document, shaping: shaping.clone() };
+        let (shaping, vocabulary) = (shaping.clone(), vocabulary.clone());
+        let source = RuleSource { id, position, spec: &spec, rule, document, shaping, vocabulary };
         let compiled = source.compile(earlier.cloned().collect()).map_err(here)?;
         policy.rules.push(compiled.fit_to_admission(&mut policy.notices));
     }
@@ -114,6 +117,7 @@ struct RuleSource<'a> {
     id: Arc<RuleId>,
     position: usize,
     shaping: Arc<Shaping>,
+    vocabulary: Arc<Vocabulary>,
     spec: &'a PolicySpec,
     rule: &'a api::Rule,
     /// The rule as JSON, which `$( )` refers into.
@@ -166,6 +170,7 @@ impl RuleSource<'_> {
             id: self.id,
             position: self.position,
             shaping: self.shaping,
+            vocabulary: self.vocabulary,
             serves_existing,
             match_digest,
             matcher,

@@ -10,6 +10,7 @@ mod classic;
 mod exception;
 mod generation;
 
+use crate::policy::document::account::Account;
 use serde_json::Value;
 
 pub use classic::count_rules;
@@ -28,5 +29,6 @@ use crate::{
 pub fn compile(object: &Value) -> Result<Policy, Problem> {
     let family = object["kind"].as_str().and_then(Family::of_kind).unwrap_or_default();
     let id = PolicyId::new(family, object.meta("namespace"), object.meta("name"));
-    if family.is_classic() { classic::compile(id, object) } else { cel::compile(id, object) }
+    let policy = if family.is_classic() { classic::compile(id, object) } else { cel::compile(id, object) }?;
+    Ok(Policy { account: Account::of_policy(object)?, ..policy })
 }

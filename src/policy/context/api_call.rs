@@ -7,18 +7,17 @@ use serde_json::{Map, Value, json};
 
 use super::{
     entry::text_template,
+    url,
     variables::{Environment, Frame},
 };
 use crate::{
-    api::{
-        policy::{self as api, Any},
-        resource::url_escape,
-    },
+    api::policy::{self as api, Any},
     expr::{Reads, Template},
+    message::{Draft, draft},
     policy::{
         access::{
             catalog::Catalog,
-            lookup::{Call, Read, Service, Unavailable, escape_for_url, resolve_post, resolve_url},
+            lookup::{Call, Read, Service, Unavailable, resolve_post, resolve_url},
             scope::Scope,
         },
         document::problem::Problem,
@@ -62,15 +61,6 @@ fn map_template(pairs: Option<&Any>, field: &str) -> Result<Template, Problem> {
     Template::compile(&map.into()).map_err(|failure| Problem::from(failure).under(field))
 }
 
-/// Inserted text may bring the start of a URL, or its host and port. Anywhere else it stays in its segment.
-fn escape_for_service(before: &str, inserted: &str) -> String {
-    match before {
-        "" => inserted.into(),
-        "http://" | "https://" => inserted.split(':').map(url_escape).collect::<Vec<_>>().join(":"),
-        _ => url_escape(inserted),
-    }
-}
-
 impl ApiCall {
     pub fn compile(call: &api::ApiCall) -> Result<Self, Problem> {
         let body = match call.method.as_deref().unwrap_or("GET") {
@@ -81,7 +71,8 @@ impl ApiCall {
         match (call.url_path.as_deref().filter(|path| !path.is_empty()), &call.service) {
             (Some(path), None) => Ok(Self { url: text_template(Some(path), "urlPath")?, service: None, body }),
             (None, Some(service)) => {
-                let spec = ServiceSpec::deserialize(&service.0).map_err(|error| Problem::at("service", error))?;
+                let spec =
+                    ServiceSpec::deserialize(&service.0).map_err(|error| Problem::at("service", error.to_string()))?;
                 let service = ServiceTemplate {
                     headers: map_template(spec.headers.as_ref(), "service.headers")?,
                     ca_bundle: text_template(spec.ca_bundle.as_deref(), "service.caBundle")?,
@@ -98,7 +89,7 @@ impl ApiCall {
     }
 
     /// The read that it makes for every trigger alike, or why it would always be refused.
-    pub fn fixed_read(&self, catalog: &Catalog, scope: &Scope) -> Option<Result<Read, String>> {
+    pub fn fixed_read(&self, catalog: &Catalog, scope: &Scope) -> Option<Result<Read, Draft>> {
         match (&self.service, &self.body) {
             (Some(_), _) => scope.permit_service().err().map(Err),
             (None, Some(_)) => resolve_post(self.url.literal()?.as_str()?, catalog, scope).err().map(Err),
@@ -127,11 +118,11 @@ impl ApiCall {
                 let headers = service.headers.render(frame)?;
                 let headers = headers.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value)));
                 let ca_bundle = Some(frame.text(&service.ca_bundle)?).filter(|pem| !pem.is_empty());
-                let url = self.url.render_text(frame, &escape_for_service)?;
+                let url = url::of_service(&self.url, frame)?;
                 Call::new(url, Some(Service { headers: headers.collect(), ca_bundle }), body)
             }
             None => {
-                let url = self.url.render_text(frame, &escape_for_url)?;
+                let url = url::of_api_server(&self.url, frame)?;
                 if body.is_some() {
                     Call::new(resolve_post(&url, catalog, scope).map_err(refused)?, None, body)
                 } else {
@@ -149,15 +140,15 @@ impl ApiCall {
 /// Why a read gave no data.
 pub enum Lack {
     /// The policy's `default` stands in.
-    Answer(String),
-    Error(String),
+    Answer(Draft),
+    Error(Draft),
 }
 
 /// What the answer to a read means to an expression.
 pub fn data_of(read: &Read, answer: Result<Vec<Value>, Unavailable>) -> Result<Value, Lack> {
     let mut found = answer.map_err(|unavailable| match unavailable {
         Unavailable::Unreachable(message) => Lack::Answer(message),
-        other => Lack::Error(other.to_string()),
+        other => Lack::Error(other.into()),
     })?;
     match read {
         Read::Objects(list) if list.name.is_empty() => Ok(json!({
@@ -166,7 +157,7 @@ pub fn data_of(read: &Read, answer: Result<Vec<Value>, Unavailable>) -> Result<V
             "metadata": {},
             "items": found,
         })),
-        Read::Objects(one) => found.pop().ok_or_else(|| Lack::Answer(format!("found no {one}"))),
+        Read::Objects(one) => found.pop().ok_or_else(|| Lack::Answer(draft!["found no ", one])),
         Read::Call(call) if call.service.is_none() => {
             found.pop().ok_or_else(|| Lack::Answer("nothing is found at urlPath".into()))
         }
@@ -174,7 +165,7 @@ pub fn data_of(read: &Read, answer: Result<Vec<Value>, Unavailable>) -> Result<V
             (200..300, body) => {
                 serde_json::from_str(body).map_err(|_| Lack::Answer("the service's reply is not JSON".into()))
             }
-            (status, _) => Err(Lack::Answer(format!("the service answered with status {status}"))),
+            (status, _) => Err(Lack::Answer(draft!["the service answered with status ", usize::from(status)])),
         },
     }
 }

@@ -10,15 +10,16 @@ use super::{
 use crate::{
     api::{
         policy::{Any, ContextEntry},
-        resource::{ObjectKey, is_path_segment, well_known},
+        resource::{ObjectKey, is_namespace_name, is_path_segment, well_known},
         selection::Selection,
     },
     expr::{self, Query, Reads, Template},
+    message::Draft,
     policy::{
         access::{
             catalog::Catalog,
             lookup::Read,
-            scope::{Access, Scope, is_namespace_name},
+            scope::{Access, Scope},
         },
         document::problem::Problem,
     },
@@ -125,7 +126,7 @@ impl Entry {
     }
 
     /// The read that this entry makes for every trigger alike, if it is one.
-    pub fn fixed_read(&self, catalog: &Catalog, scope: &Scope) -> Option<Result<Read, String>> {
+    pub fn fixed_read(&self, catalog: &Catalog, scope: &Scope) -> Option<Result<Read, Draft>> {
         match &self.source {
             EntrySource::Variable(_) => None,
             EntrySource::ApiCall(call) => call.fixed_read(catalog, scope),
@@ -171,7 +172,7 @@ impl Entry {
             EntrySource::ConfigMap { namespace, name } => {
                 config_map(&text(namespace)?, &text(name)?, frame.run.environment.scope).map_err(failed)?
             }
-            EntrySource::ApiCall(call) => call.render(frame, None).map_err(|problem| failed(problem.to_string()))?,
+            EntrySource::ApiCall(call) => call.render(frame, None).map_err(failed)?,
             EntrySource::Global(name) => return search(global::by_reference(frame.run, &text(name)?).map_err(failed)?),
         };
         match data_of(&read, frame.run.read(&read)) {
@@ -182,11 +183,11 @@ impl Entry {
     }
 }
 
-fn failed(message: impl Into<String>) -> expr::Error {
+fn failed(message: impl Into<Draft>) -> expr::Error {
     expr::Error::Scope(message.into())
 }
 
-fn config_map(namespace: &str, name: &str, scope: &Scope) -> Result<Read, String> {
+fn config_map(namespace: &str, name: &str, scope: &Scope) -> Result<Read, Draft> {
     let namespace = if namespace.is_empty() { scope.tenant().unwrap_or("default") } else { namespace };
     if !is_namespace_name(namespace) || !is_path_segment(name) {
         return Err("the ConfigMap's name or namespace is not a valid one".into());

@@ -12,15 +12,13 @@ use super::{
 use crate::{
     api::{
         global_context::{GlobalContextSpec, KubernetesResource, RepeatedCall},
-        resource::{is_path_segment, well_known},
+        resource::{is_namespace_name, is_path_segment, well_known},
         selection::Selection,
     },
     expr::Query,
+    message::{Draft, draft},
     policy::{
-        access::{
-            lookup::Read,
-            scope::{Access, is_namespace_name},
-        },
+        access::{lookup::Read, scope::Access},
         document::problem::{Problem, parse_spec},
     },
 };
@@ -29,7 +27,7 @@ const DEFAULT_REFRESH: Duration = Duration::from_secs(600);
 const SHORTEST_REFRESH: Duration = Duration::from_secs(1);
 
 /// `reference` is `entry` or `entry.projection`, and an entry's own name may have dots.
-pub fn by_reference(run: &EvaluationState<'_>, reference: &str) -> Result<Value, String> {
+pub fn by_reference(run: &EvaluationState<'_>, reference: &str) -> Result<Value, Draft> {
     let found = match (data(run, reference, "")?, reference.rsplit_once('.')) {
         (None, Some((name, projection))) => data(run, name, projection)?,
         (found, _) => found,
@@ -38,12 +36,14 @@ pub fn by_reference(run: &EvaluationState<'_>, reference: &str) -> Result<Value,
 }
 
 /// `None` if there is no such entry. An empty `projection` is all the data.
-pub fn data(run: &EvaluationState<'_>, name: &str, projection: &str) -> Result<Option<Value>, String> {
+pub fn data(run: &EvaluationState<'_>, name: &str, projection: &str) -> Result<Option<Value>, Draft> {
     let kind = &well_known::GLOBAL_CONTEXT;
     run.environment.scope.permit(Access::Read, kind, "")?;
     let Some(kind) = run.environment.catalog.current(kind).filter(|_| is_path_segment(name)) else { return Ok(None) };
-    let found = run.cached(&Read::Objects(Selection::all(kind).named(name))).map_err(|why| why.to_string())?;
-    let load = |entry| load(run, entry, projection).map_err(|problem| format!("GlobalContextEntry {name}: {problem}"));
+    let found = run.cached(&Read::Objects(Selection::all(kind).named(name)))?;
+    let load = |entry| {
+        load(run, entry, projection).map_err(|problem| draft!["GlobalContextEntry ", name.to_owned(), ": ", problem])
+    };
     found.first().map(load).transpose()
 }
 
@@ -60,13 +60,13 @@ fn load(run: &EvaluationState<'_>, entry: &Value, projection: &str) -> Result<Va
     if projection.is_empty() {
         return Ok(data);
     }
-    let at = |message: String| Problem::at("spec.projections", message);
+    let at = |message: Draft| Problem::at("spec.projections", message);
     let chosen = spec.projections.iter().flatten().find(|declared| declared.name == projection);
     let chosen = chosen.ok_or_else(|| at("it has no projection of that name: add it".into()))?;
-    Query::compile(&chosen.jmes_path).and_then(|query| query.search_in(&data, &frame)).map_err(|e| at(e.to_string()))
+    Query::compile(&chosen.jmes_path).and_then(|query| query.search_in(&data, &frame)).map_err(|e| at(e.into()))
 }
 
-fn list(run: &EvaluationState<'_>, objects: &KubernetesResource) -> Result<Value, String> {
+fn list(run: &EvaluationState<'_>, objects: &KubernetesResource) -> Result<Value, Draft> {
     let (catalog, group) = (run.environment.catalog, objects.group.as_deref().unwrap_or_default());
     let resource = catalog.by_plural(group, &objects.version, &objects.resource);
     let resource = resource.ok_or_else(|| catalog.unknown(&objects.resource))?;
@@ -75,7 +75,7 @@ fn list(run: &EvaluationState<'_>, objects: &KubernetesResource) -> Result<Value
         return Err("its namespace is not a valid one".into());
     }
     let found = run.cached(&Read::Objects(Selection::all(resource).within(namespace)));
-    found.map(Value::from).map_err(|why| why.to_string())
+    Ok(found?.into())
 }
 
 fn call(frame: &Frame<'_>, repeated: &RepeatedCall) -> Result<Value, Problem> {

@@ -9,4 +9,5 @@ mod api_call;
 pub mod entry;
 pub mod global;
 pub mod known;
+mod url;
 pub mod variables;

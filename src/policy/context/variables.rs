@@ -2,7 +2,7 @@
 
 use std::{
     borrow::Cow,
-    cell::{Cell, OnceCell},
+    cell::{Cell, OnceCell, RefCell},
     sync::Arc,
 };
 
@@ -13,12 +13,14 @@ use sha2::{Digest as _, Sha256};
 use super::entry::Entry;
 use crate::{
     api::{object::Digest, resource::Resource},
-    expr::{self, Budget, Template},
+    expr::{self, Budget, Insertion, Template},
+    message::{Draft, draft},
     patch::Schemas,
     policy::{
         access::{
             catalog::Catalog,
-            lookup::{Lookups, Read, Unavailable},
+            exposure::Exposure,
+            lookup::{Call, Lookups, Read, Unavailable},
             scope::Scope,
         },
         document::problem::Problem,
@@ -50,24 +52,41 @@ pub struct EvaluationState<'a> {
     budget: Budget,
     pub pending: Cell<bool>,
     pub volatile: Cell<bool>,
+    pub exposure: RefCell<Exposure>,
 }
 
 impl<'a> EvaluationState<'a> {
     pub fn new(environment: Environment<'a>, entropy: Entropy) -> Self {
-        Self { environment, entropy, budget: Budget::default(), pending: Cell::new(false), volatile: Cell::new(false) }
+        let (budget, pending, volatile, exposure) = Default::default();
+        Self { environment, entropy, budget, pending, volatile, exposure }
     }
 
     pub fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
-        self.noting(self.environment.lookups.read(read))
+        self.look_up(read, |read| self.environment.lookups.read(read))
     }
 
     pub fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
-        self.noting(self.environment.lookups.cached(read))
+        self.look_up(read, |read| self.environment.lookups.cached(read))
+    }
+
+    /// Every route to data passes through here, so none can miss its account, or that it has read a Secret.
+    fn look_up(
+        &self,
+        read: &Read,
+        ask: impl FnOnce(&Read) -> Result<Vec<Value>, Unavailable>,
+    ) -> Result<Vec<Value>, Unavailable> {
+        let answer = match (read, self.environment.scope.account()) {
+            (Read::Call(call), Some(account)) if call.service.is_none() => {
+                ask(&Read::Call(Arc::new(Call { account: Some(account.clone()), ..Call::clone(call) })))
+            }
+            _ => ask(read),
+        };
+        self.noting(answer).inspect(|found| self.exposure.borrow_mut().note_found(read, found))
     }
 
     pub fn schemas(&self, resource: &Arc<Resource>) -> Result<Arc<Schemas>, Problem> {
         let schemas = self.noting(self.environment.lookups.schemas(resource));
-        schemas.map_err(|why| Problem::at("", format!("cannot read the schema of {}: {why}", resource.kind)))
+        schemas.map_err(|why| Problem::at("", draft!["cannot read the schema of ", &**resource, ": ", why]))
     }
 
     pub fn charge_copy(&self, value: &Value) -> Result<(), expr::Error> {
@@ -150,7 +169,7 @@ impl<'a> Variables<'a> {
         let mut earlier = self.entries.iter().zip(&self.loaded).enumerate().take(visible).rev();
         if let Some((index, (entry, cell))) = earlier.find(|(_, (entry, _))| entry.name == name) {
             let load = || entry.load(&self.frame_before(index, &format!("context {name}"))).map(Arc::new);
-            let described = |error| expr::Error::Scope(format!("context {name}: {error}"));
+            let described = |error| expr::Error::Scope(draft!["context ", Draft::words(&entry.name), ": ", error]);
             return cell.get_or_init(|| load().map_err(described)).clone().map(Some);
         }
         match (self.given.iter().find(|(given, _)| *given == name), self.parent) {
@@ -185,7 +204,15 @@ pub struct Frame<'a> {
 impl Frame<'_> {
     /// Renders a field that must come out as text, such as a name.
     pub fn text(&self, template: &Template) -> Result<String, Problem> {
-        match template.render(self)? {
+        self.guarded_text(template, |_| Ok(()))
+    }
+
+    pub fn guarded_text(
+        &self,
+        template: &Template,
+        guard: fn(Insertion<'_>) -> Result<(), expr::Error>,
+    ) -> Result<String, Problem> {
+        match template.render_guarded(self, &guard)? {
             Value::String(text) => Ok(text),
             scalar @ (Value::Number(_) | Value::Bool(_)) => Ok(scalar.to_string()),
             _ => Err(Problem::at("", "it must come out as text, and is null, a list or a map")),

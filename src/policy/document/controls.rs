@@ -12,6 +12,7 @@ use crate::{
         pointer,
     },
     expr::glob_match,
+    message::Draft,
 };
 
 const PREFIX: &str = "offshoot.dev/";
@@ -20,7 +21,7 @@ const ADD_ANNOTATIONS: &str = "offshoot.dev/add-annotations";
 const STRIP_LABELS: &str = "offshoot.dev/strip-labels";
 const STRIP_ANNOTATIONS: &str = "offshoot.dev/strip-annotations";
 const IGNORE_PATHS: &str = "offshoot.dev/ignore-paths";
-const KNOWN: [&str; 9] = [
+const KNOWN: [&str; 11] = [
     labels::ALLOW_UNKNOWN_FIELDS,
     ADD_LABELS,
     ADD_ANNOTATIONS,
@@ -30,6 +31,8 @@ const KNOWN: [&str; 9] = [
     labels::SUSPEND,
     labels::RETRY,
     labels::DELETE_STATEFUL,
+    labels::SERVICE_ACCOUNT,
+    labels::TAKE_OVER,
 ];
 /// Each path is in the stamp of every downstream.
 const MAX_PATHS: usize = 32;
@@ -55,6 +58,8 @@ pub struct Shaping {
     pub ignored_paths: Vec<String>,
     /// A field that the kind lacks is left for the server to drop, instead of failing the write.
     pub allows_unknown_fields: bool,
+    /// A synchronized GeneratingPolicy overwrites someone else's object, as a classic rule does.
+    pub takes_over: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -72,7 +77,7 @@ impl MapShaping {
     }
 }
 
-fn at(annotation: &str, message: impl std::fmt::Display) -> Problem {
+fn at(annotation: &str, message: impl Into<Draft>) -> Problem {
     Problem::at(format!("metadata.annotations.{annotation}"), message)
 }
 
@@ -115,7 +120,7 @@ fn check_path(path: &str) -> Result<String, Problem> {
 impl Shaping {
     /// Checks the other annotations too.
     pub(in crate::policy) fn read(policy: &Value, notices: &mut Vec<Problem>) -> Result<Self, Problem> {
-        for switch in [labels::SUSPEND, labels::ALLOW_UNKNOWN_FIELDS] {
+        for switch in [labels::SUSPEND, labels::ALLOW_UNKNOWN_FIELDS, labels::TAKE_OVER] {
             if policy.annotation(switch).is_some_and(|value| !matches!(value, "true" | "false")) {
                 return Err(at(switch, "use \"true\" or \"false\""));
             }
@@ -136,6 +141,7 @@ impl Shaping {
             annotations: map(ADD_ANNOTATIONS, STRIP_ANNOTATIONS)?,
             ignored_paths,
             allows_unknown_fields: policy.annotation(labels::ALLOW_UNKNOWN_FIELDS) == Some("true"),
+            takes_over: policy.annotation(labels::TAKE_OVER) == Some("true"),
         })
     }
 }
@@ -202,6 +208,6 @@ mod tests {
                 "{value}"
             );
         }
-        assert!(read("suspended", "true").unwrap().1[0].message.contains("no effect"));
+        assert!(read("suspended", "true").unwrap().1[0].message.in_full().contains("no effect"));
     }
 }

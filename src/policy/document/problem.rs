@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::{
     expr::{self, FieldError, cel::Program},
+    message::{Draft, Secrecy},
     patch,
 };
 
@@ -15,12 +16,22 @@ use crate::{
 pub struct Problem {
     pub rule: String,
     pub field: String,
-    pub message: String,
+    pub message: Draft,
 }
 
 impl Problem {
-    pub fn at(field: impl Into<String>, message: impl fmt::Display) -> Self {
-        Self { rule: String::new(), field: field.into(), message: message.to_string() }
+    pub fn at(field: impl Into<String>, message: impl Into<Draft>) -> Self {
+        Self { rule: String::new(), field: field.into(), message: message.into() }
+    }
+
+    /// Every problem of an evaluation passes through here before it leaves.
+    pub fn cleared_by(self, secrecy: &Secrecy) -> Self {
+        Self { message: secrecy.clear(self.message).into(), ..self }
+    }
+
+    /// For a patch as its policy spells it, whose keys are the policy's own.
+    pub fn in_written_patch(error: patch::Error) -> Self {
+        Self::at(error.field, error.message)
     }
 
     pub fn under(mut self, parent: &str) -> Self {
@@ -48,19 +59,21 @@ impl From<expr::Error> for Problem {
 
 impl From<patch::Error> for Problem {
     fn from(error: patch::Error) -> Self {
-        Self::at(error.field, error.message)
+        Self::at("", error)
+    }
+}
+
+impl From<Problem> for Draft {
+    fn from(Problem { rule, field, message }: Problem) -> Self {
+        let rule = if rule.is_empty() { rule } else { format!("rule {rule}: ") };
+        let field = if field.is_empty() { field } else { field + ": " };
+        Self::words(rule + &field).then(message)
     }
 }
 
 impl fmt::Display for Problem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.rule.is_empty() {
-            write!(f, "rule {}: ", self.rule)?;
-        }
-        if !self.field.is_empty() {
-            write!(f, "{}: ", self.field)?;
-        }
-        f.write_str(&self.message)
+        f.write_str(&Draft::from(self.clone()).in_full())
     }
 }
 
@@ -76,6 +89,7 @@ pub fn parse_spec<T: DeserializeOwned>(object: &Value) -> Result<T, Problem> {
 }
 
 pub fn parse_field<T: DeserializeOwned>(object: &Value, field: &str) -> Result<T, Problem> {
-    serde_path_to_error::deserialize(&object[field])
-        .map_err(|error| Problem::at(error.path().to_string().trim_matches('.'), error.inner()).under(field))
+    serde_path_to_error::deserialize(&object[field]).map_err(|error| {
+        Problem::at(error.path().to_string().trim_matches('.'), error.inner().to_string()).under(field)
+    })
 }

@@ -12,6 +12,7 @@ use crate::{
         resource::{ObjectKey, Resource, Text},
     },
     expr::Query,
+    message::{Secrecy, draft},
     policy::{
         context::variables::{Entropy, Environment, EvaluationState, Variables},
         document::problem::Problem,
@@ -80,6 +81,8 @@ pub struct Evaluation {
     pub pending: bool,
     /// `random()` or the time was read.
     pub volatile: bool,
+    /// What a message may say of the wanted objects. The problems here have passed it.
+    pub secrecy: Secrecy,
     keys: HashSet<ObjectKey>,
 }
 
@@ -87,7 +90,10 @@ impl Evaluation {
     /// Of two entries for one object, the first counts.
     pub(in crate::policy) fn want(&mut self, wanted: Wanted) -> Result<(), Problem> {
         if self.wanted.len() >= MAX_WANTED {
-            return Err(Problem::at("", format!("one trigger wants more than {MAX_WANTED} objects: split the rule")));
+            return Err(Problem::at(
+                "",
+                draft!["one trigger wants more than ", MAX_WANTED, " objects: split the rule"],
+            ));
         }
         if self.keys.insert(wanted.key.clone()) {
             self.wanted.push(wanted);
@@ -114,7 +120,34 @@ pub fn evaluate(rule: &Rule, request: Request<'_>, environment: Environment<'_>,
     out.applies = verdict == Ok(Applicability::Applies);
     out.excepted = verdict == Ok(Applicability::Excepted);
     out.errors.extend(verdict.err());
+    hide_secret_data(rule, request, &run, &mut out);
     Evaluation { pending: run.pending.get(), volatile: run.volatile.get(), ..out }
+}
+
+/// What may be said of an evaluation, as far as it has come.
+pub fn secrecy(rule: &Rule, request: Request<'_>, run: &EvaluationState<'_>) -> Secrecy {
+    run.exposure.borrow().secrecy(&rule.vocabulary, &[(request.trigger.resource, request.trigger.object)])
+}
+
+fn hide_secret_data(rule: &Rule, request: Request<'_>, run: &EvaluationState<'_>, out: &mut Evaluation) {
+    out.secrecy = secrecy(rule, request, run);
+    if out.secrecy.is_needed() {
+        out.wanted.iter_mut().for_each(|wanted| wanted.key = out.secrecy.hide_parts_of(wanted.key.clone()));
+    }
+    for problem in out.errors.iter_mut().chain(&mut out.missing) {
+        *problem = problem.clone().cleared_by(&out.secrecy);
+    }
+    // A Secret that the rule makes up is as secret as one that it reads, but no name can have come from it.
+    if !out.secrecy.is_needed() && out.wanted.iter().any(|wanted| wanted.key.resource.is_secret()) {
+        let mut exposure = run.exposure.take();
+        exposure.note_secret();
+        for Wanted { key, body, .. } in &out.wanted {
+            exposure.note_name(&key.namespace);
+            exposure.note_name(&key.name);
+            exposure.note_object(&key.resource, body);
+        }
+        out.secrecy = exposure.secrecy(&rule.vocabulary, &[(request.trigger.resource, request.trigger.object)]);
+    }
 }
 
 /// Calls `act` if the rule applies, with the variables that showed it.
@@ -199,7 +232,7 @@ pub fn elements<'a>(list: &Query, variables: &'a Variables<'a>) -> Result<Vec<(u
         single => vec![single],
     };
     if elements.len() > MAX_ELEMENTS {
-        return Err(Problem::at("list", format!("it has more than {MAX_ELEMENTS} elements: split the rule")));
+        return Err(Problem::at("list", draft!["it has more than ", MAX_ELEMENTS, " elements: split the rule"]));
     }
     Ok(elements.into_iter().enumerate().filter(|(_, element)| !element.is_null()).collect())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{
     cel,
-    evaluate::{Applicability, Request, judge, request_document},
+    evaluate::{Applicability, Request, judge, request_document, secrecy},
 };
 use crate::{
     expr::Unmet,
@@ -38,11 +38,11 @@ pub fn explain(rule: &Rule, request: Request<'_>, environment: Environment<'_>, 
     if rule.is_scan(request.trigger.resource) {
         return None;
     }
-    let witness = Witness::new(environment.lookups, request.trigger.resource.is_secret());
-    let environment = Environment { lookups: &witness, ..environment };
+
     let verdict = |exceptions: &[Arc<_>]| {
-        decide(rule, request, &EvaluationState::new(Environment { exceptions, ..environment }, entropy))
-            .map(|(verdict, _)| verdict)
+        let run = EvaluationState::new(Environment { exceptions, ..environment }, entropy);
+        let decided = decide(rule, request, &run).map(|(verdict, _)| verdict);
+        decided.map_err(|problem| problem.cleared_by(&secrecy(rule, request, &run)))
     };
     Some(match verdict(environment.exceptions) {
         Ok(Applicability::Applies) => return None,
@@ -53,7 +53,8 @@ pub fn explain(rule: &Rule, request: Request<'_>, environment: Environment<'_>, 
             format!("PolicyException {} covers it", found.map_or("", |exception| &exception.name))
         }
         Ok(Applicability::Inapplicable) => {
-            why_inapplicable(rule, request, &EvaluationState::new(environment, entropy), &witness)
+            let run = EvaluationState::new(environment, entropy);
+            why_inapplicable(rule, request, &run, &Witness::new(&|| secrecy(rule, request, &run).is_needed()))
         }
     })
 }

@@ -9,6 +9,7 @@ pub mod cel;
 pub mod evaluate;
 pub mod explain;
 pub mod extent;
+mod inserted;
 pub mod ordinary;
 pub mod patching;
 pub mod target;

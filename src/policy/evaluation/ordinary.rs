@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     cel,
-    evaluate::Request,
+    evaluate::{Request, secrecy},
     explain::decide,
     patching::{Patched, Subject, patch},
     target_selector::TargetSelector,
@@ -76,12 +76,13 @@ pub fn admit(
     entropy: Entropy,
 ) -> Result<Option<Value>, Problem> {
     let run = EvaluationState::new(environment, entropy);
-    let (_, Some(cause)) = decide(rule, request, &run)? else { return Ok(None) };
+    let cleared = |problem: Problem| problem.cleared_by(&secrecy(rule, request, &run));
+    let (_, Some(cause)) = decide(rule, request, &run).map_err(cleared)? else { return Ok(None) };
     let selector = TargetSelector::at(key, "", Selector::default(), Selector::default());
     let subject = Subject { cause, selector: &selector, object: request.trigger.object };
     match &rule.action {
         RuleAction::Cel(cel_rule) => {
-            cel::patch((rule, cel_rule), request, subject, Some(request.trigger), &run).map(Some)
+            cel::patch((rule, cel_rule), request, subject, Some(request.trigger), &run).map(Some).map_err(cleared)
         }
         _ => match patch(rule, request, subject, environment, entropy)? {
             Patched::Into(object) => Ok(Some(object)),

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::{
     cel,
-    evaluate::{Request, elements, judge, request_document},
+    evaluate::{Request, elements, judge, request_document, secrecy},
+    inserted,
     target_selector::TargetSelector,
 };
 use crate::{
@@ -15,6 +16,7 @@ use crate::{
         resource::Resource,
     },
     expr::{Conditions, Error, Reads},
+    message::{Secrecy, draft},
     patch::{self, Strictness},
     policy::{
         context::variables::{Entropy, Environment, EvaluationState, Variables},
@@ -37,6 +39,8 @@ pub struct TargetSearch {
     pub selectors: Vec<TargetSelector>,
     /// With any of these, `selectors` is not all that is wanted.
     pub errors: Vec<Problem>,
+    /// What a message may say of the selectors. The errors have passed it.
+    pub secrecy: Secrecy,
 }
 
 /// What a rule makes of one target.
@@ -57,11 +61,19 @@ pub struct Subject<'a> {
 }
 
 pub fn find_targets(rule: &Rule, request: Request<'_>, environment: Environment<'_>, entropy: Entropy) -> TargetSearch {
-    let (run, mut search) = (EvaluationState::new(environment, entropy), TargetSearch::default());
-    if let RuleAction::Cel(cel_rule) = &rule.action {
-        return cel::find_targets((rule, cel_rule), request, &run);
-    }
-    let judged = judge(rule, request, &run, |cause, variables| {
+    let run = EvaluationState::new(environment, entropy);
+    let mut search = match &rule.action {
+        RuleAction::Cel(cel_rule) => cel::find_targets((rule, cel_rule), request, &run),
+        _ => find_listed_targets(rule, request, &run),
+    };
+    search.secrecy = secrecy(rule, request, &run);
+    search.errors = search.errors.into_iter().map(|problem| problem.cleared_by(&search.secrecy)).collect();
+    search
+}
+
+fn find_listed_targets(rule: &Rule, request: Request<'_>, run: &EvaluationState<'_>) -> TargetSearch {
+    let mut search = TargetSearch::default();
+    let judged = judge(rule, request, run, |cause, variables| {
         search.cause = Some(cause);
         let RuleAction::Patch(mutation) = &rule.action else { return };
         for (index, target) in mutation.targets.iter().enumerate() {
@@ -83,13 +95,19 @@ pub fn patch(
     entropy: Entropy,
 ) -> Result<Patched, Problem> {
     let run = EvaluationState::new(environment, entropy);
-    match &rule.action {
+    run.exposure.borrow_mut().note_object(&subject.selector.selection.resource, subject.object);
+    let patched = match &rule.action {
         RuleAction::Patch(mutation) => {
             let variables = Variables::of_rule(&run, request_document(request, subject.cause), &rule.context);
             patch_one(mutation, &variables, subject)
         }
         RuleAction::Cel(cel_rule) => cel::patch((rule, cel_rule), request, subject, None, &run).map(Patched::Into),
         RuleAction::Generate(_) => Ok(Patched::Into(subject.object.clone())),
+    };
+    let cleared = |problem: Problem| problem.cleared_by(&secrecy(rule, request, &run));
+    match patched.map_err(cleared)? {
+        Patched::Skipped(problem) => Ok(Patched::Skipped(cleared(problem))),
+        patched => Ok(patched),
     }
 }
 
@@ -133,7 +151,7 @@ impl Patching<'_> {
         self.object = match patch {
             Patch::Strategic(template) => {
                 let merge = || -> Result<Value, Problem> {
-                    let document = template.render(&frame)?;
+                    let document = template.render_guarded(&frame, &inserted::no_patch_syntax)?;
                     let schemas =
                         if patch::has_lists(&document) { frame.run.schemas(self.resource)? } else { Arc::default() };
                     Ok(patch::strategic_merge(&self.object, &document, schemas.shape(self.resource))?)
@@ -162,7 +180,10 @@ impl Patching<'_> {
         for (index, element) in elements {
             self.applied += 1;
             if self.applied > MAX_PATCHES {
-                return Err(Problem::at("list", format!("one target gets more than {MAX_PATCHES} patches: use fewer")));
+                return Err(Problem::at(
+                    "list",
+                    draft!["one target gets more than ", MAX_PATCHES, " patches: use fewer"],
+                ));
             }
             let instance_id = Digest::of(&(outer.instance_id, entry, index));
             let variables = Variables::of_element(outer, element, index, &each.context, instance_id);

@@ -14,6 +14,7 @@ use crate::{
         selection::Selection,
     },
     expr::{Template, glob_match},
+    message::{Draft, draft},
     policy::{
         access::{
             lookup::Read,
@@ -147,12 +148,19 @@ fn sources(
     match (found.is_empty(), guest, selection.key()) {
         (true, Some(tenant), _) => out.missing.push(Problem::at(
             field,
-            format!(
-                "a Policy clones from another namespace only with the source's consent: annotate {selection} with \
-                 {ALLOW_CLONE_TO}={tenant}, or use a ClusterPolicy"
-            ),
+            draft![
+                "a Policy clones from another namespace only with the source's consent: annotate ",
+                &selection,
+                " with ",
+                ALLOW_CLONE_TO,
+                "=",
+                Draft::words(tenant),
+                ", or use a ClusterPolicy"
+            ],
         )),
-        (true, None, Some(key)) => out.missing.push(Problem::at(field, format!("source {key} not found: create it"))),
+        (true, None, Some(key)) => {
+            out.missing.push(Problem::at(field, draft!["source ", &key, " not found: create it"]))
+        }
         _ => {}
     }
     let with_identity = |body: Value| {

@@ -1,10 +1,10 @@
 //! Which existing objects a rule patches for one trigger.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::target::parse_selector;
+use super::{inserted::no_wildcards, target::parse_selector};
 use crate::{
     api::{
         object::{Digest, Object},
@@ -12,6 +12,7 @@ use crate::{
         selection::Selection,
     },
     expr::{Template, glob_match},
+    message::{Draft, draft},
     policy::{
         access::place::{check_name, is_glob, kinds_of, place_of},
         context::variables::Frame,
@@ -71,40 +72,53 @@ impl TargetSelector {
     }
 }
 
-impl fmt::Display for TargetSelector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.subresource.is_empty() {
-            write!(f, "the {} of ", self.subresource)?;
-        }
-        match self.selection.key().filter(|_| self.selection.labels.is_empty()) {
-            Some(key) => key.fmt(f)?,
-            None => self.selection.fmt(f)?,
-        }
+impl From<&TargetSelector> for Draft {
+    fn from(selector: &TargetSelector) -> Self {
+        let TargetSelector { selection, subresource, name_glob, namespace_glob, .. } = selector;
+        let part =
+            if subresource.is_empty() { Self::default() } else { draft!["the ", Self::words(subresource), " of "] };
+        let named = match selection.key().filter(|_| selection.labels.is_empty()) {
+            Some(key) => part.then(&key),
+            None => part.then(selection),
+        };
         let narrowing = [
-            ("named", &self.name_glob, &*self.selection.name),
-            ("in", &self.namespace_glob, &*self.selection.namespace),
-            ("in namespaces labelled", &self.namespace_selector.query(), ""),
+            (" named ", name_glob, &*selection.name),
+            (" in ", namespace_glob, &*selection.namespace),
+            (" in namespaces labelled ", &selector.namespace_selector.query(), ""),
         ];
-        let mut unsaid = narrowing.iter().filter(|(_, part, said)| part != said && !part.is_empty());
-        unsaid.try_for_each(|(words, part, _)| write!(f, " {words} {part}"))
+        let unsaid = narrowing.into_iter().filter(|(_, text, said)| text != said && !text.is_empty());
+        unsaid.fold(named, |start, (words, text, _)| draft![start, words, text.clone()])
     }
 }
 
 impl TargetEntry {
     pub(in crate::policy) fn selectors(&self, entry: usize, frame: &Frame<'_>) -> Result<Vec<TargetSelector>, Problem> {
         let (catalog, scope) = (frame.run.environment.catalog, frame.run.environment.scope);
-        let text = |template: &Template, field: &str| frame.text(template).map_err(|problem| problem.under(field));
+        let text = |template: &Template, field: &str| {
+            frame.guarded_text(template, no_wildcards).map_err(|problem| problem.under(field))
+        };
         let (api_version, kind) = (text(&self.api_version, "apiVersion")?, text(&self.kind, "kind")?);
         let (kinds, subresource) = kinds_of(&api_version, &kind, catalog, scope)?;
         if kinds.is_empty() {
             return Err(Problem::at("kind", catalog.unknown(&kind)));
         }
         let (namespace, name) = (text(&self.namespace, "namespace")?, text(&self.name, "name")?);
+        let spans_namespaces = scope.tenant().is_none() && kinds.iter().any(|resource| resource.namespaced);
+        for (field, template, is_open) in [
+            ("name", &self.name, name.is_empty()),
+            ("namespace", &self.namespace, namespace.is_empty() && spans_namespaces),
+        ] {
+            if is_open && template.literal().is_none() {
+                let message = "an expression leaves it empty, which would select all: test for that in preconditions";
+                return Err(Problem::at(field, message));
+            }
+        }
         let exact_name = if is_glob(&name) { "" } else { &name };
         if !exact_name.is_empty() {
             check_name(exact_name).map_err(|message| Problem::at("name", message))?;
         }
-        let selector = self.selector.render(frame).map_err(Problem::from).and_then(|value| parse_selector(&value));
+        let selector = self.selector.render_guarded(frame, &no_wildcards).map_err(Problem::from);
+        let selector = selector.and_then(|value| parse_selector(&value));
         let selector = selector.map_err(|problem| problem.under("selector"))?;
         let select = |resource: &Arc<Resource>| {
             let selection = Selection::all(resource).within(place_of(resource, &namespace, scope)?).named(exact_name);

@@ -6,6 +6,7 @@ use super::projection::Projection;
 use crate::{
     api::object::{items, put},
     expr::describe_image,
+    message::{Draft, draft},
 };
 
 const LISTS: [&str; 3] = ["containers", "initContainers", "ephemeralContainers"];
@@ -20,7 +21,7 @@ pub fn add_reads(projection: &mut Projection) {
 }
 
 /// `None` for a trigger without containers, or a deleted one.
-pub fn of(request: &Value, default_registry: &str) -> Result<Option<Value>, String> {
+pub fn of(request: &Value, default_registry: &str) -> Result<Option<Value>, Draft> {
     let pod_spec = match request["kind"]["kind"].as_str().unwrap_or_default() {
         _ if request["operation"] == "DELETE" => return Ok(None),
         "Pod" => OF_POD,
@@ -35,8 +36,9 @@ pub fn of(request: &Value, default_registry: &str) -> Result<Option<Value>, Stri
                 continue;
             };
             let pointer = format!("/{}/{list}/{index}/image", pod_spec.join("/"));
-            let mut image = describe_image(reference, default_registry)
-                .ok_or_else(|| format!("images: the trigger's {pointer} is not a valid image reference"))?;
+            let mut image = describe_image(reference, default_registry).ok_or_else(|| {
+                draft!["images: the trigger's ", Draft::words(&pointer), " is not a valid image reference"]
+            })?;
             put(&mut image, &["jsonPointer"], pointer.into());
             put(&mut images, &[list, name], image);
         }

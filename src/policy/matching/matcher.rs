@@ -16,14 +16,11 @@ use crate::{
         cel_policy::{MatchResources, ResourceRule},
         object::Object,
         policy::{self as api, MatchBlock, Operation},
-        resource::{Resource, Text},
+        resource::{Resource, Text, is_namespace_name},
         selection::Selection,
     },
     expr::glob_match,
-    policy::{
-        access::{catalog::KindPattern, scope::is_namespace_name},
-        document::problem::Problem,
-    },
+    policy::{access::catalog::KindPattern, document::problem::Problem},
 };
 
 /// An object to be matched.

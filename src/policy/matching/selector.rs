@@ -8,6 +8,7 @@ use crate::{
         selection::{equality, terms},
     },
     expr::glob_match,
+    message::{Draft, draft},
     policy::document::problem::Problem,
 };
 
@@ -70,15 +71,15 @@ impl Selector {
             }
         }
         for (index, expression) in selector.match_expressions.iter().flatten().enumerate() {
-            let problem = |message: &str| Problem::at(format!("matchExpressions[{index}]"), message);
+            let problem = |message: Draft| Problem::at(format!("matchExpressions[{index}]"), message);
             let (key, values) = (expression.key.clone(), expression.values.clone().unwrap_or_default());
-            check(&key, &values).map_err(|message| problem(&message))?;
+            check(&key, &values).map_err(problem)?;
             requirements.push(match (expression.operator.as_str(), values.is_empty()) {
                 ("In", false) => Requirement::In { key, values },
                 ("NotIn", false) => Requirement::NotIn { key, values },
                 ("Exists", true) => Requirement::Exists(key),
                 ("DoesNotExist", true) => Requirement::Absent(key),
-                _ => return Err(problem("use In or NotIn with values, or Exists or DoesNotExist without")),
+                _ => return Err(problem("use In or NotIn with values, or Exists or DoesNotExist without".into())),
             });
         }
         Ok(Self(requirements))
@@ -129,12 +130,12 @@ impl Selector {
 }
 
 /// Valid keys and values hold no character that means something in a selector's text.
-fn check(key: &str, values: &[String]) -> Result<(), String> {
+fn check(key: &str, values: &[String]) -> Result<(), Draft> {
     const RULE: &str = "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
     if !is_label_key(key) {
-        Err(format!("a label key is not valid: after an optional prefix and '/', use {RULE}"))
+        Err(draft!["a label key is not valid: after an optional prefix and '/', use ", RULE])
     } else if !values.iter().all(|value| is_label_value(value)) {
-        Err(format!("a value for {key} is not a valid label value: use {RULE}"))
+        Err(draft!["a value for ", key.to_owned(), " is not a valid label value: use ", RULE])
     } else {
         Ok(())
     }

@@ -6,9 +6,10 @@ use super::{cel::CelRule, mutation::Mutation};
 use crate::{
     api::resource::Resource,
     expr::{Conditions, Query, Template},
+    message::Vocabulary,
     policy::{
         context::entry::Entry,
-        document::{controls::Shaping, id::RuleId, problem::Problem},
+        document::{account::Account, controls::Shaping, id::RuleId, problem::Problem},
         matching::{admission::AdmissionNeed, cause::Operations, matcher::Matcher, projection::Projection},
     },
 };
@@ -19,6 +20,8 @@ pub struct Policy {
     /// The parts that only Kyverno can enforce.
     pub foreign: Vec<Problem>,
     pub notices: Vec<Problem>,
+    /// The ServiceAccount that its annotation names.
+    pub account: Option<Account>,
 }
 
 #[derive(Debug)]
@@ -42,6 +45,8 @@ pub struct Rule {
     pub orphan: Option<bool>,
     pub server_side_apply: bool,
     pub shaping: Arc<Shaping>,
+    /// The words of its policy, which a message may quote even after a Secret has been read.
+    pub vocabulary: Arc<Vocabulary>,
     pub skip_generated_triggers: bool,
     pub reads_operation: bool,
     pub reads_old_object: bool,
@@ -100,6 +105,11 @@ impl Rule {
 
     pub(in crate::policy) fn outputs(&self) -> &[Output] {
         if let RuleAction::Generate(outputs) = &self.action { outputs } else { &[] }
+    }
+
+    /// Whether a terminating trigger keeps its downstreams. For any other rule, it is gone already.
+    pub fn outlasts_termination(&self) -> bool {
+        self.synchronize && !self.matcher.runs_on_delete()
     }
 
     /// Whether it matters how a trigger came to be as it is.

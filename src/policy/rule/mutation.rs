@@ -164,14 +164,14 @@ impl Patch {
         match (&spec.patch_strategic_merge, json, spec.foreach.as_deref().filter(|each| !each.is_empty())) {
             (Some(document), None, None) => {
                 let compile = || -> Result<Template, Problem> {
-                    patch::check_strategic(&document.0)?;
+                    patch::check_strategic(&document.0).map_err(Problem::in_written_patch)?;
                     Ok(Template::compile_patch(rule, &[path, &[Self::STRATEGIC]].concat())?)
                 };
                 compile().map(Self::Strategic).map_err(|problem| problem.under(Self::STRATEGIC))
             }
-            (None, Some(text), None) => {
-                JsonPatchTemplate::compile(text).map(Self::Json).map_err(|error| Problem::from(error).under(Self::JSON))
-            }
+            (None, Some(text), None) => JsonPatchTemplate::compile(text)
+                .map(Self::Json)
+                .map_err(|error| Problem::in_written_patch(error).under(Self::JSON)),
             // Each level adds two steps to the path.
             (None, None, Some(_)) if path.len() > 2 * MAX_FOREACH_DEPTH => {
                 Err(Problem::at("foreach", format!("it is nested more than {MAX_FOREACH_DEPTH} deep: flatten it")))

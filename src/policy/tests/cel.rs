@@ -37,6 +37,15 @@ fn run(changes: &str) -> Evaluation {
 }
 
 #[test]
+fn only_a_namespace_that_is_written_as_empty_lists_all_of_them() {
+    for (namespace, lists) in [("''", true), ("'hub' + ''", true), ("object.data.a.replace('b', '')", false)] {
+        let condition = format!("size(resource.List('v1', 'secrets', {namespace}).items) == 1");
+        let evaluation = run(&format!("matchConditions: [{{name: c, expression: \"{condition}\"}}]"));
+        assert_eq!((evaluation.applies, evaluation.errors.is_empty()), (lists, lists), "{namespace}");
+    }
+}
+
+#[test]
 fn constraints_and_conditions_match_as_in_kubernetes() {
     let rules = |rest: &str| {
         format!("[{{apiGroups: ['', apps], apiVersions: ['*'], resources: [deployments, configmaps], {rest}}}]")

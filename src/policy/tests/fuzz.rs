@@ -1,10 +1,7 @@
 //! Mutated policies, paths, selectors and filters: nothing panics, and a tenant stays in its namespace.
 //! `PROPTEST_CASES` and `PROPTEST_RNG_SEED` make a longer or different run.
 
-use std::{
-    cell::RefCell,
-    sync::{Arc, LazyLock},
-};
+use std::{cell::RefCell, sync::LazyLock};
 
 use percent_encoding::percent_decode_str;
 use proptest::{
@@ -21,11 +18,7 @@ use crate::{
         pointer,
         resource::{ObjectKey, Text},
     },
-    policy::{
-        access::lookup::{escape_for_url, resolve_url},
-        matching::selector::Selector,
-        *,
-    },
+    policy::{access::lookup::resolve_url, matching::selector::Selector, *},
 };
 
 const TENANT: &str = "team";
@@ -120,7 +113,7 @@ impl Lookups for RecordedLookups {
 }
 
 fn scope(namespace: &str) -> Scope {
-    Scope::of(&PolicyId::new(Family::Classic, namespace, "p"), &Arc::from(["ResourceQuota".to_owned()]))
+    super::scope(namespace)
 }
 
 fn pointers(value: &Value, here: String, out: &mut Vec<String>) {
@@ -277,26 +270,22 @@ proptest! {
     #[test]
     fn a_mutated_policy_needs_only_its_projection_and_quotes_no_secret(rules in mutated_rules(), first_only: bool) {
         for rule in compile(&policy("", rules, first_only)).map(|policy| policy.rules).unwrap_or_default() {
-            let _ = bind(&rule, &catalog(), &Scope::Cluster);
+            let _ = bind(&rule, &catalog(), &Scope::CONTROLLER);
             let outcome = |object: &Value| {
-                let found = run(&rule, &Scope::Cluster, object, &RecordedLookups::new());
+                let found = run(&rule, &Scope::CONTROLLER, object, &RecordedLookups::new());
                 let wanted: Vec<_> = found.wanted.into_iter().map(|wanted| (wanted.key, wanted.body)).collect();
                 (found.applies, wanted, found.errors)
             };
             let whole = outcome(&TRIGGER);
             prop_assert_eq!(&outcome(&rule.projection.apply(&TRIGGER)), &whole);
-            // A rule that uses a Secret as a name or kind has itself made it public.
-            let names_something = |problem: &&Problem| {
-                ["has no kind", "found no"].iter().any(|words| problem.message.contains(words))
-            };
-            let messages = format!("{:?}", whole.2.iter().filter(|it| !names_something(it)).collect::<Vec<_>>());
+            let messages = format!("{:?}", whole.2);
             prop_assert!(!messages.contains(SECRET), "{messages}");
         }
     }
 
     #[test]
     fn a_tenants_url_is_refused_or_stays_in_its_namespace(url in url()) {
-        let _ = resolve_url(&url, &catalog(), &Scope::Cluster);
+        let _ = resolve_url(&url, &catalog(), &Scope::CONTROLLER);
         if let Ok(read) = resolve_url(&url, &catalog(), &scope(TENANT)) {
             prop_assert!(stays_with_tenant(&read), "{read:?}");
             prop_assert!(!matches!(&read, Read::Call(call) if call.url.contains("?watch=") || call.url.contains("&watch=")));
@@ -305,10 +294,16 @@ proptest! {
 
     #[test]
     fn text_inserted_as_a_name_stays_that_name(name in url_piece()) {
-        let before = "/api/v1/namespaces/team/secrets/";
-        if let Ok(read) = resolve_url(&format!("{before}{}", escape_for_url(before, &name)), &catalog(), &Scope::Cluster) {
+        let mut object = TRIGGER.clone();
+        object["wanted"] = name.as_str().into();
+        let changes = "context: [{name: found, apiCall: {urlPath: '/api/v1/namespaces/team/secrets/{{request.object.wanted}}'}}],
+                       generate.name: '{{found}}', match.any: [{resources: {kinds: ['?*']}}]";
+        let (rule, lookups) = (compile(&super::policy_with("", changes)).unwrap().rules.remove(0), RecordedLookups::new());
+        prop_assert!(run(&rule, &Scope::CONTROLLER, &object, &lookups).applies);
+        for read in lookups.1.take() {
             let secrets = crate::api::selection::Selection::all(&catalog().target("v1", "Secret").unwrap());
-            prop_assert_eq!(read, Read::Objects(secrets.within(TENANT).named(name)));
+            prop_assert_eq!(read, Read::Objects(secrets.within(TENANT).named(name.as_str())));
+            prop_assert!(!name.is_empty());
         }
     }
 

@@ -16,7 +16,8 @@ use crate::{
         resource::{ObjectKey, Resource, Text},
     },
     policy::{
-        access::{catalog::KindPattern, lookup::resolve_url},
+        Scope,
+        access::{catalog::KindPattern, lookup::resolve_url, scope::Tenancy},
         *,
     },
 };
@@ -74,7 +75,8 @@ pub fn policy_with(namespace: &str, changes: &str) -> Value {
 }
 
 pub fn scope(namespace: &str) -> Scope {
-    Scope::of(&PolicyId::new(Family::Classic, namespace, "p"), &Arc::from(["ResourceQuota".to_owned()]))
+    let tenancy = Tenancy { denied_kinds: Arc::from(["ResourceQuota".to_owned()]), default_account: None };
+    tenancy.scope_of(&PolicyId::new(Family::Classic, namespace, "p"), None)
 }
 
 fn trigger() -> Value {
@@ -181,7 +183,7 @@ fn a_watch_is_narrowed_only_by_what_every_filter_shares() {
     ];
     for (block, expected) in cases {
         let policy = compile(&policy_with("", &format!("match: {{{block}}}"))).unwrap();
-        let binding = bind(&policy.rules[0], &catalog(), &Scope::Cluster).unwrap();
+        let binding = bind(&policy.rules[0], &catalog(), &Scope::CONTROLLER).unwrap();
         assert_eq!(binding.triggers.iter().map(ToString::to_string).collect::<Vec<_>>(), [expected], "{block}");
     }
 }
@@ -245,7 +247,7 @@ fn a_rule_says_why_it_needs_the_admission_request() {
 #[test]
 fn a_near_miss_is_named_with_its_fix() {
     for spelling in ["deployment", " Deployment", "deployments", "apps/Deployment", "v2/Deployment"] {
-        assert!(catalog().unknown(spelling).ends_with("did you mean \"apps/v1/Deployment\"?"), "{spelling}");
+        assert!(catalog().unknown(spelling).in_full().ends_with("did you mean \"apps/v1/Deployment\"?"), "{spelling}");
     }
 }
 
@@ -277,7 +279,12 @@ fn data_cannot_steer_a_lookup_or_become_a_template() {
     let lookup = |field| {
         let url = format!("/api/v1/namespaces/team/secrets/{{{{request.object.data.{field}}}}}");
         let changes = format!("context: [{{name: s, apiCall: {{urlPath: '{url}'}}}}], generate.data: '{{{{s}}}}'");
-        run_one("", &changes, "[{kind: Secret, metadata: {name: x, namespace: team}}]").errors.remove(0).message
+        run_one("", &changes, "[{kind: Secret, metadata: {name: x, namespace: team}}]")
+            .errors
+            .remove(0)
+            .message
+            .in_full()
+            .to_owned()
     };
     assert!(lookup("path").contains("a segment of the path"));
     assert!(lookup("query").contains("found no secrets named x?a=b"));

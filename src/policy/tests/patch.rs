@@ -22,7 +22,7 @@ fn run(namespace: &str, mutate: &str, target: &Value) -> Result<Vec<(TargetSelec
     let trigger = Candidate { resource: &resource, object: &object, namespace_labels: &[], admission: None };
     let request = Request { trigger, old_object: None, operations: Operations::CREATE };
     let entropy = Entropy { seed: [0; 32], now: jiff::Timestamp::UNIX_EPOCH };
-    let TargetSearch { cause, selectors, errors } = find_targets(&rule, request, environment, entropy);
+    let TargetSearch { cause, selectors, errors, .. } = find_targets(&rule, request, environment, entropy);
     errors.first().map_or(Ok(()), |problem| Err(problem.to_string()))?;
     let patched = |selector: TargetSelector| {
         let subject = Subject { cause: cause.unwrap(), selector: &selector, object: target };

@@ -10,15 +10,16 @@ use tokio::time::sleep;
 use super::{
     model::is_downstream_key,
     policies::{HUB, JOURNAL, PolicyName, PolicySpec, SPEC},
-    steps::{Address, Obstacle, Tampering},
+    steps::{Address, Loss, Marks, Obstacle, Tampering},
 };
 use crate::simulation::{
     cluster::{CRDS, Cluster, HOME, crd},
     kubectl::Kubectl,
-    server::Key,
+    server::{Key, REVOCATION},
 };
 
 const QUOTA: &str = "objects";
+const FINALIZER: &str = "example.com/keep";
 
 impl From<&Address> for Key {
     fn from(Address(resource, namespace, name): &Address) -> Self {
@@ -33,8 +34,47 @@ impl User<'_> {
         Kubectl(self.0)
     }
 
+    /// No finalizer holds it up, of its own or of what it contains.
     pub fn delete(&self, key: &Key) {
+        self.remove_finalizers(key);
         self.kubectl().delete(key);
+    }
+
+    fn remove_finalizers(&self, key: &Key) {
+        let is_within = |other: &Key| {
+            other == key || (key.namespace.is_empty() && (other.namespace == key.name || *other.resource == key.name))
+        };
+        for held in self.kubectl().select(|object| is_within(&object.key) && object.has_finalizers()) {
+            self.kubectl().patch(
+                &held.key,
+                json!({"metadata": {"finalizers": null, "annotations": {"touched": self.counter()}}}),
+            );
+        }
+    }
+
+    pub fn hold(&self, key: &Key) {
+        let is_going = |resource, name| {
+            self.kubectl().get(&Key::new(resource, "", name)).is_some_and(|container| container.is_terminating())
+        };
+        if !key.namespace.is_empty()
+            && !is_going("namespaces", &key.namespace)
+            && !is_going("customresourcedefinitions.apiextensions.k8s.io", &key.resource)
+        {
+            self.kubectl().patch(
+                key,
+                json!({"metadata": {"finalizers": [FINALIZER], "annotations": {"touched": self.counter()}}}),
+            );
+            self.kubectl().delete(key);
+        }
+    }
+
+    pub fn revoke(&self, team: &str, loss: Option<Loss>) {
+        let key = Key::new("configmaps", team, REVOCATION);
+
+        match loss {
+            Some(loss) => drop(self.kubectl().create_or_patch(&key, json!({"data": {"lost": loss}}))),
+            None => self.delete(&key),
+        }
     }
 
     /// A number that no earlier call has given.
@@ -47,6 +87,9 @@ impl User<'_> {
         let old = self.kubectl().get(&key);
         let mut body = old.as_ref().map_or_else(|| json!({"metadata": {}}), |old| old.value.clone());
         body["metadata"]["annotations"][SPEC] = json!((policy, spec)).to_string().into();
+        if policy.acts_as_account() {
+            body["metadata"]["annotations"]["offshoot.dev/service-account"] = "tenant".into();
+        }
         body["spec"] = spec.to_json(policy);
         if let Some(old) = old {
             body["metadata"]["resourceVersion"] = old.version.to_string().into();
@@ -116,14 +159,33 @@ impl User<'_> {
 
     pub fn tamper(&self, nth: usize, how: Tampering) {
         let downstreams = self.kubectl().select(|object| is_downstream_key(&object.key));
-        let Some(key) = downstreams.get(nth % downstreams.len().max(1)).map(|object| &object.key) else { return };
+        let Some(object) = downstreams.get(nth % downstreams.len().max(1)) else { return };
+        let (key, metadata) = (&object.key, &object.value["metadata"]);
+        let edited = data(key, &[("value", "edited"), ("password", "edited")]);
+        let is_going =
+            self.kubectl().get(&Key::new("namespaces", "", &key.namespace)).is_some_and(|home| home.is_terminating());
         match how {
-            Tampering::Delete => self.kubectl().delete(key),
-            Tampering::EditData => {
-                self.kubectl().patch(key, json!({"data": data(key, &[("value", "edited"), ("password", "edited")])}))
+            Tampering::Delete => self.delete(key),
+            Tampering::EditData => drop(self.kubectl().patch(key, json!({"data": edited}))),
+            Tampering::StripLabels => drop(self.kubectl().patch(key, json!({"metadata": {"labels": null}}))),
+            Tampering::Replace(marks) => {
+                let copied = match marks {
+                    Marks::None => json!({}),
+                    Marks::Labels => json!({"labels": metadata["labels"]}),
+                    Marks::LabelsAndStamp => {
+                        json!({"labels": metadata["labels"], "annotations": metadata["annotations"]})
+                    }
+                };
+                self.delete(key);
+                self.kubectl().create(key, json!({"metadata": copied, "data": edited}));
             }
-            Tampering::StripLabels => self.kubectl().patch(key, json!({"metadata": {"labels": null}})),
-        };
+            // The finalizer would hold the namespace for ever.
+            Tampering::Freeze if is_going => {}
+            Tampering::Freeze => {
+                self.kubectl()
+                    .patch(key, json!({"metadata": {"finalizers": [FINALIZER]}, "immutable": true, "data": edited}));
+            }
+        }
     }
 
     pub fn define_widgets(&self, group: &str, versions: &[String]) {
@@ -149,6 +211,7 @@ impl User<'_> {
 
     pub async fn restore_namespace(&self, team: &str, order: u64) {
         let Some(namespace) = self.kubectl().get(&Key::new("namespaces", "", team)) else { return };
+        self.remove_finalizers(&namespace.key);
         let mut backup =
             self.kubectl().select(|object| object.key.namespace == team && !object.key.resource.starts_with("events"));
         self.delete(&namespace.key);

@@ -6,10 +6,10 @@ use rand::{RngExt, SeedableRng, rngs::ChaCha8Rng};
 
 use super::{
     policies::{
-        Body, Condition, HUB, JOURNAL, Language, PolicyName, PolicySpec, RuleSpec, SETTINGS, SOURCE, Select, Target,
-        TriggerKind, WIDGET_GROUPS,
+        ACTING, Body, Condition, HUB, JOURNAL, Language, PolicyName, PolicySpec, RuleSpec, SETTINGS, SOURCE, Select,
+        Target, TriggerKind, WIDGET_GROUPS,
     },
-    steps::{Address, History, Obstacle, Step, TEAMS, Tampering},
+    steps::{Address, History, Loss, Marks, Obstacle, Step, TEAMS, Tampering},
 };
 use crate::simulation::network::{CallFault, WatchFault};
 
@@ -25,6 +25,8 @@ enum Theme {
     Handover,
     /// Other people's Secrets under the names that rules want.
     Squatting,
+    /// A tenant who tampers with downstreams and triggers, and whose policies act as an account that loses its rights.
+    Tenant,
 }
 
 struct Generator {
@@ -49,8 +51,9 @@ pub fn history(seed: u64) -> History {
         usual_trigger,
     };
     generator.usual_trigger = generator.trigger_kind();
-    if generator.one_in(4) {
-        generator.theme = Some(generator.pick(&[Theme::Downtime, Theme::Handover, Theme::Squatting]));
+    if generator.below(5) < 2 {
+        let themes = [Theme::Downtime, Theme::Handover, Theme::Squatting, Theme::Tenant, Theme::Tenant];
+        generator.theme = Some(generator.pick(&themes));
     }
     generator.open();
     (0..BURSTS).for_each(|_| generator.burst());
@@ -242,7 +245,26 @@ impl Generator {
                 let key = address("secrets", team, self.pick(&["one", "two"]));
                 self.steps.extend([Step::Delete(key.clone()), Step::Plant(key)]);
             }
+            Theme::Tenant => self.misbehave(),
         }
+    }
+
+    fn misbehave(&mut self) {
+        let tamperings = [
+            Tampering::Replace(Marks::None),
+            Tampering::Replace(Marks::Labels),
+            Tampering::Replace(Marks::LabelsAndStamp),
+            Tampering::Freeze,
+        ];
+        let step = match self.below(10) {
+            0..5 => Step::Tamper(self.below(8), self.pick(&tamperings)),
+            5..7 => Step::Hold(self.pick(&self.triggers.clone())),
+            _ => Step::Revoke(TEAMS[0].into(), self.pick(&[None, Some(Loss::Reading), Some(Loss::Everything)])),
+        };
+        // Long enough for every answer about the right to have run out.
+        let outlasts_answers = matches!(step, Step::Revoke(_, Some(Loss::Reading))) && self.one_in(2);
+        self.steps.push(step);
+        self.steps.extend(outlasts_answers.then_some(Step::Wait(95_000)));
     }
 
     fn trigger_kind(&mut self) -> TriggerKind {
@@ -277,9 +299,15 @@ impl Generator {
 
     fn new_policy(&mut self) {
         use Language::{Classic, Generating, Mutating};
-        let namespace = if self.one_in(6) { self.team().into() } else { String::new() };
+        let is_acting = self.theme == Some(Theme::Tenant) && self.one_in(2);
+        let namespace = match self.one_in(6) {
+            _ if is_acting => TEAMS[0],
+            true => self.team(),
+            false => "",
+        };
+        let name = if is_acting { ACTING } else { self.pick(&["p", "q"]) };
         let language = self.pick(&[Classic, Classic, Classic, Classic, Generating, Generating, Generating, Mutating]);
-        let policy = PolicyName { language, namespace, name: self.pick(&["p", "q"]).into() };
+        let policy = PolicyName { language, namespace: namespace.into(), name: name.into() };
         // A twin in the other language is how users move between the two.
         let twin = self.known_policy().filter(|known| known.language != language && self.one_in(2));
         let rules = twin.map(|twin| self.policies[&twin].rules.clone());
@@ -311,7 +339,7 @@ impl Generator {
                 rule.target.is_secret = place > 0;
             }
             Some(Theme::Squatting) => rule.target.is_secret = true,
-            None => {}
+            Some(Theme::Tenant) | None => {}
         }
         rule
     }

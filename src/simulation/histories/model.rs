@@ -9,7 +9,7 @@ use super::policies::{
     Body, Condition, EXCLUDED_TEAM, HUB, JOURNAL, Language, PolicyName, PolicySpec, RuleSpec, SETTINGS, SOURCE, SPEC,
     Select, Target, TriggerKind, WIDGET_GROUPS,
 };
-use crate::simulation::server::{Key, Object, Store};
+use crate::simulation::server::{Key, Object, REVOCATION, Store};
 
 const CRDS: &str = "customresourcedefinitions.apiextensions.k8s.io";
 const WIDGETS: [&str; 2] = ["widgets.a.example", "widgets.b.example"];
@@ -44,8 +44,15 @@ impl Policy {
 
     /// Whether the controller can be expected to act for it.
     pub fn is_active(&self, store: &Store) -> bool {
-        !self.spec.is_invalid && !self.is_suspended() && !self.lacks_a_kind(store)
+        !self.spec.is_invalid
+            && !self.is_suspended()
+            && !self.lacks_a_kind(store)
+            && !has_lost_rights(&self.name, store)
     }
+}
+
+pub fn has_lost_rights(policy: &PolicyName, store: &Store) -> bool {
+    policy.acts_as_account() && store.find("configmaps", &policy.namespace, REVOCATION).is_some()
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -159,9 +166,14 @@ impl Item {
 /// Every item of the valid policies, but for the rules that run on a deletion.
 pub fn items(policies: &BTreeMap<PolicyName, Arc<Policy>>, store: &Store) -> Vec<Item> {
     let (mut items, triggers) = (Vec::new(), triggers(store));
+    let is_held = |object: &&Arc<Object>| object.is_terminating() && object.has_finalizers();
+    let held: Vec<_> = candidates(store).filter(is_held).collect();
     for policy in policies.values().filter(|policy| !policy.spec.is_invalid) {
         for (place, rule) in policy.spec.rules.iter().enumerate().filter(|(_, rule)| !rule.on_delete) {
-            let of_rule = triggers.iter().filter(|trigger| is_trigger_of(&policy.name, rule, trigger));
+            let of_rule = triggers
+                .iter()
+                .chain(held.iter().filter(|_| rule.synchronize))
+                .filter(|trigger| is_trigger_of(&policy.name, rule, trigger));
             items.extend(of_rule.map(|trigger| Item::new(policy, place, trigger, store)));
         }
     }
@@ -176,11 +188,14 @@ pub fn may_be_wanted_on_delete(policies: &BTreeMap<PolicyName, Arc<Policy>>, key
         .any(|rule| rule.target.resource() == &*key.resource && key.name.starts_with(rule.target.stem()))
 }
 
-pub fn triggers(store: &Store) -> Vec<&Arc<Object>> {
+fn candidates(store: &Store) -> impl Iterator<Item = &Arc<Object>> {
     let resources =
         ["namespaces", "serviceaccounts"].into_iter().chain(WIDGETS).filter(|resource| is_served(store, resource));
-    let objects = resources.flat_map(|resource| store.all(resource));
-    objects.filter(|object| kind_of_trigger(&object.key).is_some() && !object.is_terminating()).collect()
+    resources.flat_map(|resource| store.all(resource)).filter(|object| kind_of_trigger(&object.key).is_some())
+}
+
+pub fn triggers(store: &Store) -> Vec<&Arc<Object>> {
+    candidates(store).filter(|object| !object.is_terminating()).collect()
 }
 
 pub fn is_trigger_of(policy: &PolicyName, rule: &RuleSpec, trigger: &Object) -> bool {

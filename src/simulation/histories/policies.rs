@@ -13,6 +13,8 @@ pub const JOURNAL: &str = "journal";
 pub const SOURCE: &str = "source";
 /// Both define the kind Widget.
 pub const WIDGET_GROUPS: [&str; 2] = ["a.example", "b.example"];
+/// A namespaced policy of this name acts as a ServiceAccount.
+pub const ACTING: &str = "acting";
 pub const EXCLUDED_TEAM: &str = "team-b";
 
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -152,6 +154,10 @@ impl Target {
 impl PolicyName {
     pub fn is_tenants(&self) -> bool {
         !self.namespace.is_empty()
+    }
+
+    pub fn acts_as_account(&self) -> bool {
+        self.is_tenants() && self.name == ACTING
     }
 
     pub fn resource(&self) -> &'static str {

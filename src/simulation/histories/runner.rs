@@ -88,6 +88,7 @@ impl Runner {
         if self.oracle(|oracle| oracle.has_obstacles()) {
             let user = User(&self.cluster);
             TEAMS.iter().for_each(|team| user.obstruct(team, Obstacle::None));
+            TEAMS.iter().for_each(|team| user.revoke(team, None));
             if self.oracle(|oracle| oracle.has_failing_patches()) {
                 TEAMS.iter().for_each(|team| user.put(&Key::new("configmaps", team, SETTINGS), 0, true));
             }
@@ -130,6 +131,8 @@ impl Runner {
             Step::WriteStatus(trigger) => user.write_status(&trigger.into()),
             Step::Put(object, value, enabled) => user.put(&object.into(), *value, *enabled),
             Step::Delete(object) => user.delete(&object.into()),
+            Step::Hold(trigger) => user.hold(&trigger.into()),
+            Step::Revoke(team, loss) => user.revoke(team, *loss),
             Step::Plant(object) => user.plant(&object.into()),
             Step::Tamper(nth, how) => user.tamper(*nth, *how),
             Step::DefineWidgets(group, versions) => user.define_widgets(group, versions),

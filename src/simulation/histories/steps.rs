@@ -32,6 +32,10 @@ pub enum Step {
     /// Creates or replaces a source or a team's settings, with `value` and `enabled`.
     Put(Address, u8, bool),
     Delete(Address),
+    /// A tenant gives a trigger a finalizer, and deletes it. `Delete` then ends it.
+    Hold(Address),
+    /// A team's ServiceAccounts lose rights, or get them all back.
+    Revoke(String, Option<Loss>),
     /// A user makes an object of their own under a downstream's name. A Secret gets another type.
     Plant(Address),
     /// A user edits the nth downstream that exists.
@@ -71,6 +75,24 @@ pub enum Tampering {
     Delete,
     EditData,
     StripLabels,
+    /// A tenant puts an object with its own data in the downstream's place, with so much of our marks on it.
+    Replace(Marks),
+    /// A tenant sets its own data, `immutable` and a finalizer.
+    Freeze,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Marks {
+    None,
+    Labels,
+    LabelsAndStamp,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Loss {
+    Reading,
+    Everything,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -5,4 +5,6 @@ mod looping;
 mod patching;
 mod repeating;
 mod requests;
+mod secrecy;
 mod stage;
+mod tenants;

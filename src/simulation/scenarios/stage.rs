@@ -24,19 +24,21 @@ pub const TEAMS: [&str; 4] = ["team-a", "team-b", "team-c", "team-d"];
 
 /// Plays a scenario on a cluster that has the [`TEAMS`]' namespaces and a running replica.
 pub fn play(scenario: impl AsyncFn(&mut Stage)) {
-    for seed in 0..SEEDS {
-        simulate(seed, async {
-            let mut stage = Stage { cluster: Cluster::installed() };
-            stage.cluster.plane().trace = Some(Vec::new());
-            for team in TEAMS {
-                stage.create(&namespace(team), json!({}));
-            }
-            stage.cluster.start_replica();
-            stage.settle().await;
-            scenario(&mut stage).await;
-            stage.cluster.check_indexes().unwrap();
-        });
-    }
+    (0..SEEDS).for_each(|seed| play_seed(seed, &scenario));
+}
+
+pub fn play_seed(seed: u64, scenario: impl AsyncFn(&mut Stage)) {
+    simulate(seed, async {
+        let mut stage = Stage { cluster: Cluster::installed() };
+        stage.cluster.plane().trace = Some(Vec::new());
+        for team in TEAMS {
+            stage.create(&namespace(team), json!({}));
+        }
+        stage.cluster.start_replica();
+        stage.settle().await;
+        scenario(&mut stage).await;
+        stage.cluster.check_indexes().unwrap();
+    });
 }
 
 pub fn namespace(name: &str) -> Key {
@@ -141,6 +143,12 @@ impl Stage {
     pub fn define_widgets(&self, group: &str, versions: &[&str]) {
         let key = widget_crd(group);
         self.kubectl().create_or_patch(&key, crd(group, "Widget", "widgets", "Namespaced", versions));
+    }
+
+    pub fn define_global_context(&self) {
+        let (group, plural) = ("kyverno.io", "globalcontextentries");
+        let key = Key::new("customresourcedefinitions.apiextensions.k8s.io", "", &format!("{plural}.{group}"));
+        self.create(&key, crd(group, "GlobalContextEntry", plural, "Cluster", &["v1"]));
     }
 
     pub fn create_journal(&self, team: &str) {

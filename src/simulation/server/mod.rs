@@ -3,6 +3,7 @@
 //! It has no server-side apply, defaulting or conversion. Tests on the real control plane cover those.
 
 mod admission;
+mod authorization;
 mod kinds;
 mod managed_fields;
 mod read;
@@ -12,6 +13,7 @@ mod write;
 
 use std::collections::BTreeSet;
 
+pub use authorization::REVOCATION;
 pub use read::Watch;
 pub use request::{Reply, Request};
 use serde_json::{Value, json};
@@ -26,6 +28,8 @@ pub struct Server {
     pub now: i64,
     /// The namespaces in which an admission policy refuses to create or update ConfigMaps and Secrets.
     pub refusing: BTreeSet<String>,
+    /// Each refusal repeats the request, as a webhook's may.
+    pub quotes_requests: bool,
     kinds: Kinds,
     /// A restore of etcd does not bring old UIDs back into use.
     uids_given: u64,
@@ -34,7 +38,14 @@ pub struct Server {
 impl Server {
     pub fn new(now: i64) -> Self {
         let store = Store::default();
-        let mut server = Self { kinds: Kinds::of(&store), store, now, refusing: BTreeSet::new(), uids_given: 0 };
+        let mut server = Self {
+            kinds: Kinds::of(&store),
+            store,
+            now,
+            refusing: BTreeSet::new(),
+            quotes_requests: false,
+            uids_given: 0,
+        };
         for name in ["default", "kube-system"] {
             server.call("POST", "/api/v1/namespaces", &json!({"metadata": {"name": name}}));
         }
@@ -58,7 +69,19 @@ impl Server {
         if method != "GET" && uri.contains(kinds::CRDS) {
             self.kinds = Kinds::of(&self.store);
         }
-        reply.unwrap_or_else(|failure| failure)
+        reply.unwrap_or_else(
+            |failure| if self.quotes_requests { failure.quoting(&format!("{uri} {body}")) } else { failure },
+        )
+    }
+
+    /// For a request that impersonates a ServiceAccount.
+    pub fn call_as(&mut self, user: &str, method: &str, uri: &str, body: &Value) -> Reply {
+        if uri == authorization::REVIEWS {
+            return authorization::review(&self.store, user, body);
+        }
+        let checked = Request::parse(uri, &self.kinds)
+            .and_then(|request| authorization::check(&self.store, user, method, &request));
+        checked.map_or_else(|refusal| refusal, |()| self.call(method, uri, body))
     }
 
     pub fn watch(&self, uri: &str) -> Result<Watch, Reply> {

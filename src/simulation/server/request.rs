@@ -128,6 +128,13 @@ impl Reply {
         Self { code, body: status.to_string() }
     }
 
+    pub(super) fn quoting(self, request: &str) -> Self {
+        let mut status = self.json();
+        let Some(message) = status["message"].as_str() else { return self };
+        status["message"] = format!("{message}: {request}").into();
+        Self { body: status.to_string(), ..self }
+    }
+
     /// A string if the body is not JSON.
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.body).unwrap_or_else(|_| self.body.as_str().into())

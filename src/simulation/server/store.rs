@@ -53,8 +53,16 @@ impl Object {
         self.value["metadata"]["labels"][key].as_str()
     }
 
+    pub fn has_manager(&self, name: &str) -> bool {
+        self.managers.to_json().as_array().is_some_and(|entries| entries.iter().any(|entry| entry["manager"] == name))
+    }
+
     pub fn is_terminating(&self) -> bool {
         self.value["metadata"]["deletionTimestamp"].is_string()
+    }
+
+    pub fn has_finalizers(&self) -> bool {
+        self.value["metadata"]["finalizers"].is_array()
     }
 
     /// The same object as a watch shows it when it leaves, at the version of that change.

@@ -1,15 +1,17 @@
 //! `resource.*` and `generator.Apply`, whose arguments depend on the dialect.
 
-use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use super::{Body, Call, Function, global};
-use crate::expr::Error;
-use crate::expr::cel::json::{expand_list, from_json, to_json};
-use crate::expr::cel::tree::{Item, Node};
-use crate::expr::cel::val::{Opaque, SLOT_BYTES, Val};
-use crate::expr::cel::{Lookup, Variables};
+use crate::expr::{
+    Error,
+    cel::{
+        Lookup, Variables,
+        json::{expand_list, from_json, to_json},
+        tree::{Item, Node},
+        val::{Opaque, SLOT_BYTES, Val},
+    },
+};
 
 pub const APPLY: &str = "generator.Apply";
 const GET: &str = "resource.Get";
@@ -95,7 +97,17 @@ pub(in crate::expr::cel) fn written_lookup(
     let labels = rest.next().map(|labels| written_labels(labels, variables));
     let fixed = namespace != Some(None) && name != Some(None) && labels != Some(None);
     let (namespace, name) = (namespace.map(Option::unwrap_or_default), name.map(Option::unwrap_or_default));
-    Some((Lookup { api_version, plural, namespace, name, labels: labels.flatten().unwrap_or_default() }, fixed))
+    Some((
+        Lookup {
+            api_version,
+            plural,
+            namespace,
+            name,
+            labels: labels.flatten().unwrap_or_default(),
+            needs_namespace: false,
+        },
+        fixed,
+    ))
 }
 
 fn written_labels(labels: &Node, variables: &Variables) -> Option<BTreeMap<String, String>> {
@@ -136,9 +148,29 @@ fn get(call: &Call<'_>) -> Result<Val, Error> {
     }
 }
 
+/// The function that a call is to run. Only a namespace that is written as `''` lists all of them.
+pub(in crate::expr::cel) fn as_written(
+    function: &'static Function,
+    arguments: &[Node],
+    variables: &Variables,
+) -> &'static Function {
+    const LIST_IN_ONE_NAMESPACE: Function = in_dialect(false, LIST, 2..=4, |call| list_items(call, true));
+    let is_empty_text =
+        |node| matches!(variables.resolve(node), Node::Literal(literal) if literal.as_str() == Some(""));
+    if function.name == LIST && takes_namespace(function) && !arguments.iter().any(is_empty_text) {
+        &LIST_IN_ONE_NAMESPACE
+    } else {
+        function
+    }
+}
+
 fn list(call: &Call<'_>) -> Result<Val, Error> {
+    list_items(call, false)
+}
+
+fn list_items(call: &Call<'_>, needs_namespace: bool) -> Result<Val, Error> {
     let (lookup, next) = located(call)?;
-    let lookup = Lookup { labels: call.given(next, Call::string_map)?.unwrap_or_default(), ..lookup };
+    let lookup = Lookup { labels: call.given(next, Call::string_map)?.unwrap_or_default(), needs_namespace, ..lookup };
     let items = call.host.find(&lookup)?.into_iter().map(|item| from_json(item, call.budget));
     let fields = [
         ("apiVersion", lookup.api_version.into()),

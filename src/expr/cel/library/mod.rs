@@ -17,17 +17,15 @@ mod remote;
 mod strings;
 mod time;
 
-use std::fmt;
-use std::ops::RangeInclusive;
+use std::{fmt, ops::RangeInclusive};
 
 use call::Call;
-pub(super) use cluster::{APPLY, argument_counts, passes_namespace, written_lookup};
+pub(super) use cluster::{APPLY, argument_counts, as_written, passes_namespace, written_lookup};
 pub(super) use conversions::scalar_text;
 pub(super) use lists::sort_by_keys;
 pub(super) use time::timestamp;
 
-use super::val::Val;
-use super::{Dialect, Host};
+use super::{Dialect, Host, val::Val};
 use crate::expr::Error;
 
 const FAMILIES: [&[Function]; 15] = [

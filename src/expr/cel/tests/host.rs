@@ -22,7 +22,7 @@ fn lookups_reach_the_host() {
         (
             CLUSTER,
             "resource.List(resource.ToGVR('v1', 'Secret'), 'ns', {'a': 'b'})",
-            labelled(secrets(Some("ns"), None)),
+            labelled(Lookup { needs_namespace: true, ..secrets(Some("ns"), None) }),
         ),
         (NAMESPACED, "resource.Get('v1', 'secrets', 'a')", secrets(None, Some("a"))),
         (NAMESPACED, "resource.List('v1', 'secrets', {'a': 'b'})", labelled(secrets(None, None))),

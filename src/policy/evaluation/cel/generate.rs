@@ -15,6 +15,7 @@ use crate::{
         resource::{ObjectKey, Text},
     },
     expr::cel::{Activation, Destination},
+    message::{Draft, draft},
     policy::{
         access::{
             place::{check_name, check_place},
@@ -69,9 +70,15 @@ pub fn generate(
                         out.errors.extend(added.err().map(|problem| Problem::at(field, problem)));
                     }
                     Applied::Absent(lookup) => {
-                        let namespace = lookup.namespace.map(|namespace| namespace + "/").unwrap_or_default();
-                        let source = format!("{} {namespace}{}", lookup.plural, lookup.name.unwrap_or_default());
-                        out.missing.push(Problem::at(field, format!("source {source} not found: create it")));
+                        let (namespace, name) = (lookup.namespace.unwrap_or_default(), lookup.name.unwrap_or_default());
+                        let place = if namespace.is_empty() {
+                            Draft::default()
+                        } else {
+                            Draft::namespace(&namespace).then("/")
+                        };
+                        // The lookup was made, so its plural is one that the cluster serves.
+                        let source = draft![Draft::words(lookup.plural), " ", place, Draft::name_in(&namespace, &name)];
+                        out.missing.push(Problem::at(field, draft!["source ", source, " not found: create it"]));
                     }
                 }
             }

@@ -7,19 +7,20 @@ use serde_json::{Value, json};
 use crate::{
     api::{
         object::Object,
-        resource::{Resource, split_api_version, url_escape, well_known},
+        resource::{Resource, is_namespace_name, split_api_version, url_escape, well_known},
         selection::Selection,
     },
     expr::{
         self, Budget, Error,
         cel::{Activation, Host, HttpCall, Lookup},
     },
+    message::{Draft, draft},
     policy::{
         access::{
             catalog::Catalog,
             lookup::{Call, Read, Service, resolve_post, resolve_url},
             place::check_name,
-            scope::{Access, Scope, is_namespace_name},
+            scope::{Access, Scope},
         },
         context::{
             global,
@@ -54,8 +55,8 @@ pub struct CelHost<'a> {
 }
 
 /// The expression cannot absorb it: an error must never be read as an answer.
-fn fatal(message: impl ToString) -> Error {
-    Error::Scope(message.to_string())
+fn fatal(message: impl Into<Draft>) -> Error {
+    Error::Scope(message.into())
 }
 
 /// The kind, the namespace and the subresource that a lookup names.
@@ -63,7 +64,7 @@ fn locate<'a>(
     lookup: &'a Lookup,
     catalog: &'a Catalog,
     scope: &'a Scope,
-) -> Result<(&'a Arc<Resource>, &'a str, &'a str), String> {
+) -> Result<(&'a Arc<Resource>, &'a str, &'a str), Draft> {
     let (group, version) = split_api_version(&lookup.api_version);
     let (plural, subresource) = lookup.plural.split_once('/').unwrap_or((&lookup.plural, ""));
     let resource = catalog.by_plural(group, version, plural).ok_or_else(|| catalog.unknown(plural))?;
@@ -74,11 +75,16 @@ fn locate<'a>(
     Ok((resource, namespace, subresource))
 }
 
-pub fn read_of(lookup: &Lookup, catalog: &Catalog, scope: &Scope) -> Result<Read, String> {
+pub fn read_of(lookup: &Lookup, catalog: &Catalog, scope: &Scope) -> Result<Read, Draft> {
     let (resource, namespace, subresource) = locate(lookup, catalog, scope)?;
     scope.permit(Access::Read, resource, namespace)?;
     let selection = Selection::all(resource).within(namespace);
     let Some(name) = &lookup.name else {
+        if lookup.needs_namespace && resource.namespaced && namespace.is_empty() {
+            return Err(
+                "an expression leaves the namespace empty, which would list all: to do that, write '' itself".into()
+            );
+        }
         let selector = parse_selector(&json!({"matchLabels": lookup.labels})).map_err(|problem| problem.message)?;
         return match (selector.has_globs(), subresource) {
             (false, "") => Ok(Read::Objects(selection.labelled(selector.query()))),
@@ -86,10 +92,8 @@ pub fn read_of(lookup: &Lookup, catalog: &Catalog, scope: &Scope) -> Result<Read
         };
     };
     check_name(name)?;
-    let key = selection
-        .named(name.as_str())
-        .key()
-        .ok_or_else(|| format!("{} is namespaced: name a namespace", resource.kind))?;
+    let key =
+        selection.named(name.as_str()).key().ok_or_else(|| draft![&**resource, " is namespaced: name a namespace"])?;
     if subresource.is_empty() {
         Ok(Read::Objects(Selection::one(&key)))
     } else {

@@ -18,6 +18,7 @@ use crate::{
         resource::ObjectKey,
     },
     expr::cel::Activation,
+    message::{Draft, draft},
     patch::{self, Strictness},
     policy::{
         access::{
@@ -93,13 +94,13 @@ impl Targets {
     /// Kinds that the cluster lacks are left out; binding reports them.
     pub(in crate::policy) fn listed(&self, catalog: &Catalog, scope: &Scope) -> Result<Vec<TargetSelector>, Problem> {
         let Self::Listed { field, kinds, objects, namespaces, .. } = self else { return Ok(Vec::new()) };
-        let at = |message: String| Problem::at(format!("{field}.resourceRules"), message);
+        let at = |message: Draft| Problem::at(format!("{field}.resourceRules"), message);
         let mut selectors = Vec::new();
         for (pattern, names) in kinds {
             check_subresource(&pattern.subresource).map_err(at)?;
             let found = catalog.matching(&pattern.parent());
             if found.len() > MAX_KINDS {
-                return Err(at(format!("it covers more than {MAX_KINDS} kinds: name fewer")));
+                return Err(at(draft!["it covers more than ", MAX_KINDS, " kinds: name fewer"]));
             }
             for resource in found {
                 let place = place_of(&resource, "", scope).map_err(|problem| at(problem.message))?;
@@ -130,7 +131,7 @@ fn yielded(
     };
     let selector = |object: &Value| {
         let (Some(api_version), Some(kind)) = (object["apiVersion"].as_str(), object["kind"].as_str()) else {
-            return Err("each target needs apiVersion and kind".to_owned());
+            return Err("each target needs apiVersion and kind".into());
         };
         let resource = catalog.target(api_version, kind)?;
         let namespace = if resource.namespaced { object.meta("namespace") } else { "" };
@@ -142,7 +143,7 @@ fn yielded(
         let key = ObjectKey::new(&resource, namespace, object.meta("name"));
         Ok(TargetSelector::at(&key, part, Selector::default(), Selector::default()))
     };
-    objects.iter().map(selector).collect::<Result<_, _>>().map_err(|message| Problem::at(field, message))
+    objects.iter().map(selector).collect::<Result<_, Draft>>().map_err(|message| Problem::at(field, message))
 }
 
 /// `admitted` is the trigger, if the target is that and is still on its way in.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::{
     api::resource::{Resource, split_api_version},
     expr::cel::Lookup,
+    message::{Draft, draft},
     policy::{
         access::{catalog::Catalog, scope::Scope},
         rule::{cel::CelRule, model::Rule},
@@ -30,15 +31,9 @@ pub fn writable(rule: &Rule, cel: &CelRule, catalog: &Catalog) -> Vec<Arc<Resour
 }
 
 /// A tenant's policy writes only what it names, so that its author's rights can be checked beforehand.
-pub fn check_named(
-    rule: &Rule,
-    cel: &CelRule,
-    kind: &Resource,
-    catalog: &Catalog,
-    scope: &Scope,
-) -> Result<(), String> {
+pub fn check_named(rule: &Rule, cel: &CelRule, kind: &Resource, catalog: &Catalog, scope: &Scope) -> Result<(), Draft> {
     if scope.tenant().is_none() || writable(rule, cel, catalog).iter().any(|named| named.is(&kind.group, &kind.kind)) {
         return Ok(());
     }
-    Err(format!("a namespaced policy writes only kinds that it spells out: name {} literally", kind.kind))
+    Err(draft!["a namespaced policy writes only kinds that it spells out: name ", kind, " literally"])
 }

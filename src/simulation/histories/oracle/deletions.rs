@@ -49,6 +49,7 @@ struct Downstream {
     /// No update can turn it into what a rule wants.
     is_unwritable: bool,
     is_immutable: bool,
+    has_labels: bool,
 }
 
 /// The objects that one change left unwanted, if they are more than the brake lets through.
@@ -123,6 +124,8 @@ impl Deletions {
             (Some(_), None) if !by_controller => Origin::Backup,
             (Some(_), None) => Origin::Controller,
             (Some(_), Some(old)) if old.origin == Origin::Backup && by_controller => Origin::Controller,
+            // With labels that were there before its policy's ledger, it passes for Kyverno's.
+            (Some(maker), Some(old)) if old.maker.is_none() && old.has_labels && !maker.is_taken => Origin::Controller,
             (Some(_), Some(old)) => old.origin,
         };
         // The write may rest on a state of the cluster that is past.
@@ -140,8 +143,13 @@ impl Deletions {
             uid: after.uid().into(),
             protection: old.as_ref().map_or(Protection::None, |old| old.protection),
             was_exposed: old.as_ref().is_some_and(|old| old.was_exposed) || (by_controller && was_dropped),
-            may_stay: origin == Origin::Backup || old.is_some_and(|old| old.may_stay && !by_controller),
-            is_unwritable: is_foreign && (is_immutable || has_other_type),
+            has_labels: after.label("generate.kyverno.io/policy-name").is_some(),
+            may_stay: origin == Origin::Backup
+                || after.is_terminating()
+                // A copy that we repaired looks like a restored one again once a user has overwritten the repair.
+                || !after.has_manager("offshoot")
+                || old.is_some_and(|old| old.may_stay && !by_controller),
+            is_unwritable: (is_foreign && (is_immutable || has_other_type)) || (is_immutable && after.has_finalizers()),
             is_immutable,
             maker,
             origin,
@@ -228,6 +236,7 @@ impl Deletions {
                 .any(|item| may_matter(&item.policy.name) && matches!(item.outcome, Outcome::Fails | Outcome::Unsure))
             || view.policies.get(&maker.policy).is_some_and(|policy| policy.lacks_a_kind(view.store))
             || view.may_hold_a_deletions_claim(key)
+            || view.policies.keys().chain([&maker.policy]).any(|policy| model::has_lost_rights(policy, view.store))
     }
 
     pub fn evaluate(&mut self, view: &View<'_>, is_one_input: bool) {

@@ -189,6 +189,8 @@ impl Lives {
         let may_have_before = self.life_of(&item.policy, &rule.name).has_served_existing
             || self.holders.contains(&(namespace.clone(), name.clone()));
         match self.has_changed(&item.policy, &rule.name, &item.trigger) {
+            // It keeps what it has, and gets nothing new.
+            _ if item.trigger.is_terminating() => Certainty::Maybe,
             _ if rule.existing => Certainty::Yes,
             Certainty::No if may_have_before => Certainty::Maybe,
             certainty => certainty,

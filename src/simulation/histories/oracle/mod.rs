@@ -8,13 +8,14 @@ mod end_state;
 mod lives;
 mod once;
 mod passwords;
+mod tenants;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
-use self::{deletions::Deletions, lives::Lives, once::OnceWork, passwords::Passwords};
+use self::{deletions::Deletions, lives::Lives, once::OnceWork, passwords::Passwords, tenants::Tenants};
 use super::{
     model::{self, Item, Maker, Outcome, Policy, is_downstream_key, kind_of_trigger},
     policies::{JOURNAL, PolicyName, SETTINGS, SOURCE},
@@ -22,7 +23,7 @@ use super::{
 };
 use crate::simulation::{
     plane::Actor,
-    server::{Change, Key, Server, Store},
+    server::{Change, Key, REVOCATION, Server, Store},
 };
 
 /// What has happened since the controller last settled.
@@ -74,6 +75,7 @@ pub struct Oracle {
     deletions: Deletions,
     once: OnceWork,
     passwords: Passwords,
+    tenants: Tenants,
 }
 
 /// Borrows the fields one by one, so that the others can be changed meanwhile.
@@ -106,15 +108,17 @@ impl Oracle {
     /// Goes back to what was known when etcd's snapshot was taken. To the controller, that is a crash.
     pub fn restore(&mut self, snapshot: Self) {
         *self = snapshot;
+        self.tenants.restart_clocks();
         self.window.is_disturbed = true;
         self.once.allow_replay();
     }
 
-    pub fn note_changes(&mut self, actor: Actor, changes: &[Change], server: &Server) {
+    pub fn note_changes(&mut self, actor: Actor<'_>, changes: &[Change], server: &Server) {
         let mut cause = None;
         for change in changes {
             let outcome = match actor {
-                Actor::Replica(_) => self.note_write(change, &server.store),
+                Actor::Replica(_) => self.note_write(change, false, &server.store),
+                Actor::Account(_) => self.note_write(change, true, &server.store),
                 Actor::User | Actor::Platform => Ok(self.note_outside_change(change, &server.store)),
             };
             match outcome {
@@ -145,7 +149,7 @@ impl Oracle {
     }
 
     /// Returns whether the model's view may have changed.
-    fn note_write(&mut self, change: &Change, store: &Store) -> Result<bool, String> {
+    fn note_write(&mut self, change: &Change, as_account: bool, store: &Store) -> Result<bool, String> {
         let key = &change.key;
         let is_release = change.after.as_deref().is_some_and(|after| Maker::stamp_of(after).is_none());
         match (&change.before, &change.after) {
@@ -161,16 +165,26 @@ impl Oracle {
             _ if self.window.has_lost_ledgers && key.resource.contains("policies") => {
                 self.once.note_lost_ledgers(&view!(self, store))
             }
-            (_, Some(after)) if key.name == JOURNAL => self.once.check_patch(after)?,
+            (_, Some(after)) if key.name == JOURNAL => self.once.check_patch(after, as_account)?,
             (before, after) if is_downstream_key(key) => {
                 let view = view!(self, store);
+                let is_held = after.as_ref().is_some_and(|after| after.is_terminating());
+                let is_deletion =
+                    after.is_none() || (is_held && before.as_ref().is_some_and(|before| !before.is_terminating()));
+                // Whichever rule wants an immutable object's name replaces it.
+                let removed =
+                    before.as_deref().filter(|before| is_release || (is_deletion && before.value["immutable"] != true));
+                if let Some(maker) = removed.and_then(Maker::of) {
+                    tenants::check_identity(&maker.policy, as_account, change)?;
+                }
                 match (before, after) {
-                    (Some(before), None) => self.deletions.check(before, &view)?,
+                    (Some(before), _) if is_deletion => self.deletions.check(before, &view)?,
                     (before, Some(after)) if !is_release => {
                         let maker = Maker::of(after).ok_or(format!("{key} has a stamp that cannot be read"))?;
                         if maker.policy.is_tenants() && maker.policy.namespace != key.namespace {
                             return Err(format!("{:?} wrote {key}, outside its namespace", maker.policy));
                         }
+                        self.tenants.check_write(change, &maker, as_account, store)?;
                         self.passwords.check(before.as_deref(), after, &maker, &view)?;
                         if before.is_none() {
                             self.once.check_create(after, &maker, &view)?;
@@ -215,6 +229,8 @@ impl Oracle {
         } else if is_downstream_key(key) {
             self.window.deleted.extend(change.after.is_none().then(|| (key.clone(), Maker::of(either))));
             self.deletions.note_change(change, false);
+        } else if key.name == REVOCATION {
+            self.tenants.note_revocation(change);
         } else if key.name == JOURNAL {
             self.once.note_new_journal();
         }
@@ -223,7 +239,10 @@ impl Oracle {
 
     /// Whether some work may fail again and again, so that there is no silence to wait for.
     pub fn has_obstacles(&self) -> bool {
-        !self.obstructed.is_empty() || !self.objects_in_the_way().is_empty() || self.has_failing_patches()
+        !self.obstructed.is_empty()
+            || !self.objects_in_the_way().is_empty()
+            || self.has_failing_patches()
+            || self.tenants.has_revocations()
     }
 
     /// A patch reads live, so one that fails is tried again, where a generate rule waits for its watches.

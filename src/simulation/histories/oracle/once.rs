@@ -1,8 +1,9 @@
 //! Work that is done once: how often it may be done, and when it must have been.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     View,
@@ -11,7 +12,7 @@ use super::{
 use crate::simulation::{
     histories::{
         model::{self, Item, Maker, Outcome, Policy},
-        policies::{PolicyName, RuleSpec, Select},
+        policies::{ACTING, PolicyName, RuleSpec, Select},
     },
     server::{Key, Object},
 };
@@ -249,12 +250,15 @@ impl OnceWork {
         }
     }
 
-    pub fn check_patch(&mut self, journal: &Object) -> Result<(), String> {
+    pub fn check_patch(&mut self, journal: &Object, as_account: bool) -> Result<(), String> {
         let entry = journal.value["data"]["log"].as_str().and_then(|log| log.rsplit(' ').next()).unwrap_or_default();
         let (signature, uid) = entry.split_at(entry.rfind('/').ok_or("the journal was patched with no entry")? + 1);
         let tenant = signature.split('/').nth(1).filter(|namespace| !namespace.is_empty());
         if tenant.is_some_and(|tenant| tenant != journal.key.namespace) {
             return Err(format!("{signature} patched {}, outside its namespace", journal.key));
+        }
+        if as_account != (signature.split('/').nth(2) == Some(ACTING)) {
+            return Err(format!("{signature} patched {} with another's rights", journal.key));
         }
         self.last_patch = Some((signature.into(), uid.into()));
         self.spend((signature.into(), uid.into()), &journal.key, true)

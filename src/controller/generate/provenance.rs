@@ -1,0 +1,49 @@
+//! How far the marks on an object are believed. A tenant can copy both our labels and our stamp.
+
+use super::slots::Slots;
+use crate::{
+    cluster::kyverno_lease::KYVERNO_LEASE,
+    controller::{
+        cache::{Maker, Trigger},
+        context::Context,
+    },
+    policy::{PolicyId, Rule},
+};
+
+/// How far the API server's clock may be ahead of ours.
+const CLOCK_SKEW_SECONDS: i64 = 5;
+
+/// Whether the rule passes over a trigger because it is a downstream.
+pub fn is_skipped(slots: &Slots, cx: &Context, rule: &Rule, trigger: &Trigger) -> bool {
+    // What a tenant's policy made is the tenant's doing, and exempts nothing from a cluster policy.
+    let may_exempt = |maker: &PolicyId| !maker.is_namespaced() || rule.id.policy.is_namespaced();
+    let slot = || slots.get(&trigger.key);
+    let claimants = || slot().into_iter().flat_map(|slot| slot.claims()).map(|claim| &claim.item.rule.policy);
+    rule.skip_generated_triggers
+        && match &trigger.maker {
+            Maker::Other => false,
+            // It is about to be adopted or overwritten.
+            Maker::Unproven => slot()
+                .and_then(|slot| slot.owner())
+                .is_some_and(|owner| claimants().any(|policy| owner.is_of(policy) && !policy.is_namespaced())),
+            Maker::Us { for_tenant, doubt: None, .. } => !for_tenant || rule.id.policy.is_namespaced(),
+            // With a claim, the reply to our write is on its way, or the object is about to be repaired.
+            Maker::Us { doubt: Some(doubt), .. } => {
+                let has_receipt =
+                    doubt.receipts.iter().any(|receipt| cx.ledgers.get(&doubt.policy).has_receipt(*receipt));
+                may_exempt(&doubt.policy) && (has_receipt || claimants().any(|policy| *policy == doubt.policy))
+            }
+        }
+}
+
+/// When we took the policy over, in seconds since the epoch. Kyverno can have made only objects that are no younger.
+pub fn takeover(cx: &Context, policy: &PolicyId) -> i64 {
+    let may_alternate = cx.cache.configuration.is_beside_kyverno() || cx.options.lease_name == KYVERNO_LEASE;
+    let first = cx.ledgers.get(policy).stamps_since();
+    match (may_alternate, cx.options.dry_run) {
+        (false, _) => first,
+        (true, false) => first.max(cx.took_the_lead + CLOCK_SKEW_SECONDS),
+        // Kyverno is still at work.
+        (true, true) => i64::MAX,
+    }
+}
