@@ -129,11 +129,24 @@ pub mod well_known {
 /// Stands for text that a reader may not see.
 pub const HIDDEN: &str = "(hidden)";
 
-/// The parts of a key that a rule may have made from a Secret's data.
-#[derive(Debug, Clone, Copy, Default)]
+/// The parts of an object that a rule may have made from a Secret's data. Stamps store it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Hidden {
     pub namespace: bool,
     pub name: bool,
+    /// A Secret's content is hidden without this.
+    pub content: bool,
+}
+
+impl Hidden {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            namespace: self.namespace || other.namespace,
+            name: self.name || other.name,
+            content: self.content || other.content,
+        }
+    }
 }
 
 /// Names one object. Keys that differ only in API version are equal, because they name the same object.

@@ -49,6 +49,14 @@ impl Secrecy {
         Self(Some(Arc::new([of_policy, Arc::new(of_objects)])))
     }
 
+    /// For what may be quoted of an object as it is stored, whatever a rule renders for it now.
+    pub fn of_stored(key: &ObjectKey) -> Self {
+        if !key.resource.is_secret() && key.hidden == Hidden::default() {
+            return Self::NONE;
+        }
+        Self::except(Arc::default(), Vocabulary::of(&serde_json::json!(key.shown())))
+    }
+
     pub fn is_needed(&self) -> bool {
         self.0.is_some()
     }
@@ -71,7 +79,12 @@ impl Secrecy {
     }
 
     pub fn hide_parts_of(&self, key: ObjectKey) -> ObjectKey {
-        ObjectKey { hidden: Hidden { namespace: !self.allows(&key.namespace), name: !self.allows(&key.name) }, ..key }
+        let hidden = Hidden {
+            namespace: !self.allows(&key.namespace),
+            name: !self.allows(&key.name),
+            content: self.is_needed() && !key.resource.is_secret(),
+        };
+        ObjectKey { hidden, ..key }
     }
 
     pub fn clear(&self, draft: impl Into<Draft>) -> Message {

@@ -41,7 +41,7 @@ impl Fingerprint {
             ownership.map(|(key, value)| (key, if key == labels::TRIGGER_VERSION { "" } else { value })).collect();
         let mut body = Cow::Borrowed(body);
         stamp.owned.except.iter().for_each(|pointer| ignored::remove(body.to_mut(), pointer));
-        let intent = Stamp { taken: false, pinned: false, sent: None, ..stamp.clone() };
+        let intent = Stamp { taken: false, pinned: false, sent: None, hidden: Default::default(), ..stamp.clone() };
         Self {
             content: Digest::of(&(body, owned_labels, owned_annotations)),
             ownership: OWNERSHIP_HASHER.hash_one((ownership, intent)),

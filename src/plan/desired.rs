@@ -284,7 +284,8 @@ impl Desired {
             }
         }
         let sent = Some(signing_key.mark(self.fingerprint.content));
-        let stamp = Stamp { taken: carryover.taken, pinned: carryover.pinned, sent, ..self.stamp.clone() };
+        let Carryover { taken, pinned } = carryover;
+        let stamp = Stamp { taken, pinned, sent, hidden: self.key.hidden, ..self.stamp.clone() };
         put(&mut object, &["metadata", "annotations", labels::STAMP], stamp.write(&self.key, signing_key).into());
         object
     }

@@ -16,7 +16,7 @@ use crate::{
         labels,
         object::{Digest, Object, items, put},
         raw::Raw,
-        resource::{ObjectKey, Resource, Text},
+        resource::{Hidden, ObjectKey, Resource, Text},
     },
     policy::{Family, PolicyId, RuleId},
 };
@@ -105,6 +105,8 @@ pub struct Observed {
     /// It is a Job or Pod that came to its end by itself.
     pub has_finished: bool,
     pub created: i64,
+    /// What its stamp says may have come from a Secret.
+    pub hidden: Hidden,
     /// From its stamp, if that is ours.
     sent: Option<ContentMark>,
     /// Most objects have none of this.
@@ -178,6 +180,7 @@ impl Observed {
             is_copy: is_signed && !raw.writers().is_empty() && !is_written_here,
             written: written.unwrap_or(raw.created()),
             created: raw.created(),
+            hidden: if is_signed { stamp.hidden } else { Hidden::default() },
             sent: stamp.sent.filter(|_| is_signed),
             uid: raw.uid().into(),
             version: raw.version(),

@@ -145,8 +145,9 @@ pub fn carryover(observed: &Observed, former: Option<&FormerStamp>, desired: &De
     let policy = &desired.stamp.rule.policy;
     if let Some(owner) = observed.proven_owner() {
         let stays_pinned = owner.pinned && observed.seed() == desired.stamp.seed.as_ref();
-        // Kyverno and the other language would have drawn other random values.
-        let has_foreign_values = observed.unstamped || owner.rule.policy.family != policy.family;
+        // Kyverno and the other language would have drawn other random values. A tenant's policy would have chosen them.
+        let is_tenants = owner.rule.policy.is_namespaced() && !policy.is_namespaced();
+        let has_foreign_values = !is_tenants && (observed.unstamped || owner.rule.policy.family != policy.family);
         return Carryover {
             taken: owner.taken,
             pinned: stays_pinned || (has_foreign_values && desired.has_varying_values()),

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{
         object::Digest,
-        resource::{ObjectKey, well_known},
+        resource::{Hidden, ObjectKey, well_known},
     },
     policy::{Family, PolicyId, RuleId},
 };
@@ -34,6 +34,7 @@ fn full_stamp() -> Stamp {
         taken: true,
         pinned: true,
         sent: None,
+        hidden: Hidden::default(),
     }
 }
 
@@ -64,6 +65,13 @@ fn the_mark_of_content_and_its_receipt() {
         key.id(),
     ];
     assert_eq!(stored, ["\"sent\":2607201003343530143}", "15703235040371544301", "a14daabaf8c36fce"]);
+}
+
+#[test]
+fn the_parts_that_may_have_come_from_a_secret() {
+    let stamp = Stamp { hidden: Hidden { namespace: false, name: true, content: true }, ..full_stamp() };
+    let text = stamp.write(&ObjectKey::new(&well_known::CONFIG_MAP, "team", "out"), &signing_key());
+    assert!(text.ends_with(r#","hidden":{"namespace":false,"name":true,"content":true}}"#), "{text}");
 }
 
 #[test]

@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 use crate::{
-    api::{object::Digest, resource::ObjectKey},
+    api::{
+        object::Digest,
+        resource::{Hidden, ObjectKey},
+    },
     policy::RuleId,
 };
 
@@ -151,6 +154,9 @@ pub struct Stamp {
     /// The first release wrote none.
     #[serde(skip_serializing_if = "is_default")]
     pub sent: Option<ContentMark>,
+    /// The rendering that knew this is gone after a restart or an edit, and the object is still there to be quoted.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hidden: Hidden,
 }
 
 impl Stamp {

@@ -185,7 +185,10 @@ fn values_reach_the_flags_and_objects() {
     let to_webhook = json!({"ports": [{"port": 10250, "protocol": "TCP"}], "from": api_servers});
     assert_eq!(objects["NetworkPolicy/offshoot"]["spec"]["ingress"][1], to_webhook);
     assert_eq!(objects["ClusterRoleBinding/offshoot:webhook"]["subjects"][0]["namespace"], "platform");
-    assert_eq!(objects["ClusterRole/offshoot:impersonate"]["rules"][0]["resourceNames"], json!(["policies", "deployer"]));
+    assert_eq!(
+        objects["ClusterRole/offshoot:impersonate"]["rules"][0]["resourceNames"],
+        json!(["policies", "deployer"])
+    );
     assert_eq!(objects["ClusterRoleBinding/offshoot:impersonate"]["subjects"][0]["namespace"], "platform");
     for (name, role, may_create) in [("read", "view", false), ("write", "admin", true)] {
         let aggregated = &objects[&format!("ClusterRole/offshoot:{name}-policies")];

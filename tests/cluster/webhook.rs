@@ -165,7 +165,9 @@ fn a_deleted_configuration_is_made_again() {
 
 #[test]
 fn failing_closed_refuses_policies_but_no_workload_while_it_is_down() {
-    let mut cluster = running_with_webhook(&["--webhook-fail-closed"]);
+    let mut cluster = running_with_webhook(&[]);
+    cluster.launch.flags.push("--webhook-fail-closed".into());
+    cluster.restart();
     let filter = json!({"resources": {"kinds": ["Namespace"]}, "clusterRoles": ["developer"]});
     let rule = || Rule::for_namespaces("owner", "").config_map("owner", "a").with("match", json!({"any": [filter]}));
     cluster.policy("owners", [rule()]);

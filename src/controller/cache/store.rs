@@ -83,6 +83,13 @@ impl<K: Ord, V> Store<K, V> {
         self.0.get_key_value(key).map(|(key, _)| key)
     }
 
+    /// Stores a key in the place of one that is equal to it.
+    pub fn replace_key(&mut self, key: K) {
+        if let Some(entry) = self.0.remove(&key) {
+            self.0.insert(key, entry);
+        }
+    }
+
     pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl Iterator<Item = (&K, &V)> {
         self.0.range(range).map(|(key, entry)| (key, &entry.value))
     }

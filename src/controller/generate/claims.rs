@@ -74,6 +74,7 @@ fn has_had(generator: &Generator, cx: &Context, id: &ItemId, key: &ObjectKey) ->
 fn place(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, claim: Claim, lane: Lane) {
     let slots = &mut generator.slots;
     slots.move_to_version_of(key);
+    slots.hide(key, key.hidden);
     if let Some(slot) = slots.get(key).filter(|slot| slot.claim_of(&claim.item) == Some(&claim)) {
         let is_right = slot.has_met(claim.fingerprint) && !slots.is_busy(key);
         cx.metrics.writes_skipped.inc_by(is_right.into());

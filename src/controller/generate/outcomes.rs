@@ -1,6 +1,6 @@
 //! Records what a downstream's calls came to: success, or a failure and its retry.
 
-use super::{generator::Generator, observation::observe};
+use super::{generator::Generator, observation::observe, triggers};
 use crate::{
     ambient::HashSet,
     api::{identity::Uid, raw::Raw, resource::ObjectKey, update_request::Reference},
@@ -113,6 +113,9 @@ pub fn failed(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, item
         |id: &ItemId| slot.claim_of(id).is_some() || slot.owner().is_some_and(|owner| owner.rule == id.rule);
     let failure = item.or_else(claimant).filter(is_concerned).map(|id| (id, message));
     set_failures(generator, cx, key, failure.into_iter().collect());
+    if let Some(occupant) = generator.slots.observed(key).map(|observed| observed.uid.clone()) {
+        triggers::reconsider(generator, cx, &occupant);
+    }
 }
 
 fn retry_later(generator: &mut Generator, cx: &Context, key: &ObjectKey) {

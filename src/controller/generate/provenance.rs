@@ -18,7 +18,11 @@ pub fn is_skipped(slots: &Slots, cx: &Context, rule: &Rule, trigger: &Trigger) -
     // What a tenant's policy made is the tenant's doing, and exempts nothing from a cluster policy.
     let may_exempt = |maker: &PolicyId| !maker.is_namespaced() || rule.id.policy.is_namespaced();
     let slot = || slots.get(&trigger.key);
-    let claimants = || slot().into_iter().flat_map(|slot| slot.claims()).map(|claim| &claim.item.rule.policy);
+    // A claim stands for a repair that is about to be made, which one that fails or is suspended is not.
+    let claimants = || {
+        let claims = slot().filter(|slot| !slot.has_failed_to_write()).into_iter().flat_map(|slot| slot.claims());
+        claims.map(|claim| &claim.item.rule.policy).filter(|policy| !cx.policies.is_suspended(policy))
+    };
     rule.skip_generated_triggers
         && match &trigger.maker {
             Maker::Other => false,

@@ -13,11 +13,9 @@ use crate::{
     },
     message::draft,
     plan::{self, Desired, Fingerprint, Inputs, ItemId, Lineage, Owner, RandomSeed, Rendering},
-    policy::{self, Entropy, Extent, Operations, Problem, Read, RuleId, Unavailable},
+    policy::{self, Entropy, Extent, Operations, Problem, Read, Rule, RuleId, Unavailable},
 };
 
-/// A rule whose downstreams trigger it again would otherwise never end.
-const MAX_CHAIN: u8 = 8;
 /// A trigger's rules are evaluated together, and its downstreams written together soon after.
 const RECENT_RENDERINGS: usize = 8;
 const LARGE_KIB: usize = 128;
@@ -47,7 +45,7 @@ pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item:
         // The request is known not to be ours, whoever made its object.
         _ if item.admission().is_some() => 0,
         _ if provenance::is_skipped(slots, cx, rule, trigger) => return result,
-        Maker::Us { depth, .. } => depth.saturating_add(1),
+        Maker::Us { depth, for_tenant, .. } => rule.chain_length(depth.saturating_add(1), for_tenant),
         Maker::Other | Maker::Unproven => 0,
     };
     let inputs = bound.inputs(&cx.cache, trigger, item.old(), item.admission());
@@ -129,11 +127,11 @@ impl Renderer<'_> {
             result.is_undecided = rule.reads_old_object && item.changed_at().is_none();
         }
         let Rendering { evaluation, desired } = &mut result.rendering;
-        if self.lineage.depth >= MAX_CHAIN && !desired.is_empty() {
+        if self.lineage.depth >= Rule::MAX_CHAIN && !desired.is_empty() {
             desired.clear();
             let message = draft![
                 "stopped a chain of ",
-                usize::from(MAX_CHAIN),
+                usize::from(Rule::MAX_CHAIN),
                 " downstreams that each trigger the next: narrow match"
             ];
             evaluation.errors.push(Problem::at("skipBackgroundRequests", message));

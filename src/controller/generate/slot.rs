@@ -115,6 +115,10 @@ impl Slot {
         self.rare.as_ref().map_or(&[], |rare| &rare.failing)
     }
 
+    pub fn has_failed_to_write(&self) -> bool {
+        self.retry().failures() > 0 && !self.failing().is_empty()
+    }
+
     pub fn claim_end(&self) -> Option<&(ItemId, ClaimEnd)> {
         self.rare.as_ref()?.claim_end.as_ref()
     }

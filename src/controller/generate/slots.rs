@@ -9,7 +9,7 @@ use crate::{
     ambient::{HashMap, HashSet},
     api::{
         identity::Uid,
-        resource::{ObjectKey, Resource, well_known},
+        resource::{Hidden, ObjectKey, Resource, well_known},
     },
     controller::{
         cache::{Interner, Store},
@@ -128,6 +128,15 @@ impl Slots {
         }
     }
 
+    /// Messages name a downstream by the slot's own key, so that has to hide all that a claim or a stamp does.
+    pub fn hide(&mut self, key: &ObjectKey, hidden: Hidden) {
+        if hidden != Hidden::default()
+            && let Some(stored) = self.stored_key(key).filter(|stored| stored.hidden.and(hidden) != stored.hidden)
+        {
+            self.by_key.replace_key(ObjectKey { hidden: stored.hidden.and(hidden), ..stored.clone() });
+        }
+    }
+
     /// Returns the object that was there.
     pub fn set_observed(&mut self, key: &ObjectKey, mut observed: Option<Observed>) -> Option<Observed> {
         if let Some(owner) = observed.as_mut().and_then(|observed| observed.owner.as_mut()) {
@@ -138,7 +147,9 @@ impl Slots {
             Some(observed.filter(|observed| observed.seed().is_some())?.owner.as_ref()?.lineage)
         };
         let new_lineage = lineage(observed.as_ref());
+        let hidden = observed.as_ref().map(|observed| observed.hidden).unwrap_or_default();
         let old = self.get_or_add(key).replace_observed(observed);
+        self.hide(key, hidden);
         if let Some(lineage) = lineage(old.as_ref())
             && self.seeded.get_mut(&lineage).is_some_and(|keys| keys.remove(key) && keys.is_empty())
         {

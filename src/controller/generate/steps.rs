@@ -187,12 +187,15 @@ fn prepare_write(
 ) -> Step {
     let (key, id) = (&turn.key, &winner.item);
     // If the item wants something else by now, its evaluation has queued the slot again.
-    let Some(desired) = rendering_of(generator, cx, turn, winner) else {
+    let Some(mut desired) = rendering_of(generator, cx, turn, winner) else {
         if generator.items.is_pending(id) {
             generator.slots.set_aside(key, Awaited::Progress, turn.lane);
         }
         return Step::Stop;
     };
+    if !desired.secrecy.is_needed() {
+        desired.secrecy = Secrecy::of_stored(key);
+    }
     let likeness = adoption::likeness(generator, cx, id, &desired);
     if likeness.is_some_and(|likeness| {
         adoption::try_to_adopt(&mut generator.slots, &mut cx.ledgers, &id.rule, &desired, likeness)

@@ -133,7 +133,7 @@ impl OwnWrites {
                 continue;
             }
             if !write.is_ignored_by(rule) {
-                return Some(write.depth);
+                return Some(rule.chain_length(write.depth, write.rule.policy.is_namespaced()));
             }
             if previous.is_none_or(|previous| previous >= write.replaced) {
                 return None;

@@ -17,11 +17,8 @@ use crate::{
     },
     message::{Message, Secrecy, draft},
     plan::{Check, Inputs},
-    policy::{Answers, Entropy, Environment, Operations, Request},
+    policy::{Answers, Entropy, Environment, Operations, Request, Rule},
 };
-
-/// Rules whose patches trigger each other would otherwise never end.
-const MAX_CHAIN: u8 = 8;
 
 pub struct PatchRun<'a> {
     pub shared: &'a Shared,
@@ -138,8 +135,8 @@ impl<'a> PatchRun<'a> {
 
     /// Checks what must hold before a write. The policy is read live before the job's first.
     pub async fn clear_to_write(&mut self) -> Result<(), Ending> {
-        if self.change.depth >= MAX_CHAIN {
-            let (lead, depth) = ("skipBackgroundRequests: stopped a chain of ", usize::from(MAX_CHAIN));
+        if self.change.depth >= Rule::MAX_CHAIN {
+            let (lead, depth) = ("skipBackgroundRequests: stopped a chain of ", usize::from(Rule::MAX_CHAIN));
             return Err(Ending::failed(draft![lead, depth, " patches that each trigger the next: narrow match"]));
         }
         if !self.is_policy_confirmed {

@@ -1,7 +1,5 @@
 //! One turn of one downstream: it asks for the next step, has it carried out, and records the result, until none is left.
 
-use std::sync::Arc;
-
 use tracing::Instrument;
 
 use super::{confirm::confirm, executor::Executor, shared::Shared, writes};
@@ -17,7 +15,7 @@ use crate::{
             turns::{self, Turn},
         },
     },
-    message::{Draft, Message, Secrecy, Vocabulary, draft},
+    message::{Draft, Message, Secrecy, draft},
     plan::{Attempt, Check, ItemId},
     policy::Scope,
 };
@@ -41,17 +39,6 @@ impl Failure {
         secrecy: &Secrecy,
     ) -> Self {
         Self::Call(item.cloned(), secrecy.clear(draft!["cannot ", action, " ", key, ": ", error]))
-    }
-}
-
-/// For a call that sends nothing that a rule has rendered. An admission webhook can still quote the object.
-fn secrecy_of(key: &ObjectKey) -> Secrecy {
-    let (namespace, name) = key.shown();
-    let is_secret = key.resource.is_secret() || key.hidden.namespace || key.hidden.name;
-    if is_secret {
-        Secrecy::except(Arc::default(), Vocabulary::of(&serde_json::json!([namespace, name])))
-    } else {
-        Secrecy::NONE
     }
 }
 
@@ -129,7 +116,7 @@ impl Worker<'_> {
     async fn read(&mut self, scope: &Scope) -> Result<Next, Failure> {
         let key = &self.turn.key;
         let found = self.shared.client(scope).get(key).await;
-        let found = found.map_err(|error| Failure::of_call(None, "read", key, &error, &secrecy_of(key)))?;
+        let found = found.map_err(|error| Failure::of_call(None, "read", key, &error, &Secrecy::of_stored(key)))?;
         self.shared.update(|Engine { cx, work, .. }| outcomes::read(&mut work.generator, cx, key, found.as_ref()));
         self.attempt.has_read = true;
         Ok(Next::Step)
@@ -207,7 +194,7 @@ impl Worker<'_> {
                 Ok(Next::Stop)
             }
             Err(error) if self.calls_for_a_read(&error) => self.read(&request.scope).await,
-            Err(error) => Err(Failure::of_call(Some(item), "remove", key, &error, &secrecy_of(key))),
+            Err(error) => Err(Failure::of_call(Some(item), "remove", key, &error, &Secrecy::of_stored(key))),
         }
     }
 

@@ -73,8 +73,9 @@ fn context_of(admission: &Admission, request: &Value, kind: &Resource, rules: &[
         bound.exceptions.iter().for_each(|exception| projection.merge(&exception.projection));
     }
     let mut stored = admission.request.clone();
+    let rules: Vec<_> = rules.iter().map(|bound| &*bound.rule).collect();
     for field in ["object", "oldObject"].into_iter().filter(|field| request[field].is_object()) {
-        put(&mut stored, &[field], storable(projection.apply(&request[field]), kind));
+        put(&mut stored, &[field], storable(projection.apply(&request[field]), kind, &rules));
     }
     json!({"admissionRequestInfo": {"operation": admission.operation, "admissionRequest": stored}})
 }

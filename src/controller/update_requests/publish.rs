@@ -301,12 +301,13 @@ fn trigger_spec(
     let mut rules: Vec<String> = items.iter().map(|id| id.rule.name.to_string()).collect();
     rules.dedup();
     let entry = |rule: &String| RuleContext { rule: rule.clone(), trigger: trigger.clone(), ..Default::default() };
+    let readers: Vec<_> = items.iter().filter_map(|id| Some(&*cx.policies.rule(&id.rule)?.rule)).collect();
     let fullest = items.iter().filter_map(|id| work.one_off(id)).max_by_key(|one_off| one_off.trigger.view.len());
     UpdateRequestSpec {
         rule: rules.first().cloned().unwrap_or_default(),
         rule_context: rules.iter().map(entry).collect(),
         resource: trigger,
-        context: Any(fullest.as_ref().map_or_else(|| json!({}), context_of)),
+        context: Any(fullest.as_ref().map_or_else(|| json!({}), |one_off| context_of(one_off, &readers))),
         ..spec_of(policy, items.first().is_some_and(|id| cx.policies.patches(&id.rule)))
     }
 }

@@ -17,7 +17,7 @@ use crate::{
         policies::BoundRule,
     },
     plan::Brake,
-    policy::{Admission, Family, PolicyId},
+    policy::{Admission, Family, PolicyId, Rule},
 };
 
 const MAX_KEPT_OBJECT_BYTES: usize = 64 << 10;
@@ -67,8 +67,14 @@ pub fn subject_of(resource: &Arc<Resource>, request: &Value) -> ObjectKey {
 }
 
 /// An object, less anything secret or too large to store.
-pub fn storable(mut object: Value, resource: &Resource) -> Value {
+pub fn storable(mut object: Value, resource: &Resource, rules: &[&Rule]) -> Value {
     take(&mut object, &["metadata", "managedFields"]);
+    // Several tools keep a copy of a Secret's data in an annotation.
+    if resource.is_secret()
+        && let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut)
+    {
+        annotations.retain(|key, _| rules.iter().any(|rule| rule.names_annotation(key)));
+    }
     if resource.is_secret() || object.to_string().len() > MAX_KEPT_OBJECT_BYTES {
         take(&mut object, &["metadata", "annotations", labels::LAST_APPLIED]);
         object = json!({"metadata": take(&mut object, &["metadata"]), "type": take(&mut object, &["type"])});
@@ -79,9 +85,9 @@ pub fn storable(mut object: Value, resource: &Resource) -> Value {
 }
 
 /// What it takes to do a one-off item's work after a restart.
-pub fn context_of(one_off: &OneOff) -> Value {
+pub fn context_of(one_off: &OneOff, rules: &[&Rule]) -> Value {
     let stored = |trigger: &Trigger| {
-        let mut object = storable(trigger.object(), &trigger.key.resource);
+        let mut object = storable(trigger.object(), &trigger.key.resource, rules);
         put(&mut object, &["metadata", "uid"], json!(trigger.uid));
         put(&mut object, &["metadata", "resourceVersion"], trigger.history.version.to_string().into());
         object

@@ -2,6 +2,8 @@
 
 use std::cell::RefCell;
 
+use percent_encoding::percent_decode_str;
+
 use super::variables::Frame;
 use crate::{
     api::resource::url_escape,
@@ -62,11 +64,13 @@ fn check(before: &str, inserted: &str, after: &str) -> Result<(), &'static str> 
     };
     let parameter = query.rsplit('&').next().unwrap_or_default();
     let Some(("labelSelector" | "fieldSelector", selector)) = parameter.split_once('=') else { return Ok(()) };
-    let is_operator_next = after.starts_with('=') || after.starts_with("%3D");
-    if selector.is_empty() && inserted.is_empty() && ends_at(after, &['&']) {
+    let inserted = percent_decode_str(inserted).decode_utf8_lossy();
+    let negates =
+        inserted.contains('!') || inserted.split([' ', '\t', '\r', '\n', '(']).skip(1).any(|word| word == "notin");
+    if selector.is_empty() && inserted.trim().is_empty() && ends_at(after, &['&']) {
         Err("an expression leaves the selector empty, which would select everything: test for that in preconditions")
-    } else if is_operator_next && inserted.ends_with(&url_escape("!")) {
-        Err("an expression inserts a key that ends in '!', which would invert the selector: use a valid key")
+    } else if negates {
+        Err("an expression inserts '!' or notin, which would invert the selector: write those in the rule")
     } else {
         Ok(())
     }

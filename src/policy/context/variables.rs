@@ -65,6 +65,11 @@ impl<'a> EvaluationState<'a> {
         self.look_up(read, |read| self.environment.lookups.read(read))
     }
 
+    /// What `keep` turns down is as good as absent: not even a message's secrecy shows that it is there.
+    pub fn read_where(&self, read: &Read, keep: impl Fn(&Value) -> bool) -> Result<Vec<Value>, Unavailable> {
+        self.look_up(read, |read| Ok(self.environment.lookups.read(read)?.into_iter().filter(keep).collect()))
+    }
+
     pub fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
         self.look_up(read, |read| self.environment.lookups.cached(read))
     }

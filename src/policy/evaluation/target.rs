@@ -137,14 +137,13 @@ fn sources(
     field: &str,
     out: &mut Evaluation,
 ) -> Result<Vec<(Value, Source)>, Problem> {
-    let mut found = frame.run.read(&Read::Objects(selection.clone())).map_err(|why| Problem::at(field, why))?;
     let guest = frame.run.environment.scope.tenant().filter(|tenant| *tenant != &*selection.namespace);
-    if let Some(tenant) = guest {
-        found.retain(|source| {
-            let globs = source.annotation(ALLOW_CLONE_TO).unwrap_or_default();
-            globs.split(',').any(|glob| glob_match(glob.trim(), tenant))
-        });
-    }
+    let consents = |source: &Value| {
+        let globs = source.annotation(ALLOW_CLONE_TO).unwrap_or_default();
+        guest.is_none_or(|tenant| globs.split(',').any(|glob| glob_match(glob.trim(), tenant)))
+    };
+    let found = frame.run.read_where(&Read::Objects(selection.clone()), consents);
+    let found = found.map_err(|why| Problem::at(field, why))?;
     match (found.is_empty(), guest, selection.key()) {
         (true, Some(tenant), _) => out.missing.push(Problem::at(
             field,

@@ -68,6 +68,15 @@ impl Projection {
         }
     }
 
+    /// Whether the path is spelt out to its end, and does not just lie in a part that is kept whole.
+    pub fn names(&self, path: &[&str]) -> bool {
+        match (self, path.split_first()) {
+            (_, None) => true,
+            (Self::Whole, Some(_)) => false,
+            (Self::Fields(fields), Some((key, rest))) => fields.get(*key).is_some_and(|part| part.names(rest)),
+        }
+    }
+
     pub fn apply(&self, value: &Value) -> Value {
         match (self, value) {
             (Self::Fields(fields), Value::Object(map)) => {

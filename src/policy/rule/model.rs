@@ -63,6 +63,9 @@ pub enum RuleAction {
 }
 
 impl Rule {
+    /// Downstreams and patches that trigger one another would otherwise never end.
+    pub const MAX_CHAIN: u8 = 8;
+
     pub fn patches(&self) -> bool {
         match &self.action {
             RuleAction::Generate(_) => false,
@@ -105,6 +108,19 @@ impl Rule {
 
     pub(in crate::policy) fn outputs(&self) -> &[Output] {
         if let RuleAction::Generate(outputs) = &self.action { outputs } else { &[] }
+    }
+
+    /// How long a chain of our own writes counts as, if the last of them was for a tenant or not. A tenant could otherwise
+    /// use the chain up, and so keep a cluster policy from running. One more step still ends any loop.
+    pub fn chain_length(&self, length: u8, ends_with_tenant: bool) -> u8 {
+        if ends_with_tenant && !self.id.policy.is_namespaced() { length.min(Self::MAX_CHAIN - 1) } else { length }
+    }
+
+    /// Whether it names this annotation of its trigger, and does not just read them all.
+    pub fn names_annotation(&self, key: &str) -> bool {
+        let (path, mut of_match) = (["metadata", "annotations", key], Projection::default());
+        self.matcher.add_reads(&mut of_match);
+        self.projection.names(&path) || of_match.names(&path)
     }
 
     /// Whether a terminating trigger keeps its downstreams. For any other rule, it is gone already.

@@ -174,8 +174,8 @@ impl io::Write for Log {
     }
 }
 
-/// The statuses, records, ledgers, Events, debug log and metrics, each policy run by itself to the point of failing.
-fn outputs(seed: u64, kind: &str, value: &str, route: Route, (classic, cel): (&str, &str)) -> Vec<String> {
+/// The debug log and the metrics, and the statuses, records, ledgers and Events whenever the scenario records them.
+fn recording(seed: u64, scenario: impl AsyncFn(&mut Stage, &dyn Fn(&Stage))) -> Vec<String> {
     let (log, outputs) = (Log::default(), Mutex::new(Vec::new()));
     let writer = log.clone();
     let subscriber =
@@ -183,7 +183,22 @@ fn outputs(seed: u64, kind: &str, value: &str, route: Route, (classic, cel): (&s
     // While there is only one subscriber, `tracing` lets a thread that lacks it turn a line off for every thread.
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _logging = tracing::subscriber::set_default(subscriber.finish());
+    let record = |stage: &Stage| {
+        let is_output = |key: &Key| key.namespace == HOME || key.resource.starts_with("events") || key.name == "policy";
+        let reported = stage.kubectl().select(|object| is_output(&object.key));
+        outputs.lock().extend(reported.iter().map(|object| object.value.to_string()));
+    };
     play_seed(seed, async |stage| {
+        scenario(stage, &record).await;
+        outputs.lock().push(stage.cluster.leader().unwrap().metrics.text().unwrap());
+    });
+    let log = String::from_utf8(log.0.lock().clone()).unwrap();
+    outputs.into_inner().into_iter().chain(log.lines().map(str::to_owned)).collect()
+}
+
+/// Each policy runs by itself to the point of failing.
+fn outputs(seed: u64, kind: &str, value: &str, route: Route, (classic, cel): (&str, &str)) -> Vec<String> {
+    recording(seed, async |stage, record| {
         let plural = format!("{}s", kind.to_lowercase());
         stage.define_global_context();
         let objects = json!({"version": "v1", "resource": plural, "namespace": TEAM});
@@ -206,16 +221,11 @@ fn outputs(seed: u64, kind: &str, value: &str, route: Route, (classic, cel): (&s
             stage.create(&policy, json!({"spec": spec}));
             stage.until(&format!("this fails: {spec}"), || stage.message(&policy).contains("item fails")).await;
             wait(3).await;
-            let is_output = |key: &Key| key.namespace == HOME || key.resource.starts_with("events") || *key == policy;
-            let reported = stage.kubectl().select(|object| is_output(&object.key));
-            outputs.lock().extend(reported.iter().map(|object| object.value.to_string()));
+            record(stage);
             stage.delete(&policy);
             wait(1).await;
         }
-        outputs.lock().push(stage.cluster.leader().unwrap().metrics.text().unwrap());
-    });
-    let log = String::from_utf8(log.0.lock().clone()).unwrap();
-    outputs.into_inner().into_iter().chain(log.lines().map(str::to_owned)).collect()
+    })
 }
 
 /// The outputs that hold the marker in any of the forms that [`EXPRESSIONS`] give it.
@@ -243,6 +253,52 @@ proptest! {
 fn a_config_maps_data_is_quoted_in_every_output() {
     let found = leaks(outputs(0, "ConfigMap", "zqmarkerzq", Route::Get, EXPRESSIONS[1]), "zqmarkerzq");
     for output in ["\"conditions\"", "\"requestType\"", "\"note\"", "WARN", "DEBUG"] {
+        assert!(found.iter().any(|text| text.contains(output)), "{output}");
+    }
+}
+
+/// The outputs while a downstream that was made from the marker outlives its rendering: a restart, then a refused
+/// edit, release and deletion, and last a deleted trigger that has the marker in an annotation.
+fn outputs_of_stored(kind: &str, marker: &str) -> Vec<String> {
+    recording(0, async |stage, record| {
+        let vault = Key::new(&format!("{}s", kind.to_lowercase()), TEAM, VAULT);
+        let body =
+            json!({"metadata": {"annotations": {"copy": marker}}, "data": {"p": BASE64_STANDARD.encode(marker)}});
+        let (policy, text) = (cluster_policy("policy"), json!("{{base64_decode(held.data.p)}}"));
+        let holding = with(rule_on(Route::Get, kind), [("/generate/data/data/value", text.clone())]);
+        let naming = with(rule_on(Route::Get, kind), [("/name", json!("named")), ("/generate/name", text)]);
+        stage.create(&vault, body);
+        stage.apply("policy", [holding, naming]);
+        stage.settle().await;
+        assert!(stage.exists(&config_map(TEAM, marker)));
+
+        let plain = generate_rule("out", json!({"kinds": ["Namespace"], "names": [TEAM]}));
+        stage.cluster.plane().server.refusing.insert(TEAM.into());
+        stage.cluster.plane().server.quotes_requests = true;
+        stage.while_down(async |stage| stage.apply("policy", [plain.clone()])).await;
+        assert!(!stage.exists(&config_map(TEAM, marker)) && stage.message(&policy).contains("cannot update"));
+        record(stage);
+
+        stage.apply("policy", [with(plain, [("/generate/namespace", json!("team-b"))])]);
+        stage.until("the release is refused", || stage.message(&policy).contains("cannot remove")).await;
+        wait(3).await;
+        record(stage);
+
+        let on_delete = generate_rule("last", json!({"kinds": [kind], "names": [VAULT], "operations": ["DELETE"]}));
+        stage.apply("policy", [with(on_delete, [("/generate/data/data/value", json!("{{length(request.object)}}"))])]);
+        stage.settle().await;
+        stage.delete(&vault);
+        stage.settle().await;
+        record(stage);
+    })
+}
+
+#[test]
+fn what_was_made_from_a_secret_stays_hidden_when_its_rendering_is_gone() {
+    let marker = "zqmarkerzq";
+    assert_eq!(leaks(outputs_of_stored("Secret", marker), marker), [""; 0]);
+    let found = leaks(outputs_of_stored("ConfigMap", marker), marker);
+    for output in ["deleted ConfigMap", "cannot remove", "admissionRequest"] {
         assert!(found.iter().any(|text| text.contains(output)), "{output}");
     }
 }

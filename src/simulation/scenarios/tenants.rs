@@ -229,6 +229,9 @@ fn inserted_text_widens_no_lookup_and_no_target_and_directs_no_patch() {
         (looking_up(format!("/api/v1/namespaces/{text}?limit=9")), "", "segment of the path empty"),
         (looking_up(format!("/api/v1/secrets?labelSelector={text}")), "", "leaves the selector empty"),
         (looking_up(format!("/api/v1/secrets?labelSelector={text}%3Da")), "owner!", "invert the selector"),
+        (looking_up(format!("/api/v1/secrets?labelSelector={text}")), " ", "leaves the selector empty"),
+        (looking_up(format!("/api/v1/secrets?labelSelector={text}")), "!owner", "invert the selector"),
+        (looking_up(format!("/api/v1/secrets?labelSelector={text}")), "a notin(b)", "invert the selector"),
         (patching(name, json!(text)), "", "name: an expression leaves it empty"),
         (patching(name, json!(format!("j{text}"))), "*", "inserts * or ?"),
         (patching(namespace, json!(text)), "", "namespace: an expression leaves it empty"),
@@ -249,4 +252,53 @@ fn inserted_text_widens_no_lookup_and_no_target_and_directs_no_patch() {
             assert_eq!((stage.calls("PUT"), stage.exists(&config_map("team-a", "loot"))), (0, false));
         });
     }
+}
+
+#[test]
+fn a_forged_object_that_cannot_be_repaired_is_a_trigger() {
+    play(async |stage| {
+        let guarding = generate_rule("guard", json!({"kinds": ["ConfigMap"], "names": ["out"]}));
+        stage.apply("policy", [generate_rule("out", for_team_a())]);
+        stage.apply("guard", [guarding]);
+        stage.settle().await;
+        assert!(!stage.exists(&config_map("team-a", "guard")));
+        let frozen =
+            json!({"metadata": {"finalizers": ["example.com/keep"]}, "immutable": true, "data": {"value": "mine"}});
+        stage.patch(&config_map("team-a", "out"), frozen);
+        stage.settle().await;
+        assert!(stage.exists(&config_map("team-a", "guard")));
+    });
+}
+
+#[test]
+fn a_tenants_policy_chooses_no_random_value_and_uses_up_no_chain() {
+    play(async |stage| {
+        let policy = Key::new("namespacedgeneratingpolicies.policies.kyverno.io", "team-a", "own");
+        let object =
+            "{'apiVersion': 'v1', 'kind': 'ConfigMap', 'metadata': {'name': 'out'}, 'data': {'token': 'mine'}}";
+        let changes = [
+            (
+                "/spec/matchConstraints/resourceRules",
+                json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["serviceaccounts"], "operations": ["CREATE"]}]),
+            ),
+            ("/spec/matchConditions", json!([])),
+            ("/spec/generate", json!([{"expression": format!("generator.Apply([{object}])")}])),
+        ];
+        stage.create(&service_account("team-a", "app"), json!({}));
+        stage.create(&policy, with(generating(), changes));
+        let growing =
+            [("/skipBackgroundRequests", json!(false)), ("/generate/name", json!("{{request.object.metadata.name}}x"))];
+        let chain = with(generate_rule("chain", json!({"kinds": ["ConfigMap"], "names": ["link-*"]})), growing);
+        stage.create(&config_map("team-a", "link-x"), json!({}));
+        stage.create(&Key::new("policies.kyverno.io", "team-a", "chain"), json!({"spec": {"rules": [chain]}}));
+        stage.settle().await;
+        assert_eq!(stage.field(&config_map("team-a", "out"), "/data/token"), "mine");
+
+        let data = json!({"data": {"token": "{{random('[a-z]{12}')}}"}});
+        let guard = generate_rule("guard", json!({"kinds": ["ConfigMap"], "names": ["link-xxxxxxxxx"]}));
+        stage.apply("policy", [with(generate_rule("out", for_team_a()), [("/generate/data", data)]), guard]);
+        stage.settle().await;
+        assert_eq!(stage.field(&config_map("team-a", "out"), "/data/token").as_str().unwrap().len(), 12);
+        assert!(stage.exists(&config_map("team-a", "guard")));
+    });
 }
