@@ -84,7 +84,11 @@ fn it_clones_and_looks_up_only_what_its_account_may_read_although_the_cache_has_
         ("get", looking_up("get", format!("{path}/private")), "may not get secrets named private"),
         ("list", looking_up("list", path.clone()), "may not list secrets"),
         ("call", looking_up("call", format!("{path}?limit=5")), "cannot list resource \"secrets\""),
-        ("trigger", on_secrets.config_map("trigger", "{{ request.object.data.value }}"), "for Secret in tenant"),
+        (
+            "trigger",
+            on_secrets.config_map("trigger", "{{ request.object.data.value }}"),
+            "may not list secrets in tenant",
+        ),
     ];
     let policies = cases.map(|(name, rule, refusal)| (tenant_policy(&cluster, name, rule), refusal));
     for (policy, refusal) in &policies {

@@ -131,7 +131,7 @@ fn each_request_that_takes_effect_runs_once_even_across_a_crash() {
     cluster.annotate(&secret, "edit", "first");
     cluster.annotate(&secret, "edit", "second");
     cluster.api.delete(&secret);
-    cluster.await_failure(&policy, &[Cluster::REFUSAL]);
+    cluster.await_failure(&policy, &["ValidatingAdmissionPolicy 'refuse-team'"]);
     eventually("each request has its record", || cluster.records(&policy, "failure").len() == 3);
     assert!(!cluster.everything_reported().contains("aHVudGVyMg"));
     cluster.kill();

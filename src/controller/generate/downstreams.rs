@@ -7,7 +7,7 @@ use crate::{
     ambient::{HashMap, HashSet},
     api::{
         identity::Version,
-        labels::DOWNSTREAM_SELECTOR,
+        labels::{DOWNSTREAM_SELECTOR, STAMP},
         raw::Raw,
         resource::{ObjectKey, Resource},
         selection::Selection,
@@ -19,7 +19,7 @@ use crate::{
         ledger::recall,
         queue::Lane,
     },
-    plan::{ItemId, Presence},
+    plan::{ItemId, Presence, Stamp},
     policy::Operations,
 };
 
@@ -93,6 +93,12 @@ pub fn on_update(generator: &mut Generator, cx: &mut Context, kind: &Arc<Resourc
         Update::Gone(raw) => {
             if let Some(key) = key_if_news(generator, cx, kind, &raw, is_listing) {
                 note_gone(generator, cx, &key, Some(raw.version()));
+                // If we deleted it, its slot has just been made anew, and knows nothing of what to hide.
+                if let Some((stamp, true)) =
+                    raw.annotation(STAMP).and_then(|text| Stamp::read(text, &key, &cx.signing_key))
+                {
+                    generator.slots.hide(&key, stamp.hidden);
+                }
             }
         }
         Update::Listed => generator.slots.unlisted(kind).iter().for_each(|key| note_gone(generator, cx, key, None)),

@@ -161,6 +161,10 @@ impl Deletions {
         self.objects.iter().filter(|(_, object)| object.is_unwritable).map(|(key, _)| key)
     }
 
+    pub fn unstamped(&self) -> impl Iterator<Item = &Key> {
+        self.objects.iter().filter(|(_, object)| object.maker.is_none()).map(|(key, _)| key)
+    }
+
     pub fn is_contested(&self, key: &Key) -> bool {
         self.contested.contains(key)
     }
@@ -263,11 +267,12 @@ impl Deletions {
             let team = if maker.trigger.namespace.is_empty() { &maker.trigger.name } else { &maker.trigger.namespace };
             let exception = view.store.find(maker.policy.exception_resource(), HUB, &maker.policy.exception_name(team));
             let is_invalid = view.policies.get(&maker.policy).is_some_and(|policy| policy.spec.is_invalid);
+            let has_other_kind = rule.is_some_and(|rule| rule.target.resource() != &*key.resource);
             object.may_stay |= matches!(protection, Protection::ForGood(_))
                 || !maker.is_labelled
                 || self.versions_of(maker).any(|rule| rule.on_delete)
                 // Only the ledger says which kinds a rule used to make.
-|| (view.window.has_lost_ledgers && (is_invalid || rule.is_some_and(|rule| rule.target.resource() != &*key.resource)))
+|| (view.window.has_lost_ledgers && (is_invalid || has_other_kind))
                 || exception.is_some()
                 || (rule.is_none()
                     && (view.window.has_lost_ledgers

@@ -18,7 +18,7 @@ use std::{
 use self::{deletions::Deletions, lives::Lives, once::OnceWork, passwords::Passwords, tenants::Tenants};
 use super::{
     model::{self, Item, Maker, Outcome, Policy, is_downstream_key, kind_of_trigger},
-    policies::{JOURNAL, PolicyName, SETTINGS, SOURCE},
+    policies::{JOURNAL, Language, PolicyName, SETTINGS, SOURCE},
     steps::TEAMS,
 };
 use crate::simulation::{
@@ -263,7 +263,13 @@ impl Oracle {
         let is_wanted = |key: &&Key| {
             self.items.iter().any(|item| item.key == **key) || model::may_be_wanted_on_delete(&self.policies, key)
         };
-        self.deletions.unwritable().filter(is_wanted).cloned().collect()
+        // A synchronized GeneratingPolicy fails on a name that someone else has taken.
+        let is_kept_from = |key: &&Key| {
+            let mut items = self.items.iter().filter(|item| item.key == **key && item.rule().synchronize);
+            items.any(|item| item.policy.name.language != Language::Classic)
+        };
+        let taken = self.deletions.unstamped().filter(is_kept_from);
+        self.deletions.unwritable().filter(is_wanted).chain(taken).cloned().collect()
     }
 
     /// Compares a cluster that has come to rest with the model. If they agree, a new window begins.
