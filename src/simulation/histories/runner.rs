@@ -25,6 +25,7 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Longer than a leader waits between renewals, so that the snapshot holds an older Lease.
 const SNAPSHOT_AGE: Duration = Duration::from_secs(4);
 const MOST_REPLICAS: usize = 2;
+const ROUNDS_OF_CLEARING: usize = 3;
 
 pub struct Outcome {
     pub violation: Option<String>,
@@ -85,7 +86,11 @@ impl Runner {
             self.check()?;
         }
         self.settle().await?;
-        if self.oracle(|oracle| oracle.has_obstacles()) {
+        // The work that was held up can leave a new obstacle behind, such as an immutable object that it took over.
+        for _ in 0..ROUNDS_OF_CLEARING {
+            if !self.oracle(|oracle| oracle.has_obstacles()) {
+                break;
+            }
             let user = User(&self.cluster);
             TEAMS.iter().for_each(|team| user.obstruct(team, Obstacle::None));
             TEAMS.iter().for_each(|team| user.revoke(team, None));

@@ -266,7 +266,7 @@ impl Oracle {
         // A synchronized GeneratingPolicy fails on a name that someone else has taken.
         let is_kept_from = |key: &&Key| {
             let mut items = self.items.iter().filter(|item| item.key == **key && item.rule().synchronize);
-            items.any(|item| item.policy.name.language != Language::Classic)
+            items.any(|item| item.policy.name.language != Language::Classic && item.outcome != Outcome::Skips)
         };
         let taken = self.deletions.unstamped().filter(is_kept_from);
         self.deletions.unwritable().filter(is_wanted).chain(taken).cloned().collect()
