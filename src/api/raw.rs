@@ -2,10 +2,9 @@
 //!
 //! Parsing the rest is left to each reader, so that one object nested too deep cannot fail a whole list.
 
-use std::{borrow::Cow, fmt, ops::Range, sync::Arc};
+use std::{fmt, ops::Range};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, Time};
-use kube::core::{DynamicResourceScope, Resource as KubeResource};
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::{Value, value::RawValue};
 
@@ -15,9 +14,8 @@ use super::{
     resource::Resource,
 };
 
-/// With `METADATA_ONLY`, kube asks the server for nothing but metadata.
 #[derive(Clone)]
-pub struct Raw<const METADATA_ONLY: bool = false> {
+pub struct Raw {
     json: Box<RawValue>,
     meta: ObjectMeta,
     /// Where `managedFields` is in the text. It is most of the cost of parsing a small object.
@@ -27,12 +25,6 @@ pub struct Raw<const METADATA_ONLY: bool = false> {
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("it is nested more than 127 levels deep, which is past what can be read")]
 pub struct TooDeep;
-
-impl<const METADATA_ONLY: bool> Raw<METADATA_ONLY> {
-    pub fn into_full(self) -> Raw {
-        Raw { json: self.json, meta: self.meta, managed_fields: self.managed_fields }
-    }
-}
 
 impl Raw {
     pub fn name(&self) -> &str {
@@ -160,7 +152,7 @@ struct Writer {
     time: Option<Time>,
 }
 
-impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Raw<METADATA_ONLY> {
+impl<'de> Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let Envelope { metadata } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
@@ -194,42 +186,9 @@ impl<'de, const METADATA_ONLY: bool> Deserialize<'de> for Raw<METADATA_ONLY> {
 }
 
 /// Names the object only: its text may be a Secret's.
-impl<const METADATA_ONLY: bool> fmt::Debug for Raw<METADATA_ONLY> {
+impl fmt::Debug for Raw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Raw").field(&self.meta.namespace).field(&self.meta.name).finish()
-    }
-}
-
-impl<const METADATA_ONLY: bool> KubeResource for Raw<METADATA_ONLY> {
-    type DynamicType = Arc<Resource>;
-    type Scope = DynamicResourceScope;
-
-    fn kind(resource: &Arc<Resource>) -> Cow<'_, str> {
-        resource.kind.as_str().into()
-    }
-
-    fn group(resource: &Arc<Resource>) -> Cow<'_, str> {
-        resource.group.as_str().into()
-    }
-
-    fn version(resource: &Arc<Resource>) -> Cow<'_, str> {
-        resource.version.as_str().into()
-    }
-
-    fn plural(resource: &Arc<Resource>) -> Cow<'_, str> {
-        resource.plural.as_str().into()
-    }
-
-    fn metadata_api() -> bool {
-        METADATA_ONLY
-    }
-
-    fn meta(&self) -> &ObjectMeta {
-        &self.meta
-    }
-
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
-        &mut self.meta
     }
 }
 

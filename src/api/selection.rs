@@ -14,12 +14,21 @@ pub struct Selection {
     pub labels: Text,
     /// A field selector, as in a URL.
     pub fields: Text,
+    /// The paths within each object that its reader needs. A cache may leave the rest out.
+    pub parts: Arc<[Vec<String>]>,
 }
 
 impl Selection {
     pub fn all(resource: &Arc<Resource>) -> Self {
         let any = Text::default;
-        Self { resource: resource.clone(), namespace: any(), name: any(), labels: any(), fields: any() }
+        Self {
+            resource: resource.clone(),
+            namespace: any(),
+            name: any(),
+            labels: any(),
+            fields: any(),
+            parts: Arc::default(),
+        }
     }
 
     pub fn one(key: &ObjectKey) -> Self {

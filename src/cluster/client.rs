@@ -3,16 +3,22 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures::Stream;
 use http::{Method, Request, header};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
-use kube::core::Status;
-use serde::{Deserialize, de::DeserializeOwned};
+use kube::{
+    client::Body,
+    core::{ListMeta, Status, WatchEvent},
+};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
 use super::{
     connection::Connection,
     error::ApiError,
+    list_reader::ListReader,
     outbound::{self, CallError, Outbound},
+    reply::{self, collect, parse},
     term::Term,
     transport::{self, DEADLINE, RateLimit, Verb},
 };
@@ -30,11 +36,12 @@ use crate::{
     telemetry::Metrics,
 };
 
-const MAX_REPLY_BYTES: usize = 32 << 20;
 const DRY_RUN: &str = "dryRun=All";
-const PAGE_SIZE: usize = 100;
+
 const IMPERSONATE_USER: &str = "Impersonate-User";
 const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Write {
@@ -47,6 +54,23 @@ pub enum Write {
     /// An update and an apply that the server carries out, and does not store.
     TryUpdate,
     TryApply,
+}
+
+/// How much of each object a list or a watch asks for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Form {
+    Whole,
+    Metadata,
+}
+
+/// One page of a list.
+#[derive(Clone, Copy)]
+pub struct Page<'a> {
+    /// Zero is no limit.
+    pub limit: usize,
+    /// Empty for the first page.
+    pub token: &'a str,
+    pub form: Form,
 }
 
 /// Whose rights an access review asks about.
@@ -171,33 +195,63 @@ impl Client {
 
     /// The first objects of a selection. A limit of zero is no limit.
     pub async fn list(&self, selection: &Selection, limit: usize) -> Result<Vec<Raw>, ApiError> {
-        Ok(self.list_from(selection, limit, "").await?.0)
+        let (mut found, mut bytes) = (Vec::new(), 0);
+        let keep = |raw: Raw| {
+            bytes += raw.json().len();
+            found.push(raw);
+            reply::check_size(bytes)
+        };
+        self.stream_page(selection, Page { limit, token: "", form: Form::Whole }, keep).await?;
+        Ok(found)
     }
 
-    /// One page of a selection, from the start if `token` is empty, and the token of the next.
-    pub async fn page(&self, selection: &Selection, token: &str) -> Result<(Vec<Raw>, Option<String>), ApiError> {
-        match selection.key() {
-            Some(key) => Ok((self.get(&key).await?.into_iter().collect(), None)),
-            None => self.list_from(selection, PAGE_SIZE, token).await,
-        }
-    }
-
-    async fn list_from(
+    /// Shows each object of a page as it arrives. Returns the token of the next page if there is one, and the list's version.
+    pub async fn visit_page(
         &self,
         of: &Selection,
-        limit: usize,
-        token: &str,
-    ) -> Result<(Vec<Raw>, Option<String>), ApiError> {
-        #[derive(Deserialize)]
-        struct List {
-            #[serde(default)]
-            metadata: kube::core::ListMeta,
-            items: Option<Vec<Raw>>,
-        }
+        page: Page<'_>,
+        mut visit: impl FnMut(Raw),
+    ) -> Result<(Option<String>, String), ApiError> {
+        let visit = |raw| {
+            visit(raw);
+            Ok(())
+        };
+        let ListMeta { continue_, resource_version, .. } = self.stream_page(of, page, visit).await?;
+        Ok((continue_.filter(|token| !token.is_empty()), resource_version.unwrap_or_default()))
+    }
+
+    async fn stream_page(
+        &self,
+        of: &Selection,
+        Page { limit, token, form }: Page<'_>,
+        mut visit: impl FnMut(Raw) -> Result<(), ApiError>,
+    ) -> Result<ListMeta, ApiError> {
         self.permit_reading(of)?;
         let path = format!("{}&limit={limit}&continue={}", of.list_path(), url_escape(token));
-        let list: List = self.call("list", Method::GET, path, None).await?;
-        Ok((list.items.unwrap_or_default(), list.metadata.continue_.filter(|next| !next.is_empty())))
+        let accept = if form == Form::Metadata { METADATA_LIST } else { JSON };
+        let mut body = self.exchange(self.request("list", Method::GET, path, accept, String::new())?).await?;
+        // A page has longer than other replies, because it is worked on as it is read.
+        let (mut reader, deadline) = (ListReader::default(), Instant::now() + 2 * DEADLINE);
+        while let Some(chunk) = reply::next_chunk(&mut body, deadline).await? {
+            reader.read(&chunk, &mut visit)?;
+        }
+        reader.finish()
+    }
+
+    /// The changes after a version, until the server ends the watch.
+    pub(super) async fn watch(
+        &self,
+        of: &Selection,
+        version: &str,
+        form: Form,
+    ) -> Result<impl Stream<Item = kube::Result<WatchEvent<Raw>>> + use<>, ApiError> {
+        self.permit_reading(of)?;
+        let (list, seconds, version) = (of.list_path(), self.watch_seconds, url_escape(version));
+        let path =
+            format!("{list}&watch=true&allowWatchBookmarks=true&timeoutSeconds={seconds}&resourceVersion={version}");
+        let accept = if form == Form::Metadata { METADATA } else { JSON };
+        let request = self.request("watch", Method::GET, path, accept, String::new())?;
+        Ok(self.kube.request_events(request).await?)
     }
 
     /// Makes a policy's call. The reach of a path on the API server was checked when it was resolved.
@@ -316,6 +370,17 @@ impl Client {
     }
 
     async fn send(&self, verb: &'static str, method: Method, path: String, body: String) -> Result<Bytes, ApiError> {
+        collect(self.exchange(self.request(verb, method, path, JSON, body)?).await?).await
+    }
+
+    fn request(
+        &self,
+        verb: &'static str,
+        method: Method,
+        path: String,
+        accept: &str,
+        body: String,
+    ) -> Result<Request<Vec<u8>>, ApiError> {
         let is_review = verb == "review";
         if self.read_only && method != Method::GET && !is_review && !path.ends_with(DRY_RUN) {
             return Err(ApiError::Refused("a dry run writes nothing".into()));
@@ -325,21 +390,25 @@ impl Client {
         if let Some(account) = self.scope.account() {
             request = request.header(IMPERSONATE_USER, account.username());
         }
-        let request = request
+        request
             .method(method)
             .uri(path)
-            .header(header::ACCEPT, JSON)
+            .header(header::ACCEPT, accept)
             .header(header::CONTENT_TYPE, content_type)
             .extension(Verb(if is_review { "create" } else { verb }))
             .extension(self.term.clone())
-            .body(body.into_bytes().into())
-            .map_err(cannot_build)?;
-        let response = self.kube.send(request).await?;
+            .body(body.into_bytes())
+            .map_err(cannot_build)
+    }
+
+    /// Returns the body of a successful reply, which has yet to be read.
+    async fn exchange(&self, request: Request<Vec<u8>>) -> Result<Body, ApiError> {
+        let response = self.kube.send(request.map(Body::from)).await?;
         let code = response.status();
-        let bytes = collect(response.into_body()).await?;
         if code.is_success() {
-            return Ok(bytes);
+            return Ok(response.into_body());
         }
+        let bytes = collect(response.into_body()).await?;
         let status = serde_json::from_slice::<Status>(&bytes).ok().filter(|status| !status.message.is_empty());
         let status = status.unwrap_or_else(|| Status::failure(&format!("the API server answered {code}"), ""));
         Err(ApiError::Server {
@@ -355,22 +424,4 @@ fn cannot_build(error: impl std::fmt::Display) -> ApiError {
 
 fn part_of(path: String, subresource: &str) -> String {
     if subresource.is_empty() { path } else { format!("{path}/{}", url_escape(subresource)) }
-}
-
-fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, ApiError> {
-    // The parser's message could quote the reply.
-    serde_json::from_slice(reply).map_err(|_| ApiError::Transport("the reply is not readable JSON".into()))
-}
-
-async fn collect(body: kube::client::Body) -> Result<Bytes, ApiError> {
-    match tokio::time::timeout(DEADLINE, Limited::new(body, MAX_REPLY_BYTES).collect()).await {
-        Ok(Ok(collected)) => Ok(collected.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(ApiError::Refused(draft![
-            "the reply is larger than ",
-            MAX_REPLY_BYTES >> 20,
-            " MiB: select fewer objects"
-        ])),
-        Ok(Err(error)) => Err(ApiError::transport(&*error)),
-        Err(elapsed) => Err(ApiError::transport(&elapsed)),
-    }
 }

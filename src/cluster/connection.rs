@@ -12,10 +12,13 @@ pub trait Connection: Clone + Send + 'static {
 
 impl Connection for kube::Config {
     fn open(mut self) -> kube::Result<kube::Client> {
-        // kube's own retries would pass beneath the rate limit and the count.
-        self.default_retry = false;
         let agent = concat!("offshoot/", env!("CARGO_PKG_VERSION"));
         self.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
+        if self.proxy_url.is_none() {
+            return super::pool::client(&self);
+        }
+        // kube's own retries would pass beneath the rate limit and the count.
+        self.default_retry = false;
         kube::Client::try_from(self)
     }
 

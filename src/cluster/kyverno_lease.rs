@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    client::Client,
+    client::{Client, Form},
     task::Task,
     watch::{Health, Update, follow},
 };
@@ -79,7 +79,7 @@ impl KyvernoLease {
     pub fn follow(client: &Client, namespace: &str, changed: impl Fn(bool) + Send + 'static) -> Self {
         let sighting = Arc::new(Mutex::new(Sighting::NotYet));
         let (shared, mut version) = (sighting.clone(), Version::default());
-        let watch = follow(client, Selection::one(&key(namespace)), Secrecy::NONE, move |update| {
+        let watch = follow(client, Selection::one(&key(namespace)), Form::Whole, Secrecy::NONE, move |update| {
             let mut sighting = shared.lock();
             *sighting = match update {
                 Update::Seen(lease) if std::mem::replace(&mut version, lease.version()) != lease.version() => {

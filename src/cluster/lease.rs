@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::{
-    client::{Client, Write},
+    client::{Client, Form, Write},
     connection::Connection,
     error::ApiError,
     kyverno_lease::{KYVERNO_LEASE, KyvernoLease, Sighting, is_kyverno, new_identity},
@@ -151,7 +151,7 @@ impl Candidate {
     async fn campaign(&mut self, kyverno: Option<&str>) {
         let (changed, broken) = (Arc::new(Notify::new()), Arc::new(Notify::new()));
         let (notify, notify_broken, announce) = (changed.clone(), broken.clone(), self.announce.clone());
-        let _watch = follow(&self.client, Selection::one(&self.key), Secrecy::NONE, move |update| {
+        let _watch = follow(&self.client, Selection::one(&self.key), Form::Whole, Secrecy::NONE, move |update| {
             if matches!(update, Update::Health(Health::Failing(_))) {
                 announce.send_modify(Leadership::stop_writing);
                 notify_broken.notify_one();

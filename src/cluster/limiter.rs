@@ -5,14 +5,20 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
+use crate::ambient::HashMap;
+
 /// A server that asks for a longer pause gets this one.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+/// A call's method and path.
+type Call = (http::Method, String);
 
 /// A token bucket, kept as the time at which it will be full again.
 pub struct Limiter {
     interval: Duration,
     tolerance: Duration,
     times: Mutex<Times>,
+    delayed_until: Mutex<HashMap<Call, Instant>>,
 }
 
 struct Times {
@@ -24,7 +30,7 @@ impl Limiter {
     pub fn new(per_second: u32, burst: u32) -> Self {
         let (interval, now) = (Duration::from_secs(1) / per_second.max(1), Instant::now());
         let times = Mutex::new(Times { full_at: now, paused_until: now });
-        Self { interval, tolerance: interval * burst.saturating_sub(1), times }
+        Self { interval, tolerance: interval * burst.saturating_sub(1), times, delayed_until: Mutex::default() }
     }
 
     pub async fn acquire(&self) {
@@ -43,7 +49,21 @@ impl Limiter {
         }
     }
 
-    /// Holds every call back, as a `Retry-After` asks.
+    pub async fn wait_if_delayed(&self, call: &Call) {
+        let until = self.delayed_until.lock().get(call).copied();
+        if let Some(until) = until {
+            sleep_until(until).await;
+        }
+    }
+
+    /// Holds back the call that got a `Retry-After`, and no other.
+    pub fn delay(&self, call: Call, duration: Duration) {
+        let (mut delayed, now) = (self.delayed_until.lock(), Instant::now());
+        delayed.retain(|_, until| *until > now);
+        delayed.insert(call, now + duration.min(LONGEST_PAUSE));
+    }
+
+    /// Holds every call back, as flow control's `Retry-After` asks.
     pub fn pause(&self, duration: Duration) {
         let mut times = self.times.lock();
         times.paused_until = times.paused_until.max(Instant::now() + duration.min(LONGEST_PAUSE));

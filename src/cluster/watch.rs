@@ -3,22 +3,24 @@
 use std::{pin::pin, time::Duration};
 
 use futures::StreamExt;
-use kube::{
-    Api,
-    runtime::watcher::{self, Event},
-};
-use tokio::time::{Instant, sleep, timeout};
+use kube::core::WatchEvent;
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{backoff, client::Client, error::ApiError, task::Task, transport::DEADLINE};
+use super::{
+    backoff,
+    client::{Client, Form, Page},
+    error::ApiError,
+    task::Task,
+};
 use crate::{
-    api::{raw::Raw, resource::well_known, selection::Selection},
+    api::{raw::Raw, selection::Selection},
     message::{Draft, Secrecy},
 };
 
-/// Lists start with small pages, which grow once the size of the objects is known.
-const SMALLEST_PAGE: u32 = 8;
-const LARGEST_PAGE: u32 = 500;
-const PAGE_BYTES: usize = 512 << 10;
+/// Pages are read as a stream, so their size matters only to the server.
+pub const PAGE_SIZE: usize = 500;
+/// A watch that is silent for this much longer than the server lets one last has stalled.
+const STALL_MARGIN: Duration = Duration::from_secs(5);
 /// A watch that lasts this long has recovered, and its next failure starts the backoff anew.
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
 
@@ -59,6 +61,7 @@ impl Health {
 pub fn follow(
     client: &Client,
     selection: Selection,
+    form: Form,
     secrecy: Secrecy,
     sink: impl FnMut(Update) + Send + 'static,
 ) -> Task {
@@ -67,112 +70,119 @@ pub fn follow(
         sink: Box::new(sink),
         health: Health::Starting,
         failures: 0,
-        page: SMALLEST_PAGE,
+        quiet_since: Instant::now(),
         has_listed: false,
         selection,
+        form,
         secrecy,
     };
-    // Schemas make CRDs large, and we need only know that they changed.
-    if follower.selection.resource == *well_known::CRD && follower.selection.labels.is_empty() {
-        Task::spawn(follower.run::<true>())
-    } else {
-        Task::spawn(follower.run::<false>())
-    }
+    Task::spawn(follower.run())
 }
 
 struct Follower {
+    form: Form,
     client: Client,
     selection: Selection,
     secrecy: Secrecy,
     sink: Box<dyn FnMut(Update) + Send>,
     health: Health,
     failures: u32,
-    page: u32,
+    /// The end of the last list, event or failure.
+    quiet_since: Instant,
     has_listed: bool,
 }
 
 impl Follower {
-    async fn run<const METADATA_ONLY: bool>(mut self) {
+    async fn run(mut self) {
         loop {
-            self.watch::<METADATA_ONLY>().await;
+            // It is boxed because thousands of these tasks spend their lives in a watch.
+            match Box::pin(self.list()).await {
+                Ok(version) => self.keep_watching(version).await,
+                Err(error) if error.is_denied() => Box::pin(self.poll(&error, true)).await,
+                Err(error) => self.fail(&error).await,
+            }
         }
     }
 
-    /// Returns when the watcher has to be made anew.
-    async fn watch<const METADATA_ONLY: bool>(&mut self) {
-        let Selection { resource, namespace, labels, .. } = &self.selection;
-        let api: Api<Raw<METADATA_ONLY>> = if namespace.is_empty() {
-            Api::all_with(self.client.kube.clone(), resource)
-        } else {
-            Api::namespaced_with(self.client.kube.clone(), namespace, resource)
+    /// Returns the version to watch from.
+    async fn list(&mut self) -> Result<String, ApiError> {
+        (self.sink)(Update::Listing);
+        let mut token = String::new();
+        let version = loop {
+            let page = Page { limit: PAGE_SIZE, token: &token, form: self.form };
+            match self.client.visit_page(&self.selection, page, |raw| (self.sink)(Update::Seen(raw))).await? {
+                (Some(next), _) => token = next,
+                (None, version) => break version,
+            }
         };
-        let present = |selector: String| Some(selector).filter(|selector| !selector.is_empty());
-        let config = watcher::Config {
-            label_selector: present(labels.to_string()),
-            field_selector: present(self.selection.field_selector()),
-            timeout: Some(self.client.watch_seconds),
-            page_size: Some(self.page),
-            ..watcher::Config::default()
-        };
-        let mut stream = pin!(watcher::watcher(api, config));
-        let (mut listing, mut count, mut largest) = (true, 0, 1);
+        if version.is_empty() {
+            return Err(ApiError::Transport("the list has no resourceVersion to watch from".into()));
+        }
+        self.client.metrics.watch_relists.inc_by(std::mem::replace(&mut self.has_listed, true).into());
+        if !matches!(self.health, Health::Polling(_)) {
+            self.report(Health::Live);
+        }
+        (self.sink)(Update::Listed);
+        self.quiet_since = Instant::now();
+        Ok(version)
+    }
+
+    /// Returns when the objects have to be listed again.
+    async fn keep_watching(&mut self, mut version: String) {
+        while !version.is_empty() {
+            let result = self.watch(&mut version).await;
+            if self.quiet_since.elapsed() >= HEALTHY_AFTER {
+                self.failures = 0;
+            }
+            match result {
+                Ok(()) => {}
+                Err(error) if error.is_denied() => return Box::pin(self.poll(&error, false)).await,
+                Err(error) if error.is_expired() => return self.pause().await,
+                Err(error) => self.fail(&error).await,
+            }
+        }
+    }
+
+    /// Follows one watch until it ends or stalls, and keeps `version` at the last that it has shown.
+    async fn watch(&mut self, version: &mut String) -> Result<(), ApiError> {
+        let patience = Duration::from_secs(self.client.watch_seconds.into()) + STALL_MARGIN;
+        let opening = Box::pin(self.client.watch(&self.selection, version, self.form));
+        let Ok(events) = timeout(patience, opening).await else { return Ok(()) };
+        let (mut events, mut stalled_at) = (pin!(events?), Instant::now() + patience);
         loop {
-            let asked = Instant::now();
-            let patience = match (listing, &self.health) {
-                (true, _) => 2 * DEADLINE,
-                (false, Health::Live) => Duration::MAX,
-                (false, _) => HEALTHY_AFTER,
-            };
-            let event = match timeout(patience, stream.next()).await {
-                Ok(Some(event)) => event,
-                Ok(None) => return,
-                Err(elapsed) if listing => return self.fail(&ApiError::transport(&elapsed)).await,
-                // The watcher says nothing when it reconnects, so no news is good news.
-                Err(_) => {
+            let recovered_at = (self.health != Health::Live).then(|| self.quiet_since + HEALTHY_AFTER);
+            let recovered_at = recovered_at.filter(|at| *at < stalled_at);
+            let event = match timeout_at(recovered_at.unwrap_or(stalled_at), events.next()).await {
+                // A new watch would begin with the same event.
+                Ok(Some(Err(unreadable @ kube::Error::SerdeError(_)))) => {
+                    self.fail(&unreadable.into()).await;
+                    continue;
+                }
+                Ok(Some(event)) => event?,
+                Err(_) if recovered_at.is_some() => {
                     self.report(Health::Live);
                     continue;
                 }
+                Ok(None) | Err(_) => return Ok(()),
             };
-            if !listing && asked.elapsed() >= HEALTHY_AFTER {
-                self.failures = 0;
-            }
+            stalled_at = Instant::now() + patience;
             match event {
-                Ok(Event::Init) => {
-                    listing = true;
-                    count = 0;
-                    (self.sink)(Update::Listing);
+                WatchEvent::Added(raw) | WatchEvent::Modified(raw) => {
+                    raw.resource_version().clone_into(version);
+                    self.deliver(Update::Seen(raw));
                 }
-                Ok(Event::InitApply(object)) => {
-                    let object = object.into_full();
-                    count += 1;
-                    largest = largest.max(object.json().len());
-                    (self.sink)(Update::Seen(object));
-                    let fitting = u32::try_from(PAGE_BYTES / largest).unwrap_or(LARGEST_PAGE).min(LARGEST_PAGE);
-                    if count == self.page && self.page == SMALLEST_PAGE && fitting > 2 * SMALLEST_PAGE {
-                        self.page = fitting;
-                        return;
-                    }
+                WatchEvent::Deleted(raw) => {
+                    raw.resource_version().clone_into(version);
+                    self.deliver(Update::Gone(raw));
                 }
-                Ok(Event::InitDone) => {
-                    listing = false;
-                    self.client.metrics.watch_relists.inc_by(std::mem::replace(&mut self.has_listed, true).into());
-                    if !matches!(self.health, Health::Polling(_)) {
-                        self.report(Health::Live);
-                    }
-                    (self.sink)(Update::Listed);
-                }
-                Ok(Event::Apply(object)) => self.deliver(Update::Seen(object.into_full())),
-                Ok(Event::Delete(object)) => self.deliver(Update::Gone(object.into_full())),
-                Err(error) => match cause(error) {
-                    error if error.is_denied() => return self.poll(&error, listing).await,
-                    error if error.is_expired() && !listing => self.pause().await,
-                    error => self.fail(&error).await,
-                },
+                WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
+                WatchEvent::Error(status) => return Err(ApiError::Server { status, is_impersonated: false }),
             }
         }
     }
 
     fn deliver(&mut self, update: Update) {
+        self.quiet_since = Instant::now();
         self.report(Health::Live);
         self.failures = 0;
         (self.sink)(update);
@@ -203,6 +213,7 @@ impl Follower {
     async fn pause(&mut self) {
         sleep(backoff::PLUMBING.delay(self.failures)).await;
         self.failures = self.failures.saturating_add(1);
+        self.quiet_since = Instant::now();
     }
 
     fn report(&mut self, health: Health) {
@@ -218,14 +229,5 @@ impl Follower {
         }
         self.health = health.clone();
         (self.sink)(Update::Health(health));
-    }
-}
-
-fn cause(error: watcher::Error) -> ApiError {
-    use watcher::Error;
-    match error {
-        Error::InitialListFailed(error) | Error::WatchStartFailed(error) | Error::WatchFailed(error) => error.into(),
-        Error::WatchError(status) => ApiError::Server { status, is_impersonated: false },
-        other @ Error::NoResourceVersion => ApiError::Transport(other.to_string()),
     }
 }

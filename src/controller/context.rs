@@ -9,7 +9,7 @@ use super::{
     ledger::Ledgers,
     options::Options,
     policies::Policies,
-    queue::Alarm,
+    queue::{Alarm, Pace},
     registration::Registration,
     report::{Event, Events, Failures, Reports, Rollouts, TenantEvents},
 };
@@ -36,6 +36,7 @@ pub struct Context {
     pub ledgers: Ledgers,
     pub reports: Reports,
     pub registration: Registration,
+    pub pace: Pace,
 }
 
 impl Context {
@@ -54,6 +55,7 @@ impl Context {
                 tenant_events: TenantEvents::default(),
             },
             registration: Registration::new(options.clone()),
+            pace: Pace::default(),
             options,
             signing_key,
             metrics,

@@ -1,12 +1,13 @@
 //! Bounds on the time and memory of one evaluation.
 
-use std::borrow::Cow;
-use std::cell::{Cell, RefCell};
+use std::{
+    borrow::Cow,
+    cell::{Cell, RefCell},
+};
 
 use serde_json::Value;
 
-use super::pattern::PatternCache;
-use super::{Error, value};
+use super::{Error, pattern::PatternCache, value};
 
 /// Enough to filter a list of 1,000 objects for each of 1,000 foreach elements.
 pub(super) const MAX_STEPS: usize = 20_000_000;
@@ -20,7 +21,7 @@ pub(super) const ITEM_BYTES: usize = size_of::<Value>();
 /// Even a map of one entry allocates a whole B-tree node.
 pub(super) const MAP_BYTES: usize = 512;
 pub(super) const ENTRY_BYTES: usize = size_of::<(String, Value)>();
-const BYTES_PER_STEP: usize = 64;
+pub const BYTES_PER_STEP: usize = 64;
 
 /// The cost so far of evaluating one rule for one trigger. Work is charged before it is done.
 #[derive(Debug, Default)]
@@ -45,6 +46,11 @@ impl Budget {
     /// Charges the time, not the memory, of copying a value that replaces its original.
     pub fn charge_copy(&self, value: &Value) -> Result<(), Error> {
         self.scan(footprint(value)?)
+    }
+
+    pub fn steps(&self) -> usize {
+        // The charge that passed the limit was not carried out.
+        self.steps.get().min(MAX_STEPS)
     }
 
     pub(super) fn steps_left(&self) -> usize {
@@ -121,7 +127,7 @@ impl Budget {
 }
 
 /// Roughly the memory that a value takes. Fails on one that is nested too deeply.
-pub(super) fn footprint(value: &Value) -> Result<usize, Error> {
+pub fn footprint(value: &Value) -> Result<usize, Error> {
     fn measure(value: &Value, depth_left: usize) -> Option<usize> {
         let below = || depth_left.checked_sub(1);
         Some(match value {

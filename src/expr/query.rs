@@ -4,14 +4,16 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::ast::Tree;
-use super::error::excerpt;
-use super::eval::{Current, Evaluator, Stop};
-use super::parse::parse;
-use super::placeholder::{self, Piece};
-use super::reads::Analysis;
-use super::splice::{Landing, Outline, STAND_IN};
-use super::{Error, Reads, Scope};
+use super::{
+    Error, Reads, Scope,
+    ast::Tree,
+    error::excerpt,
+    eval::{Current, Evaluator, Stop},
+    parse::parse,
+    placeholder::{self, Piece},
+    reads::Analysis,
+    splice::{Landing, Outline, STAND_IN},
+};
 
 const MAX_EXPRESSION_BYTES: usize = 16 << 10;
 const MAX_PLACEHOLDER_DEPTH: usize = 8;
@@ -64,6 +66,11 @@ impl Query {
     /// Adds what [`Self::search_in`] may read from the scope.
     pub fn placeholder_reads(&self, out: &mut Reads) {
         self.gaps.iter().for_each(|gap| gap.filler.reads(out));
+    }
+
+    /// The paths that [`Self::search_in`] may read in each object of a Kubernetes list. `None` if it may read all of one.
+    pub fn item_reads(&self) -> Option<Vec<Vec<String>>> {
+        Analysis::of_items(&self.tree)
     }
 
     /// Compiles the body of a placeholder that is inside `depth` others.

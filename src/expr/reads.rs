@@ -2,11 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use super::ast::{Node, Tree};
-use super::splice::STAND_IN;
+use super::{
+    ast::{Items, Node, Projection, Tree},
+    splice::STAND_IN,
+};
 
 /// A longer path is cut short, which reads more but keeps the analysis linear in the size of the policy.
 const MAX_PATH_BYTES: usize = 1024;
+
+/// The paths of a Kubernetes list's objects, and of any one of them.
+const ITEMS: [&str; 1] = ["items"];
+const ITEM: [&str; 2] = ["items", "[]"];
 
 /// An over-approximation of what is read from the scope.
 ///
@@ -29,6 +35,8 @@ pub(super) struct Analysis<'t> {
     visited: BTreeSet<Vec<&'t str>>,
     /// Whether the expression treats the scope itself as a value.
     pub needs_whole_scope: bool,
+    /// The root is a Kubernetes list, so every one of its `items` is a map.
+    is_of_list: bool,
 }
 
 impl<'t> Analysis<'t> {
@@ -36,6 +44,35 @@ impl<'t> Analysis<'t> {
         let mut analysis = Self::default();
         analysis.use_result(&tree.root, &Some(Vec::new()));
         analysis
+    }
+
+    pub fn of_items(tree: &'t Tree) -> Option<Vec<Vec<String>>> {
+        let (mut analysis, mut reads) = (Self { is_of_list: true, ..Self::default() }, Reads::default());
+        analysis.use_result(&tree.root, &Some(Vec::new()));
+        analysis.add_to(&mut reads);
+        let is_along_items = |path: &&Vec<String>| path.iter().zip(ITEM).all(|(key, expected)| key == expected);
+        let within_item =
+            |path: &Vec<String>| path.get(ITEM.len()..).filter(|rest| !rest.is_empty()).map(<[_]>::to_vec);
+        reads.paths.iter().filter(is_along_items).map(within_item).collect()
+    }
+
+    /// The origin of one object, if the value is the list's `items` or some of them.
+    fn item_of(&mut self, origin: &Origin<'t>) -> Origin<'t> {
+        origin.as_ref().filter(|path| self.is_of_list && **path == ITEMS)?;
+        // A visit that ended at `items` would stand for all of them.
+        self.visited.insert([&ITEM[..], &["metadata", "name"]].concat());
+        Some(ITEM.into())
+    }
+
+    fn follow_projection(&mut self, projection: &'t Projection, current: &Origin<'t>) -> Origin<'t> {
+        let source = self.follow(&projection.source, current);
+        let item = if matches!(projection.items, Items::MapValues) { None } else { self.item_of(&source) };
+        if item.is_none() {
+            self.used.extend(source);
+            return None;
+        }
+        self.use_results(&projection.filter, &item);
+        if matches!(projection.each, Node::Current) { source } else { self.use_results([&projection.each], &item) }
     }
 
     pub fn add_to(&self, out: &mut Reads) {
@@ -66,7 +103,7 @@ impl<'t> Analysis<'t> {
                 self.needs_whole_scope |= path.is_empty();
                 Some(path)
             }
-            Node::Index(_) => self.use_results([&Node::Current], current),
+            Node::Index(_) => self.item_of(current).or_else(|| self.use_results([&Node::Current], current)),
             Node::Field { name, .. } => {
                 let bytes: usize = path.iter().map(|key| key.len() + size_of::<String>()).sum();
                 if name.contains(STAND_IN) || bytes + name.len() > MAX_PATH_BYTES {
@@ -86,7 +123,16 @@ impl<'t> Analysis<'t> {
                 self.use_result(left, current);
                 self.follow(right, current)
             }
-            Node::Project(projection) => self.use_results([&projection.source], current),
+            Node::Project(projection) => self.follow_projection(projection, current),
+            Node::Call(function, arguments) if function.name == "length" => {
+                for argument in arguments {
+                    let origin = self.follow(argument, current);
+                    if self.item_of(&origin).is_none() {
+                        self.used.extend(origin);
+                    }
+                }
+                None
+            }
             Node::List(members) | Node::Call(_, members) => self.use_results(members, current),
             Node::Map(members) => self.use_results(members.iter().map(|(_, member)| member), current),
             Node::Not(operand) | Node::CallWithKey { list: operand, .. } => self.use_results([&**operand], current),

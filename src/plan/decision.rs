@@ -49,6 +49,8 @@ pub struct Claimed {
     pub is_name_taken: bool,
     /// The object's maker, if it outranks the claimant and may still want the object.
     pub prevailing_maker: Option<ItemId>,
+    /// The name is free, and a rule that comes first and would not take it back has yet to be evaluated for the trigger.
+    pub has_unevaluated_senior: bool,
     /// `None` while the item cannot be evaluated.
     pub comparison: Option<Comparison>,
     pub is_suspended: bool,
@@ -197,6 +199,9 @@ fn decide_claimed(facts: &Claimed, attempt: &Attempt) -> Decision {
         Some(Comparison::Differs) => Decision::Update,
         Some(comparison) => return Decision::InSync(comparison),
     };
+    if facts.has_unevaluated_senior {
+        return Decision::Wait(Wait::Evaluations);
+    }
     if facts.is_suspended {
         return Decision::Wait(Wait::Resume(facts.item.rule.policy.clone()));
     }
@@ -299,6 +304,7 @@ mod tests {
             watch: DownstreamWatch::Synced,
             is_name_taken: false,
             prevailing_maker: None,
+            has_unevaluated_senior: false,
             comparison: Some(Comparison::Missing),
             is_suspended: false,
             is_ledger_stored: true,

@@ -31,7 +31,7 @@ pub mod tests;
 pub use access::{
     answers::{Answer, Answers, Question},
     catalog::Catalog,
-    lookup::{Call, Lookups, Read, Service, Unavailable},
+    lookup::{Call, LookupMemory, Lookups, Read, Service, Unavailable},
     scope::{Access, Scope, Tenancy},
 };
 pub use binding::{

@@ -20,10 +20,11 @@ use super::{
     plane::{Actor, Plane},
     server::{Reply, Watch},
 };
-use crate::cluster::Connection;
+use crate::cluster::{Connection, watch::PAGE_SIZE};
 
 const LATENCY_MS: u64 = 4;
 const SLOW_REPLY_MS: u64 = 6_000;
+const WEBHOOK_TIMEOUT: Duration = Duration::from_secs(10);
 /// The controller gives up on a call that gets no answer after this long.
 const CLIENT_DEADLINE: Duration = Duration::from_secs(40);
 
@@ -103,6 +104,8 @@ pub struct Network {
     pub replicas: Vec<Reach>,
     /// When the last call that is held back ends.
     pub last_slow_reply: Option<Instant>,
+    /// An admission webhook never answers for the writes whose path holds this.
+    pub hanging: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -148,7 +151,9 @@ impl Connection for Wire {
 impl Wire {
     async fn exchange(self, request: http::Request<kube::client::Body>) -> Result<http::Response<Body>, BoxError> {
         let (head, body) = request.into_parts();
-        let (method, uri) = (head.method.as_str(), head.uri.to_string());
+        // A server may send less than the limit, and this makes the few objects of a history span several pages.
+        let (method, uri) =
+            (head.method.as_str(), head.uri.to_string().replace(&format!("&limit={PAGE_SIZE}"), "&limit=8"));
         let body = serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or(Value::Null);
         sleep(millis_up_to(LATENCY_MS)).await;
         if self.plane.lock().network.replicas[self.replica].is_cut_off {
@@ -159,6 +164,10 @@ impl Wire {
         }
         if uri.contains("watch=true") {
             return self.watch(&uri);
+        }
+        if method != "GET" && self.plane.lock().network.hanging.is_some_and(|path| uri.contains(path)) {
+            sleep(WEBHOOK_TIMEOUT).await;
+            return Ok(respond(Reply::failure(500, "InternalError", "failed calling webhook")));
         }
         let account = head.headers.get("Impersonate-User").map(|user| user.to_str()).transpose()?;
         let (reply, fault) =

@@ -23,7 +23,7 @@ use crate::{
         selection::Selection,
     },
     cluster::{
-        ApiError, Client, Write, backoff,
+        ApiError, Client, Form, Write, backoff,
         watch::{Update, follow},
     },
     message::Secrecy,
@@ -69,16 +69,17 @@ impl Keeper {
     pub async fn follow(mut self, present: impl Fn(Identity)) {
         let (latest, mut news) = watch::channel(None);
         let mut is_present = false;
-        let _watch = follow(&self.client, Selection::one(&self.key), Secrecy::NONE, move |update| match update {
-            Update::Listing => is_present = false,
-            Update::Seen(secret) => {
-                is_present = true;
-                latest.send_replace(Some(secret));
-            }
-            Update::Listed if is_present => {}
-            Update::Listed | Update::Gone(_) => drop(latest.send_replace(None)),
-            Update::Health(_) => {}
-        });
+        let _watch =
+            follow(&self.client, Selection::one(&self.key), Form::Whole, Secrecy::NONE, move |update| match update {
+                Update::Listing => is_present = false,
+                Update::Seen(secret) => {
+                    is_present = true;
+                    latest.send_replace(Some(secret));
+                }
+                Update::Listed if is_present => {}
+                Update::Listed | Update::Gone(_) => drop(latest.send_replace(None)),
+                Update::Health(_) => {}
+            });
         loop {
             let mut must_read = self.failures > 0;
             if !must_read && matches!(timeout(LOOK_EVERY, news.changed()).await, Ok(Ok(()))) {

@@ -115,4 +115,6 @@ fn lookups_for_many_triggers_share_a_watch_and_those_that_cannot_are_limited() {
     let policy = cluster.policy("greedy", [greedy]);
     cluster.namespace("greedy", &["greedy"]);
     cluster.await_failure(&policy, &["256 different lookups"]);
+    let open_files = cluster.controller().metric("process_open_fds", &[]).unwrap();
+    assert!(open_files < 50.0, "those watches take {open_files} open files");
 }

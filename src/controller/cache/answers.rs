@@ -5,7 +5,6 @@ use std::{
     collections::BTreeSet,
 };
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{
@@ -17,10 +16,8 @@ use crate::{
     api::{identity::Uid, labels, object::Object, raw::TooDeep, resource::ObjectKey},
     message::draft,
     plan,
-    policy::{Lookups, PolicyId, Read, RuleId, Scope, Unavailable},
+    policy::{LookupMemory, Lookups, PolicyId, Read, RuleId, Scope, Unavailable},
 };
-
-const MAX_BYTES_PER_EVALUATION: usize = 32 << 20;
 
 pub struct CacheLookups<'a> {
     cache: &'a LookupCache,
@@ -28,7 +25,9 @@ pub struct CacheLookups<'a> {
     policy: &'a PolicyId,
     scope: &'a Scope,
     asked: RefCell<Asked>,
-    bytes: Cell<usize>,
+    /// Of the evaluation that is under way.
+    memory: Cell<LookupMemory>,
+    steps: Cell<usize>,
     /// Tells the rule's own downstreams, by the rule that an object's labels name.
     is_own: &'a dyn Fn(&RuleId) -> bool,
     hides_downstreams: Cell<bool>,
@@ -72,7 +71,8 @@ impl<'a> CacheLookups<'a> {
             policy,
             scope,
             asked: RefCell::default(),
-            bytes: Cell::new(0),
+            memory: Cell::default(),
+            steps: Cell::new(0),
             is_own,
             hides_downstreams: Cell::new(false),
             downstreams: RefCell::default(),
@@ -100,17 +100,21 @@ impl<'a> CacheLookups<'a> {
         self.downstreams.take()
     }
 
+    /// What all the evaluations that have used it have cost.
+    pub fn steps(&self) -> usize {
+        self.steps.get()
+    }
+
     pub fn take_asked(&self) -> Asked {
         self.asked.take()
     }
 
     /// Runs an evaluation in which lookups do not find the rule's own downstreams.
     pub fn hiding_downstreams<T>(&self, evaluate: impl FnOnce() -> T) -> T {
-        let spent = self.bytes.take();
         self.hides_downstreams.set(true);
         let result = evaluate();
         self.hides_downstreams.set(false);
-        self.bytes.set(spent);
+
         result
     }
 
@@ -132,17 +136,14 @@ impl<'a> CacheLookups<'a> {
         });
     }
 
-    fn parse<T: DeserializeOwned>(&self, json: &str) -> Result<T, Unavailable> {
-        self.bytes.set(self.bytes.get() + json.len());
-        if self.bytes.get() > MAX_BYTES_PER_EVALUATION {
-            let limit = MAX_BYTES_PER_EVALUATION >> 20;
-            return Err(Unavailable::Failed(draft![
-                "one trigger reads more than ",
-                limit,
-                " MiB: select fewer objects"
-            ]));
-        }
-        serde_json::from_str(json).map_err(|_| Unavailable::Failed(draft!["cannot read a lookup's result: ", TooDeep]))
+    fn parse(&self, json: &str) -> Result<Value, Unavailable> {
+        let mut memory = self.memory.get();
+        memory.check()?;
+        let parsed = serde_json::from_str(json);
+        let admitted =
+            memory.admit(parsed.map_err(|_| Unavailable::Failed(draft!["cannot read a lookup's result: ", TooDeep]))?);
+        self.memory.set(memory);
+        admitted
     }
 }
 
@@ -161,12 +162,16 @@ pub fn read_and_keep(
 }
 
 impl Lookups for CacheLookups<'_> {
+    fn note_evaluation(&self, steps: usize) {
+        self.steps.update(|earlier| earlier + steps + self.memory.take().steps());
+    }
+
     fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
         self.permit_reading(read)?;
         self.asked.borrow_mut().reads.insert(read.clone());
         let mut found = match self.cache.answer(read, self.policy)? {
             Cached::Objects(objects) => objects.into_iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?,
-            Cached::Reply(json) => self.parse(json)?,
+            Cached::Reply(json) => self.parse(json)?.as_array_mut().map(std::mem::take).unwrap_or_default(),
         };
         self.sift_downstreams(&mut found);
         // A list that no watch can follow comes as one reply, with the objects inside it.

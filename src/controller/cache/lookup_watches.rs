@@ -13,15 +13,19 @@ use crate::{
         resource::{ObjectKey, Text},
         selection::Selection,
     },
-    cluster::watch::Update,
+    cluster::{ApiError, Task, watch::Update},
     message::{Draft, draft},
-    policy::{PolicyId, Unavailable},
+    policy::{PolicyId, Projection, Unavailable},
 };
 
 /// Past this many watches on one kind, reads that differ by namespace or name share a wider one.
 const NARROW_WATCHES: usize = 8;
 /// Reads that differ by selector cannot share a watch. The limit is each policy's, so that none can starve another.
 pub const MAX_OPENED_PER_POLICY: usize = 256;
+
+/// A widened watch keeps some small objects that nothing reads yet, because the next trigger may.
+const SMALL_OBJECT_BYTES: usize = 4 << 10;
+const SPARE_BYTES: usize = 2 << 20;
 
 /// How long a watch that nothing reads stays open.
 #[derive(Clone, Copy, PartialEq)]
@@ -34,6 +38,13 @@ pub enum Grace {
 pub struct LookupWatches {
     watcher: Watcher,
     watches: HashMap<Selection, LookupWatch>,
+    /// For the selections that have come to be read after a widened watch left some of their objects out.
+    fetches: HashMap<Selection, Fetch>,
+}
+
+struct Fetch {
+    error: Option<Draft>,
+    _task: Task,
 }
 
 struct LookupWatch {
@@ -44,10 +55,13 @@ struct LookupWatch {
     is_unused: bool,
     /// `None` for a watch on what a rule reads whatever its trigger. Those count against no limit.
     opened_by: Option<PolicyId>,
+    /// Only if it is wider than what was asked for: the room that is left for objects that nothing reads.
+    spare_bytes: Option<usize>,
 }
 
 struct Found {
-    json: Result<Box<str>, TooDeep>,
+    /// `None` if it was left out, because nothing read it.
+    json: Option<Result<Box<str>, TooDeep>>,
     version: Version,
     /// Of everything but its version.
     digest: u64,
@@ -55,11 +69,15 @@ struct Found {
 
 impl Found {
     fn read(raw: &Raw, selection: &Selection) -> Self {
-        let object = raw.parse(&selection.resource);
-        let json = object.as_ref().map(|object| object.to_string().into()).map_err(Clone::clone);
+        let object = raw.parse(&selection.resource).map(|object| Projection::keep_parts(selection, object));
+        let json = Some(object.as_ref().map(|object| object.to_string().into()).map_err(Clone::clone));
         let mut object = object.unwrap_or_default();
         take(&mut object, &["metadata", "resourceVersion"]);
         Self { json, version: raw.version(), digest: Digest::of(&object).short() }
+    }
+
+    fn left_out(raw: &Raw) -> Self {
+        Self { json: None, version: raw.version(), digest: 0 }
     }
 }
 
@@ -69,9 +87,21 @@ pub fn widenings(selection: &Selection) -> [Selection; 4] {
     [copy(), copy().within(""), copy().named(""), copy().within("").named("")]
 }
 
+fn place(raw: &Raw) -> (Text, Text) {
+    (raw.namespace().into(), raw.name().into())
+}
+
+fn within<'a>(objects: &'a Store<(Text, Text), Found>, selection: &'a Selection) -> impl Iterator<Item = &'a Found> {
+    let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
+    let from = objects.range((selection.namespace.clone(), selection.name.clone())..);
+    let inside = from.take_while(move |((namespace, _), _)| fits(&selection.namespace, namespace));
+    let candidates = inside.take(if selection.key().is_some() { 1 } else { usize::MAX });
+    candidates.filter(move |((_, name), _)| fits(&selection.name, name)).map(|(_, found)| found)
+}
+
 impl LookupWatches {
     pub fn new(watcher: Watcher) -> Self {
-        Self { watcher, watches: HashMap::default() }
+        Self { watcher, watches: HashMap::default(), fetches: HashMap::default() }
     }
 
     fn covering(&self, selection: &Selection) -> Option<(&Selection, &LookupWatch)> {
@@ -107,19 +137,53 @@ impl LookupWatches {
         if !watch.is_synced() {
             return Err(watch.error().map_or(Unavailable::Pending, |why| Unavailable::Failed(why.clone())));
         }
-        let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
-        let from = objects.range((selection.namespace.clone(), selection.name.clone())..);
-        let inside = from.take_while(move |((namespace, _), _)| fits(&selection.namespace, namespace));
-        let candidates = inside.take(if selection.key().is_some() { 1 } else { usize::MAX });
-        Ok(candidates.filter(move |((_, name), _)| fits(&selection.name, name)).map(|(_, found)| found))
+        Ok(within(objects, selection))
     }
 
     /// Each object as JSON.
     pub fn objects<'a>(&'a self, selection: &'a Selection) -> Result<Vec<&'a str>, Unavailable> {
-        let texts: Result<_, _> = self.found(selection)?.map(|found| found.json.as_deref()).collect();
-        texts.map_err(|error| {
-            Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", Draft::words(error)])
-        })
+        let text = |found: &'a Found| match &found.json {
+            Some(json) => json.as_deref().map_err(|error| {
+                Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", Draft::words(error)])
+            }),
+            None => {
+                let error = self.fetches.get(selection).and_then(|fetch| fetch.error.clone());
+                Err(error.map_or(Unavailable::Pending, Unavailable::Failed))
+            }
+        };
+        self.found(selection)?.map(text).collect()
+    }
+
+    fn has_left_out(&self, selection: &Selection) -> bool {
+        let Some((_, LookupWatch { objects, spare_bytes: Some(_), .. })) = self.covering(selection) else {
+            return false;
+        };
+        within(objects, selection).any(|found| found.json.is_none())
+    }
+
+    /// For a selection that is read from now on.
+    pub fn fetch_left_out(&mut self, selection: &Selection) {
+        if !self.fetches.contains_key(selection) && self.has_left_out(selection) {
+            self.fetches.insert(selection.clone(), Fetch { error: None, _task: self.watcher.fetch(selection.clone()) });
+        }
+    }
+
+    /// Returns whether the selection's readers have their answer. Only the version that the watch has shown is taken, so
+    /// that a read and an event cannot overtake each other.
+    pub fn note_fetched(&mut self, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) -> bool {
+        let watched = self.covering(selection).map(|(watched, _)| watched.clone());
+        if let Some(LookupWatch { objects, .. }) = watched.and_then(|watched| self.watches.get_mut(&watched)) {
+            for raw in fetched.iter().flatten() {
+                if let Some(found) = objects.get_mut(&place(raw)).filter(|found| found.version == raw.version()) {
+                    *found = Found::read(raw, selection);
+                }
+            }
+        }
+        if !self.has_left_out(selection) {
+            return self.fetches.remove(selection).is_some();
+        }
+        let error = fetched.as_ref().err().map(Draft::from);
+        self.fetches.get_mut(selection).is_some_and(|fetch| std::mem::replace(&mut fetch.error, error) != fetch.error)
     }
 
     /// Whether the cache holds just these versions of a selection.
@@ -139,9 +203,10 @@ impl LookupWatches {
     pub fn open(&mut self, wanted: &Selection, policy: Option<&PolicyId>) {
         let selection = self.widen_if_crowded(wanted);
         let watch = self.watcher.watch(WatchId::Lookup(selection.clone()), selection.clone());
+        let spare_bytes = (selection != *wanted).then_some(SPARE_BYTES);
         self.watches.insert(
             selection,
-            LookupWatch { watch, objects: Store::default(), is_unused: false, opened_by: policy.cloned() },
+            LookupWatch { watch, objects: Store::default(), is_unused: false, opened_by: policy.cloned(), spare_bytes },
         );
     }
 
@@ -164,8 +229,10 @@ impl LookupWatches {
 
     /// Closes the watches that cover none of these selections.
     pub fn retain<'a>(&mut self, wanted: impl Iterator<Item = &'a Selection>, grace: Grace) {
+        let wanted: HashSet<&Selection> = wanted.collect();
+        self.fetches.retain(|selection, _| wanted.contains(selection));
         let used: HashSet<Selection> =
-            wanted.filter_map(|selection| self.covering(selection)).map(|(open, _)| open.clone()).collect();
+            wanted.into_iter().filter_map(|selection| self.covering(selection)).map(|(open, _)| open.clone()).collect();
         self.watches.retain(|selection, found| {
             let was_unused = std::mem::replace(&mut found.is_unused, !used.contains(selection));
             !found.is_unused || (grace == Grace::OneSweep && !was_unused)
@@ -174,18 +241,28 @@ impl LookupWatches {
 
     /// Returns whether the update changes how far the watch can be trusted, and a selection of each object that it
     /// changes. The objects of a first list do not count as changed.
-    pub fn apply(&mut self, selection: &Selection, update: Update) -> (bool, Vec<Selection>) {
-        let Some(LookupWatch { watch, objects, .. }) = self.watches.get_mut(selection) else {
+    pub fn apply(
+        &mut self,
+        selection: &Selection,
+        update: Update,
+        is_read: impl Fn(Selection) -> bool,
+    ) -> (bool, Vec<Selection>) {
+        let Some(LookupWatch { watch, objects, spare_bytes, .. }) = self.watches.get_mut(selection) else {
             return (false, Vec::new());
         };
         let was_synced = watch.is_synced();
         let has_new_trust = watch.note(&update);
-        let place = |raw: &Raw| (Text::from(raw.namespace()), Text::from(raw.name()));
+
         let mut changed = Vec::new();
         match update {
             Update::Listing => objects.begin_list(),
             Update::Seen(raw) => {
-                let found = Found::read(&raw, selection);
+                let is_kept = spare_bytes.as_mut().is_none_or(|spare| {
+                    let readable_as = widenings(&selection.clone().within(raw.namespace()).named(raw.name()));
+                    let left = spare.checked_sub(raw.json().len()).filter(|_| raw.json().len() <= SMALL_OBJECT_BYTES);
+                    readable_as.into_iter().any(&is_read) || left.map(|left| *spare = left).is_some()
+                });
+                let found = if is_kept { Found::read(&raw, selection) } else { Found::left_out(&raw) };
                 let digest = found.digest;
                 if objects.insert(place(&raw), found).is_none_or(|old| old.digest != digest) {
                     changed.push(place(&raw));

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     ambient::{HashMap, HashSet},
     api::{raw::Raw, resource::ObjectKey, selection::Selection},
-    cluster::watch::Update,
+    cluster::{ApiError, watch::Update},
     message::draft,
     plan::{Check, ItemId},
     policy::{Call, PolicyId, Read, Unavailable},
@@ -150,6 +150,7 @@ impl LookupCache {
     }
 
     fn open(&mut self, read: &Read, policy: &PolicyId) {
+        selection_of(read).into_iter().for_each(|selection| self.watches.fetch_left_out(selection));
         if self.is_open(read) || self.is_over_limit(read, policy) {
             return;
         }
@@ -232,7 +233,11 @@ impl LookupCache {
 
     /// Returns whether the update changes how far the watch can be trusted, and whom it wakes.
     pub fn apply(&mut self, selection: &Selection, update: Update) -> (bool, Vec<Woken>) {
-        let (has_new_trust, changed) = self.watches.apply(selection, update);
+        let is_read = |selection: Selection| {
+            let read = Read::Objects(selection);
+            self.readers.contains_key(&read) || self.fixed.contains(&read) || self.kept.contains_key(&read)
+        };
+        let (has_new_trust, changed) = self.watches.apply(selection, update, is_read);
         let mut woken = Vec::new();
         if has_new_trust {
             woken.push(
@@ -246,6 +251,11 @@ impl LookupCache {
             });
         }
         (has_new_trust, woken)
+    }
+
+    pub fn note_fetched(&mut self, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) -> Option<Woken> {
+        let has_answer = self.watches.note_fetched(selection, fetched);
+        has_answer.then(|| Woken::by_an_answer(self.readers_of_any([Read::Objects(selection.clone())])))
     }
 
     pub fn set_answer(

@@ -7,9 +7,9 @@ use tokio::time::Instant;
 
 use super::permission::{self, Permission, Review};
 use crate::{
-    api::{resource::Resource, selection::Selection},
+    api::{raw::Raw, resource::Resource, selection::Selection},
     cluster::{
-        Client, Task, backoff,
+        ApiError, Client, Form, Task, backoff,
         watch::{self, Health, Update},
     },
     message::{Draft, Secrecy},
@@ -50,6 +50,7 @@ pub trait Sink: Send + Sync {
     fn on_answer(&self, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool);
 
     fn on_review(&self, account: &Account, wanted: Permission, review: Review);
+    fn on_fetch(&self, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>);
 }
 
 #[derive(Clone)]
@@ -67,7 +68,9 @@ impl Watcher {
         let (sink, alive) = (self.sink.clone(), Arc::new(()));
         let still_alive = Arc::downgrade(&alive);
         let secrecy = if matches!(id, WatchId::Lookup(_)) { Secrecy::full() } else { Secrecy::NONE };
-        let task = watch::follow(&self.client, selection, secrecy, move |update| {
+        // Schemas make CRDs large, and we need only know that they changed.
+        let form = if matches!(id, WatchId::Core(CoreWatch::Crds)) { Form::Metadata } else { Form::Whole };
+        let task = watch::follow(&self.client, selection, form, secrecy, move |update| {
             // A watch that was just replaced may still have events in hand, which must not pass for its successor's.
             if still_alive.strong_count() > 0
                 && let Some(sink) = sink.upgrade()
@@ -91,6 +94,20 @@ impl Watcher {
             let review = permission::review(&client, &account, &wanted).await;
             if let Some(sink) = sink.upgrade() {
                 sink.on_review(&account, wanted, review);
+            }
+        })
+    }
+
+    /// Reads a selection live, again and again until the task is dropped.
+    pub fn fetch(&self, selection: Selection) -> Task {
+        let Self { client, sink } = self.clone();
+        Task::spawn(async move {
+            for tries in 0.. {
+                let fetched = Box::pin(client.read(&selection)).await;
+                if let Some(sink) = sink.upgrade() {
+                    sink.on_fetch(&selection, fetched);
+                }
+                tokio::time::sleep(backoff::WORK.delay(tries)).await;
             }
         })
     }

@@ -9,7 +9,6 @@ use crate::controller::{
     context::Leadership,
     generate,
     ledger::Loss,
-    queue::Lane,
     work::rules,
 };
 
@@ -41,7 +40,7 @@ pub fn run(engine: &mut Engine) {
         engine.is_bookkeeping_urgent = true;
     }
     if cx.leadership.leads() {
-        generate::evaluation::evaluate_queued(&mut work.generator, cx, Lane::Fresh, usize::MAX);
+        generate::evaluation::evaluate_fresh(&mut work.generator, cx);
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{core_watches, state::Engine};
 use crate::{
     api::{labels, raw::Raw, resource::ObjectKey, selection::Selection},
-    cluster::watch::Update,
+    cluster::{ApiError, watch::Update},
     controller::{
         cache::{CoreWatch, Permission, Review, Sighting, TriggerEvent, TriggerWatch, Via, Watch, WatchId, Woken},
         context::{Context, Leadership},
@@ -37,6 +37,12 @@ pub fn on_update(engine: &mut Engine, watch: &WatchId, update: Update) {
 
 pub fn on_answer(engine: &mut Engine, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool) {
     if let Some(woken) = engine.cx.cache.lookups.set_answer(call, answer, has_failed) {
+        routing::wake_readers(&mut engine.work, &mut engine.cx, woken);
+    }
+}
+
+pub fn on_fetch(engine: &mut Engine, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) {
+    if let Some(woken) = engine.cx.cache.lookups.note_fetched(selection, fetched) {
         routing::wake_readers(&mut engine.work, &mut engine.cx, woken);
     }
 }

@@ -1,6 +1,6 @@
 //! Runs each policy's brake on mass deletion: which downstreams wait, and which have been let through.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::time::Instant;
@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     ambient::{self, HashSet},
-    api::resource::ObjectKey,
+    api::resource::{ObjectKey, Resource},
     controller::{
         context::Context,
         queue::{Alarm, Lane},
@@ -67,7 +67,9 @@ pub(super) fn state(generator: &Generator, cx: &Context, policy: &PolicyId, key:
     }
     let recorded = cx.ledgers.get(policy).content().rules.values().flat_map(|entry| &entry.kinds);
     let mut kinds = recorded.filter_map(|kind| cx.cache.kinds.catalog().current(kind));
-    if !kinds.all(|kind| stage::is_past(generator, cx, Part::Kind(kind), Stage::Listing)) {
+    let is_counted =
+        |kind: &Arc<Resource>| stage::is_past(generator, cx, Part::Kind(kind, &policy.namespace), Stage::Listing);
+    if generator.items.has_queued_of(policy) || !kinds.all(is_counted) {
         BrakeState::Uncountable
     } else if generator.brakes.is_cleared(policy, key) {
         BrakeState::Passes

@@ -87,7 +87,11 @@ fn place(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, claim: Cl
         generator.brakes.forget(&rule.policy, key);
         cx.ledgers.add_kind(rule, &key.resource);
     }
+    let earlier_party = slot.party();
     slot.set_claim(claim);
+    if slot.party() != earlier_party {
+        slots.move_to_its_party(key);
+    }
     slots.push(key, lane);
 }
 

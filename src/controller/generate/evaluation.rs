@@ -1,5 +1,7 @@
 //! Evaluates items, and records what comes of it: their claims, their reads and their failures.
 
+use std::collections::BTreeMap;
+
 use tokio::time::Instant;
 
 use super::{
@@ -14,35 +16,72 @@ use crate::{
         cache::Asked,
         context::{Context, RunResult},
         ledger::Eligibility,
-        queue::Lane,
+        queue::{Lane, Pace, Party, Purpose},
         report::{NewFailure, nameless_reference, reference, summarise},
     },
     plan::{ClaimMode, ItemId, Presence, Rendering},
     policy::{Evaluation, Operations},
 };
 
-/// Evaluates up to `most` of the items in a lane, and returns whether there was any.
-pub fn evaluate_queued(generator: &mut Generator, cx: &mut Context, lane: Lane, most: usize) -> bool {
-    let mut count = 0;
-    while count < most
-        && let Some(id) = generator.items.next(lane)
-    {
-        evaluate(generator, cx, &id, lane);
-        count += 1;
-    }
-    count > 0
+/// What any item costs besides its expressions.
+const STEPS_PER_ITEM: usize = 1_000;
+/// What is evaluated between two looks at the network: about five milliseconds.
+const STEPS_PER_BATCH: usize = 128 * STEPS_PER_ITEM;
+/// A new trigger can concern a thousand policies, whose claims should all be in before the first write.
+const STEPS_PER_FRESH_BATCH: usize = 16 * STEPS_PER_BATCH;
+
+/// Evaluates what has just changed, before a decision is made. What is costly is left to [`evaluate_backlog`].
+pub fn evaluate_fresh(generator: &mut Generator, cx: &mut Context) {
+    evaluate_batch(generator, cx, Lane::Fresh, STEPS_PER_FRESH_BATCH, Pace::is_costly);
 }
 
-/// Runs an item's rule, unless its work is done once and there is none to do.
+/// Returns whether anything was evaluated.
+pub(super) fn evaluate_backlog(generator: &mut Generator, cx: &mut Context) -> bool {
+    let evaluate_lane = |lane| {
+        let is_resting = |pace: &Pace, party: &Party| pace.rest_of(party, Purpose::Queued(lane)).is_some();
+        evaluate_batch(generator, cx, lane, STEPS_PER_BATCH, is_resting)
+    };
+    [Lane::Fresh, Lane::Bulk].map(evaluate_lane).contains(&true)
+}
+
+/// For a turn that needs the item's content or its claims now.
+pub(super) fn evaluate_for_write(generator: &mut Generator, cx: &mut Context, id: &ItemId, lane: Lane) {
+    let steps = evaluate(generator, cx, id, lane);
+    cx.pace.note_evaluation(Party::of(&id.rule.policy), Purpose::Write, steps);
+}
+
+fn evaluate_batch(
+    generator: &mut Generator,
+    cx: &mut Context,
+    lane: Lane,
+    most_steps: usize,
+    has_to_wait: impl Fn(&Pace, &Party) -> bool,
+) -> bool {
+    let (mut total, mut by_party) = (0, BTreeMap::<Party, usize>::new());
+    while total < most_steps
+        && let Some(next) = generator.items.next(lane, |party| {
+            by_party.get(party).is_none_or(|steps| *steps < STEPS_PER_BATCH) && !has_to_wait(&cx.pace, party)
+        })
+    {
+        let steps = STEPS_PER_ITEM + evaluate(generator, cx, &next.key, lane);
+        generator.items.charge(&next, steps);
+        cx.pace.note_evaluation(next.party.clone(), Purpose::Queued(lane), steps);
+        *by_party.entry(next.party).or_default() += steps;
+        total += steps;
+    }
+    total > 0
+}
+
+/// Runs an item's rule, unless its work is done once and there is none to do. Returns the steps that it took.
 ///
 /// An item with nothing to do is still evaluated for two reasons: its trigger may have come to match without changing,
 /// and it may inherit a deleted rule's downstream.
-pub(super) fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId, lane: Lane) {
+fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId, lane: Lane) -> usize {
     let (began, was_queued) = (Instant::now(), generator.items.dequeue(id));
     let Some((bound, item)) =
         cx.policies.rule(&id.rule).filter(|bound| bound.is_running()).zip(generator.items.get(id))
     else {
-        return;
+        return 0;
     };
     let _span = tracing::debug_span!("item", rule = %id.rule, trigger = %item.trigger().key).entered();
     let is_once = !item.is_synchronized();
@@ -50,16 +89,38 @@ pub(super) fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId,
     let may_come_to_match = item.eligibility() != Eligibility::TooOld && bound.rule.follows_surroundings();
     let may_inherit = is_idle && handover::may_inherit(cx, &id.rule);
     if is_idle && !may_come_to_match && !may_inherit {
-        return rest(generator, cx, id, lane);
+        rest(generator, cx, id, lane);
+        return 0;
     }
-
     let mut rendered = rendering::render(&generator.slots, cx, id, bound, item);
     let evaluation = &rendered.rendering.evaluation;
     if was_queued && !evaluation.pending {
         let result = RunResult::of(!evaluation.errors.is_empty(), evaluation.applies && !rendered.is_dormant);
         cx.count_run(&bound.rule, item.trigger(), item.operations(), result, began);
     }
+    let steps = rendered.steps;
+
     let is_decided = record_verdict(generator, cx, id, &mut rendered, may_come_to_match);
+    record(generator, cx, id, rendered, Situation { is_once, may_inherit, is_decided }, lane);
+    steps
+}
+
+struct Situation {
+    is_once: bool,
+    may_inherit: bool,
+    /// The evaluation has said all that the item wants.
+    is_decided: bool,
+}
+
+fn record(
+    generator: &mut Generator,
+    cx: &mut Context,
+    id: &ItemId,
+    rendered: Rendered,
+    situation: Situation,
+    lane: Lane,
+) {
+    let Situation { is_once, may_inherit, is_decided } = situation;
 
     let Rendered {
         rendering: Rendering { evaluation, desired },

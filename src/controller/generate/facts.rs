@@ -93,12 +93,21 @@ fn claimed(
         },
         is_name_taken: slot.observed().is_some_and(|observed| !may_overwrite(observed)),
         prevailing_maker: owner.filter(|owner| maker_prevails(generator, cx, owner, id)).map(ItemId::of_owner),
+        has_unevaluated_senior: slot.observed().is_none() && has_unevaluated_senior(generator, cx, key, id),
         comparison: compare(cx, slot, winner, attempt),
         is_suspended: cx.policies.is_suspended(policy),
         is_ledger_stored: cx.ledgers.get(policy).is_stored(),
         cycle_pause: generator.cycles.pause(policy, key),
         checks,
     }
+}
+
+fn has_unevaluated_senior(generator: &Generator, cx: &Context, key: &ObjectKey, claimant: &ItemId) -> bool {
+    let rules = generator.items.queued_rules();
+    let of_trigger = rules.filter(|rule| generator.items.is_queued(&ItemId::new(rule, &claimant.trigger)));
+    of_trigger.filter_map(|rule| cx.policies.rule(rule)).any(|bound| {
+        !bound.rule.synchronize && bound.may_make(&key.resource) && rank(cx, bound.id()) < rank(cx, &claimant.rule)
+    })
 }
 
 fn compare(cx: &Context, slot: &Slot, winner: &Claim, attempt: &Attempt) -> Option<Comparison> {
@@ -140,7 +149,8 @@ fn unclaimed(generator: &Generator, cx: &Context, key: &ObjectKey, slot: &Slot) 
     Some(Unclaimed {
         maker: ItemId::of_owner(owner),
         verdict,
-        has_every_claim: is_to_go && stage::is_past(generator, cx, Part::Kind(&key.resource), Stage::Evaluating),
+        has_every_claim: is_to_go
+            && stage::is_past(generator, cx, Part::Kind(&key.resource, &key.namespace), Stage::Evaluating),
         brake: if is_to_go { brake::state(generator, cx, policy, key) } else { BrakeState::Passes },
         is_suspended: cx.policies.is_suspended(policy),
         checks: if is_to_go { removal_facts::checks(generator, cx, slot, owner) } else { Vec::new() },

@@ -9,9 +9,9 @@ use super::{
 use crate::{
     ambient::{HashMap, HashSet},
     api::{identity::Uid, resource::Text},
-    controller::queue::{Lane, WorkQueue},
+    controller::queue::{Lane, Next, Party, WorkQueue},
     plan::ItemId,
-    policy::{Extent, RuleId},
+    policy::{Extent, PolicyId, RuleId},
 };
 
 #[derive(Default)]
@@ -19,6 +19,10 @@ pub struct Items {
     by_rule: BTreeMap<Arc<RuleId>, OfRule>,
     /// An item can wait there for the watch on namespaces to show its trigger's namespace.
     queue: WorkQueue<ItemId, Text>,
+    /// How many items each rule has in the queue, if any.
+    queued: BTreeMap<Arc<RuleId>, usize>,
+    /// Some rule's last queued item has left the queue.
+    has_drained: bool,
 }
 
 #[derive(Default)]
@@ -67,6 +71,19 @@ impl Items {
         self.queue.is_queued(id)
     }
 
+    pub fn queued_rules(&self) -> impl Iterator<Item = &Arc<RuleId>> {
+        self.queued.keys()
+    }
+
+    pub fn has_queued(&self, rule: &RuleId) -> bool {
+        self.queued.contains_key(rule)
+    }
+
+    pub fn has_queued_of(&self, policy: &PolicyId) -> bool {
+        let first = RuleId { policy: policy.clone(), name: Text::default() };
+        self.queued.range::<RuleId, _>(first..).next().is_some_and(|(rule, _)| rule.policy == *policy)
+    }
+
     pub fn queue(&self) -> &WorkQueue<ItemId, Text> {
         &self.queue
     }
@@ -91,7 +108,7 @@ impl Items {
         let item = of_rule.items.remove(&id.trigger)?;
         of_rule.one_offs -= usize::from(item.is_one_off());
         of_rule.undecided.remove(&id.trigger);
-        self.queue.cancel(id);
+        self.dequeue(id);
         Some(item)
     }
 
@@ -121,7 +138,11 @@ impl Items {
     pub fn push(&mut self, id: ItemId, changed: Changed, lane: Lane) {
         if let Some(item) = self.get_mut(&id) {
             item.note_changed(changed);
-            self.queue.push(id, lane);
+            if !self.is_queued(&id) {
+                *self.queued.entry(id.rule.clone()).or_default() += 1;
+            }
+            let rule = id.rule.clone();
+            self.queue.push(id, lane, || (Party::of(&rule.policy), ()));
         }
     }
 
@@ -134,17 +155,34 @@ impl Items {
     }
 
     /// It stays queued until it is evaluated.
-    pub fn next(&mut self, lane: Lane) -> Option<ItemId> {
-        self.queue.peek(lane)
+    pub fn next(&mut self, lane: Lane, may_run: impl Fn(&Party) -> bool) -> Option<Next<ItemId>> {
+        self.queue.next(lane, |party, (), _| may_run(party))
+    }
+
+    pub fn charge(&mut self, evaluated: &Next<ItemId>, steps: usize) {
+        self.queue.charge(evaluated, steps);
     }
 
     /// Returns whether it was queued.
     pub fn dequeue(&mut self, id: &ItemId) -> bool {
-        self.queue.cancel(id)
+        let was_queued = self.queue.cancel(id).is_some();
+        if was_queued && let Some(count) = self.queued.get_mut(&id.rule) {
+            *count -= 1;
+            if *count == 0 {
+                self.queued.remove(&id.rule);
+                self.has_drained = true;
+            }
+        }
+        was_queued
     }
 
-    /// Orders the bulk lane by trigger, as a checkpoint can pass them. The server's quota admission also looks a
-    /// namespace up only once for writes that come together.
+    /// Whether some rule has had its last queued item evaluated or removed since the last call.
+    pub fn take_drained(&mut self) -> bool {
+        std::mem::take(&mut self.has_drained)
+    }
+
+    /// Orders each party's bulk work by trigger, as a checkpoint can pass them. The server's quota admission also looks
+    /// a namespace up only once for writes that come together.
     pub fn sort_bulk(&mut self) {
         let version = |id: &ItemId| Some(self.by_rule.get(&id.rule)?.items.get(&id.trigger)?.trigger().history.version);
         self.queue.sort_bulk_by_key(version);
@@ -161,6 +199,10 @@ impl Items {
         for (rule, OfRule { items, pending, undecided, one_offs }) in &self.by_rule {
             if let Some(uid) = pending.iter().chain(undecided.uids()).find(|uid| !items.contains_key(*uid)) {
                 return Err(format!("{rule} lists {uid} as pending or undecided, and has no such item"));
+            }
+            let queued = items.keys().filter(|uid| self.is_queued(&ItemId::new(rule, uid))).count();
+            if queued != self.queued.get(rule).copied().unwrap_or_default() {
+                return Err(format!("{rule} miscounts its queued items"));
             }
             if items.values().filter(|item| item.is_one_off()).count() != *one_offs {
                 return Err(format!("{rule} miscounts its one-off items"));

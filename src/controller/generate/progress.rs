@@ -14,7 +14,6 @@ use crate::{
         context::Context,
         ledger::{TriggerProgress, Unfinished},
     },
-    plan::ItemId,
     policy::{PolicyId, RuleId},
 };
 
@@ -31,10 +30,8 @@ pub fn of_triggers<'a>(generator: &'a Generator, rule: &RuleId) -> Vec<TriggerPr
         .collect()
 }
 
-pub fn unfinished<'a>(generator: &Generator, cx: &Context, rule: &std::sync::Arc<RuleId>) -> Unfinished<'a> {
-    let items = &generator.items;
-    let has_queued =
-        items.queue().has_queued() && items.of_rule(rule).any(|(uid, _)| items.is_queued(&ItemId::new(rule, uid)));
+pub fn unfinished<'a>(generator: &Generator, cx: &Context, rule: &RuleId) -> Unfinished<'a> {
+    let has_queued = generator.items.has_queued(rule);
     Unfinished::Generating { namespaces: (!has_queued).then(|| cx.cache.namespaces.version()) }
 }
 

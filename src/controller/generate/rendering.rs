@@ -32,6 +32,7 @@ pub struct Rendered {
     pub extents: Vec<Extent>,
     /// The policy's account may not read the trigger.
     pub is_trigger_unreadable: bool,
+    pub steps: usize,
 }
 
 pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item: &Item) -> Rendered {
@@ -83,6 +84,7 @@ pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item:
         Ok(()) => renderer.fill(&mut result),
         Err(lack) => renderer.refuse(lack, &mut result),
     }
+    result.steps = renderer.lookups.steps();
     result
 }
 

@@ -7,7 +7,10 @@ use tokio::time::Instant;
 use super::repetition::Repetition;
 use crate::{
     api::identity::Version,
-    controller::{queue::Retry, report::RolloutToken},
+    controller::{
+        queue::{Party, Retry},
+        report::RolloutToken,
+    },
     plan::{Claim, ClaimEnd, ClaimMode, Fingerprint, FormerStamp, ItemId, Observed, Owner},
 };
 
@@ -61,6 +64,13 @@ impl Slot {
 
     pub fn has_active_claim(&self) -> bool {
         self.claims.iter().any(Claim::is_active)
+    }
+
+    /// Whose turn its work takes. A tenant's claim must not make a cluster policy's wait in the tenant's turn.
+    pub fn party(&self) -> Party {
+        let mut claimants = self.claims.iter().filter(|claim| claim.is_active()).map(|claim| &claim.item.rule.policy);
+        let policy = claimants.clone().find(|policy| !policy.is_namespaced()).or_else(|| claimants.next());
+        policy.or(self.owner().map(|owner| &owner.rule.policy)).map_or(Party::Nobody, Party::of)
     }
 
     pub fn observed(&self) -> Option<&Observed> {

@@ -13,7 +13,7 @@ use crate::{
     },
     controller::{
         cache::{Interner, Store},
-        queue::{Lane, Timers, WorkQueue},
+        queue::{Finding, Lane, Party, Seat, Timers, WorkQueue, WorkerShares, Workers},
     },
     plan::{Observed, TriggerKind},
     policy::RuleId,
@@ -22,6 +22,8 @@ use crate::{
 /// A write holds several copies of its object, so large objects get fewer workers. Small ones are never held back.
 const MAX_KIB_IN_FLIGHT: usize = 2048;
 const SMALL_KIB: usize = 32;
+/// What any turn counts as in its party's share, besides the size of its object.
+const KIB_PER_TURN: usize = 16;
 
 /// What a downstream that has been set aside is waiting for.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -38,6 +40,7 @@ pub struct Turn {
     pub lane: Lane,
     pub queued_at: Instant,
     kibibytes: usize,
+    seat: Seat,
 }
 
 #[derive(Default)]
@@ -48,12 +51,15 @@ pub struct Slots {
     seeded: HashMap<u64, HashSet<ObjectKey>>,
     rule_ids: Interner<RuleId>,
     trigger_kinds: Interner<TriggerKind>,
-    queue: WorkQueue<ObjectKey, Awaited>,
+    queue: WorkQueue<ObjectKey, Awaited, Arc<Resource>>,
+    workers: WorkerShares,
     timers: Timers<ObjectKey>,
     /// A standby queues nothing, and queues every slot when it takes the lead.
     is_queueing: bool,
     /// Something that [`Awaited::Progress`] stands for may have happened.
     has_progressed: bool,
+    /// Some of those that wait for progress wait for evaluations.
+    awaits_evaluations: bool,
     kibibytes_in_flight: usize,
 }
 
@@ -88,8 +94,12 @@ impl Slots {
         self.seeded.get(&lineage).into_iter().flatten()
     }
 
-    pub fn queue(&self) -> &WorkQueue<ObjectKey, Awaited> {
+    pub fn queue(&self) -> &WorkQueue<ObjectKey, Awaited, Arc<Resource>> {
         &self.queue
+    }
+
+    pub fn workers(&self) -> &WorkerShares {
+        &self.workers
     }
 
     pub fn awaiting_progress(&self) -> usize {
@@ -184,7 +194,8 @@ impl Slots {
     pub fn push(&mut self, key: &ObjectKey, lane: Lane) {
         if self.is_queueing {
             if let Some(stored) = self.by_key.stored_key(key) {
-                self.queue.push(stored.clone(), lane);
+                let party = || self.by_key.get(key).map_or(Party::Nobody, |slot| slot.party());
+                self.queue.push(stored.clone(), lane, || (party(), stored.resource.clone()));
             }
         } else if self.observed(key).is_none() {
             self.by_key.remove(key);
@@ -197,6 +208,13 @@ impl Slots {
             slot.cut_backoff_short();
         }
         self.push(key, lane);
+    }
+
+    /// For a downstream that may be queued in another party's turn than its own.
+    pub fn move_to_its_party(&mut self, key: &ObjectKey) {
+        if let Some(lane) = self.queue.cancel(key) {
+            self.push(key, lane);
+        }
     }
 
     pub fn push_at(&mut self, key: &ObjectKey, at: Instant) {
@@ -212,6 +230,16 @@ impl Slots {
 
     pub fn set_aside(&mut self, key: &ObjectKey, awaited: Awaited, lane: Lane) {
         self.queue.wait(key, awaited, lane);
+    }
+
+    pub fn await_evaluations(&mut self, key: &ObjectKey, lane: Lane) {
+        self.set_aside(key, Awaited::Progress, lane);
+        self.awaits_evaluations = true;
+    }
+
+    /// For when some rule has nothing left to evaluate.
+    pub fn note_evaluations_done(&mut self) {
+        self.has_progressed |= std::mem::take(&mut self.awaits_evaluations);
     }
 
     /// Queues the downstreams that waited for a verdict on this trigger, and returns them.
@@ -240,24 +268,35 @@ impl Slots {
         }
     }
 
-    pub fn start_turn(&mut self, lane: Lane) -> Option<Turn> {
-        let next = self.queue.peek(lane)?;
-        let claims = self.get(&next).into_iter().flat_map(Slot::claims);
-        let kibibytes = claims.map(|claim| usize::from(claim.kibibytes)).max().unwrap_or_default();
-        // Fresh work has an allowance of its own, so that a large roll-out cannot hold it up.
-        let allowance = if lane == Lane::Fresh { 2 * MAX_KIB_IN_FLIGHT } else { MAX_KIB_IN_FLIGHT };
-        if kibibytes > SMALL_KIB && self.kibibytes_in_flight >= allowance {
+    pub fn start_turn(&mut self, lane: Lane, workers: Workers, may_run: impl Fn(&Party) -> bool) -> Option<Turn> {
+        if self.queue.running() >= workers.0 {
             return None;
         }
-        let (key, queued_at) = self.queue.start(lane)?;
+        let size_of = |key: &ObjectKey| {
+            let claims = self.by_key.get(key).into_iter().flat_map(|slot| slot.claims());
+            claims.map(|claim| usize::from(claim.kibibytes)).max().unwrap_or_default()
+        };
+        // Fresh work has an allowance of its own, so that a large roll-out cannot hold it up.
+        let allowance = if lane == Lane::Fresh { 2 * MAX_KIB_IN_FLIGHT } else { MAX_KIB_IN_FLIGHT };
+        let next = self.queue.next(lane, |party, kind, key| {
+            self.workers.has_room(workers, party, kind, lane)
+                && may_run(party)
+                && (self.kibibytes_in_flight < allowance || size_of(key) <= SMALL_KIB)
+        })?;
+        let kibibytes = size_of(&next.key);
+        self.queue.start(&next.key);
+        self.queue.charge(&next, KIB_PER_TURN + kibibytes);
         self.kibibytes_in_flight += kibibytes;
-        Some(Turn { key: self.stored_key(&key).cloned().unwrap_or(key), lane, queued_at, kibibytes })
+        let key = self.stored_key(&next.key).cloned().unwrap_or(next.key);
+        let seat = self.workers.take(next.party, next.group, lane);
+        Some(Turn { key, lane, queued_at: next.queued_at, kibibytes, seat })
     }
 
     /// Returns whether the downstream is queued again.
-    pub fn end_turn(&mut self, turn: &Turn) -> bool {
+    pub fn end_turn(&mut self, turn: &Turn, finding: Finding) -> bool {
         self.kibibytes_in_flight -= turn.kibibytes;
-        self.queue.finish(&turn.key)
+        self.workers.give_back(&turn.seat, finding);
+        self.queue.finish(&turn.key).map(|lane| self.push(&turn.key, lane)).is_some()
     }
 
     pub fn remove(&mut self, key: &ObjectKey) {
@@ -267,6 +306,7 @@ impl Slots {
 
     pub fn sweep(&mut self) {
         self.queue.sweep(|key| self.by_key.get(key).is_some());
+        self.workers.sweep();
         self.rule_ids.sweep();
         self.trigger_kinds.sweep();
     }

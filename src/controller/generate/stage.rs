@@ -21,27 +21,30 @@ pub enum Stage {
     Settled,
 }
 
-/// Whose work counts. The queues are shared, so a backlog in one counts for all.
+/// Whose evaluations count. From [`Stage::Writing`] on, everyone's work does.
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
     All,
     Policy(&'a PolicyId),
-    /// The rules that may make objects of this kind, and the watch on it.
-    Kind(&'a Resource),
+    /// The rules that may make objects of this kind, of the cluster's policies and of this namespace's, and the kind's watch.
+    Kind(&'a Resource, &'a str),
 }
 
 /// `has_patches` says that some patch is queued or under way.
 pub fn stage(generator: &Generator, cx: &Context, part: Part<'_>, has_patches: bool) -> Stage {
-    let is_evaluating = |bound: &BoundRule| !bound.is_running() || generator.items.has_pending(bound.id());
-    let has_unevaluated = generator.items.queue().has_queued()
-        || match part {
-            Part::All => cx.policies.rules().any(is_evaluating),
-            Part::Policy(policy) => cx.policies.rules_of(policy).any(is_evaluating),
-            Part::Kind(kind) => cx.policies.rules().any(|bound| is_evaluating(bound) && bound.may_make(kind)),
-        };
+    let is_evaluating = |bound: &BoundRule| {
+        !bound.is_running() || generator.items.has_queued(bound.id()) || generator.items.has_pending(bound.id())
+    };
+    let has_unevaluated = match part {
+        Part::All => cx.policies.rules().any(is_evaluating),
+        Part::Policy(policy) => cx.policies.rules_of(policy).any(is_evaluating),
+        Part::Kind(kind, namespace) => {
+            cx.policies.rules_reaching(namespace).any(|bound| is_evaluating(bound) && bound.may_make(kind))
+        }
+    };
     let has_lists = || match part {
         Part::All | Part::Policy(_) => generator.watches.iter().all(Watch::has_answered),
-        Part::Kind(kind) => generator.watches.get(kind).is_some_and(Watch::has_answered),
+        Part::Kind(kind, _) => generator.watches.get(kind).is_some_and(Watch::has_answered),
     };
     if has_unevaluated {
         Stage::Evaluating

@@ -19,7 +19,11 @@ use crate::{
         labels::TAKE_OVER,
         resource::ObjectKey,
     },
-    controller::{context::Context, queue::Lane, report::Event},
+    controller::{
+        context::Context,
+        queue::{Lane, Party, Purpose},
+        report::Event,
+    },
     message::{Draft, Message, Secrecy, draft},
     plan::{
         self, Attempt, Carryover, Check, Claim, ClaimMode, Comparison, Decision, Desired, ItemId, Likeness, Observed,
@@ -150,9 +154,8 @@ fn stop_without_item(generator: &mut Generator, cx: &mut Context, turn: &Turn, d
         Decision::Nothing | Decision::Wait(Wait::Namespace) => succeed(generator, cx, key, Vec::new()),
         Decision::Wait(Wait::OwnEvaluation) => set_failures(generator, cx, key, Vec::new()),
         Decision::Wait(Wait::Until(until)) => slots.push_at(key, until),
-        Decision::Wait(Wait::Watches | Wait::Ledger | Wait::Evaluations) => {
-            slots.set_aside(key, Awaited::Progress, turn.lane)
-        }
+        Decision::Wait(Wait::Watches | Wait::Ledger) => slots.set_aside(key, Awaited::Progress, turn.lane),
+        Decision::Wait(Wait::Evaluations) => slots.await_evaluations(key, turn.lane),
         Decision::Wait(Wait::Resume(_)) => slots.set_aside(key, Awaited::Resume, turn.lane),
         // The brake has a list of what waits for it.
         _ => {}
@@ -172,7 +175,7 @@ fn serve_dormant_owners(generator: &mut Generator, cx: &mut Context, turn: &Turn
         if let Some(item) = generator.items.get_mut(&id) {
             item.add_operations(Operations::ANY_LIVE);
         }
-        evaluation::evaluate(generator, cx, &id, turn.lane);
+        evaluation::evaluate_for_write(generator, cx, &id, turn.lane);
     }
 }
 
@@ -231,7 +234,13 @@ fn rendering_of(generator: &mut Generator, cx: &mut Context, turn: &Turn, winner
     if is_current && recent.is_some() {
         return recent;
     }
-    evaluation::evaluate(generator, cx, id, turn.lane);
+    // In another party's turn it would be started again at once.
+    let party = generator.slots.get(&turn.key)?.party();
+    if party == Party::of(&id.rule.policy) && cx.pace.rest_of(&party, Purpose::Write).is_some() {
+        generator.slots.push(&turn.key, turn.lane);
+        return None;
+    }
+    evaluation::evaluate_for_write(generator, cx, id, turn.lane);
     generator.renderings.take(&turn.key, wanted)
 }
 

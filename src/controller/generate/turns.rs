@@ -1,18 +1,18 @@
 //! Hands downstreams to workers, takes them back, and wakes those whose wait is over.
 
-pub use super::slots::Turn;
+use std::collections::BTreeSet;
+
 use super::{evaluation, generator::Generator, outcomes::set_failures, triggers};
 use crate::{
     controller::{
         context::{Context, Outcome},
-        queue::Lane,
+        queue::{Finding, Lane, Party, Purpose, Workers},
     },
     plan::ItemId,
     policy::PolicyId,
 };
 
-/// Evaluations between two looks at the network.
-const BULK_BATCH: usize = 128;
+pub use super::slots::Turn;
 
 /// Does a share of the waiting evaluations. Returns whether there was any, and a turn for each free worker.
 pub fn start(generator: &mut Generator, cx: &mut Context) -> (bool, Vec<Turn>) {
@@ -20,25 +20,28 @@ pub fn start(generator: &mut Generator, cx: &mut Context) -> (bool, Vec<Turn>) {
     if !cx.leadership.leads() {
         return (false, Vec::new());
     }
-    if generator.items.queue().has_queued() {
-        generator.slots.note_progress();
+    // It is read before evaluating, so that what a costly evaluation renders is written before it is forgotten.
+    let is_resting = cx.pace.rest_end(Purpose::Write).is_some();
+    let has_evaluated = evaluation::evaluate_backlog(generator, cx);
+    if generator.items.take_drained() {
+        generator.slots.note_evaluations_done();
     }
-    let has_evaluated = evaluation::evaluate_queued(generator, cx, Lane::Bulk, BULK_BATCH);
-    // Every claim is in before bulk writes start, so that the first write is already the winner's.
-    let has_every_claim = !generator.items.queue().has_queued();
-    if has_every_claim {
+    // Bulk writes wait for the claims that could outrank theirs, so that the first write is already the winner's. Those
+    // of a costly party are not worth waiting for, and a tenant's outrank nobody's but its own.
+    let evaluating = generator.items.queued_rules().map(|rule| Party::of(&rule.policy));
+    let evaluating: BTreeSet<Party> = evaluating.filter(|party| !cx.pace.is_costly(party)).collect();
+    let has_clusters_claims = !evaluating.iter().any(|party| matches!(party, Party::Policy(_)));
+    if has_clusters_claims {
         generator.slots.wake_if_progressed();
     }
-    // Bulk work would only be set aside, all of it, for the moment that a ledger takes to store.
-    let lanes: &[Lane] =
-        if has_every_claim && !cx.ledgers.is_any_being_stored() { &[Lane::Fresh, Lane::Bulk] } else { &[Lane::Fresh] };
-    let mut turns = Vec::new();
-    for lane in lanes {
-        while generator.slots.queue().running() < cx.options.workers
-            && let Some(turn) = generator.slots.start_turn(*lane)
-        {
-            turns.push(turn);
-        }
+    let (workers, slots) = (Workers(cx.options.workers), &mut generator.slots);
+    let is_awake = |party: &Party| !(is_resting && cx.pace.is_costly(party));
+    let mut turns: Vec<Turn> = std::iter::from_fn(|| slots.start_turn(Lane::Fresh, workers, is_awake)).collect();
+    if has_clusters_claims {
+        // Its work would only be set aside, all of it, for the moment that its ledger takes to store.
+        let is_storing = |party: &Party| matches!(party, Party::Policy(id) if cx.ledgers.get(id).is_being_stored());
+        let may_run = |party: &Party| is_awake(party) && !evaluating.contains(party) && !is_storing(party);
+        turns.extend(std::iter::from_fn(|| slots.start_turn(Lane::Bulk, workers, may_run)));
     }
     (has_evaluated, turns)
 }
@@ -54,11 +57,19 @@ pub fn end(generator: &mut Generator, cx: &mut Context, turn: &Turn, outcome: Op
     if was_left_as_it_is && slots.observed(key).is_some_and(|observed| !observed.labelled) {
         slots.set_observed(key, None);
     }
-    let (is_queued_again, awaits_progress) = (slots.end_turn(turn), slots.awaits_progress(key));
+    let finding = match outcome {
+        Some(Outcome::Failed) if slots.get(key).is_some_and(|slot| slot.retry().failures() == 1) => Finding::Fails,
+        Some(Outcome::Failed) => Finding::Nothing,
+        // A dry run would otherwise never get more than a few workers.
+        None | Some(Outcome::Unchanged) if !cx.options.dry_run => Finding::Nothing,
+        _ => Finding::Works,
+    };
+    let (is_queued_again, awaits_progress) = (slots.end_turn(turn, finding), slots.awaits_progress(key));
     let Some(slot) = slots.get_mut(key) else { return };
     let awaits_resume =
         outcome.is_none() && slot.claims().iter().any(|claim| cx.policies.is_suspended(&claim.item.rule.policy));
-    if !awaits_progress && !awaits_resume {
+    let is_put_off = outcome.is_none() && is_queued_again;
+    if !awaits_progress && !awaits_resume && !is_put_off {
         slot.leave_rollout();
     }
     if !is_queued_again && slot.is_empty() {

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{raw::Raw, resource::Text, selection::Selection},
     controller::cache::Configuration,
-    policy::{self, Binding, Catalog, CleanUp, PolicyId, Problem, Rule, RuleId, Scope, Tenancy},
+    policy::{self, Binding, Catalog, CleanUp, Family, PolicyId, Problem, Rule, RuleId, Scope, Tenancy},
 };
 
 pub struct Policies {
@@ -80,6 +80,17 @@ impl Policies {
 
     pub fn rules_of(&self, id: &PolicyId) -> impl Iterator<Item = &BoundRule> + Clone + use<'_> {
         self.by_id.get(id).into_iter().flat_map(|entry| entry.rules.values())
+    }
+
+    /// The rules of the cluster-wide policies, and of the policies in a namespace.
+    pub fn rules_reaching<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a BoundRule> {
+        let homes = [""].into_iter().chain((!namespace.is_empty()).then_some(namespace));
+        let entries = homes.flat_map(|home| {
+            // Ids are in order of namespace.
+            let from = self.by_id.range(PolicyId::new(Family::Classic, home, "")..);
+            from.take_while(move |(id, _)| *id.namespace == *home)
+        });
+        entries.flat_map(|(_, entry)| entry.rules.values())
     }
 
     pub fn has_rules(&self, id: &PolicyId) -> bool {

@@ -1,12 +1,13 @@
 //! The work queue. Evaluations, downstreams and patches each have one.
 
-use std::{collections::VecDeque, hash::Hash, time::Duration};
+use std::{hash::Hash, time::Duration};
 
 use tokio::time::Instant;
 
+use super::{fair_lane::FairLane, party::Party};
 use crate::ambient::HashMap;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lane {
     /// What one event has just caused.
     Fresh,
@@ -16,86 +17,107 @@ pub enum Lane {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Place {
-    Queued(Lane),
+    /// With the ticket of its entry there.
+    Queued(Lane, u32),
     /// With the lane to run in again, if it was pushed meanwhile.
     Running(Option<Lane>),
 }
 
-/// `K` names a piece of work, and `W` something that work can wait for.
-pub struct WorkQueue<K, W = ()> {
-    /// A key that has moved to the other lane or been cancelled stays here until it reaches the front.
-    fresh: VecDeque<(K, Instant)>,
-    bulk: VecDeque<(K, Instant)>,
+/// One whose key has started, moved to the other lane or been cancelled stays in its lane until it reaches the front.
+#[derive(Clone)]
+struct Entry<K> {
+    key: K,
+    ticket: u32,
+    queued_at: Instant,
+}
+
+impl<K: Eq + Hash> Entry<K> {
+    fn is_current(&self, places: &HashMap<K, Place>) -> bool {
+        matches!(places.get(&self.key), Some(Place::Queued(_, ticket)) if *ticket == self.ticket)
+    }
+}
+
+/// The work that is next in a lane.
+pub struct Next<K, G = ()> {
+    pub key: K,
+    pub lane: Lane,
+    pub party: Party,
+    pub group: G,
+    pub queued_at: Instant,
+}
+
+/// `K` names a piece of work, `W` something that work can wait for, and `G` a group of one party's work.
+pub struct WorkQueue<K, W = (), G = ()> {
+    /// This and the depths are by [`Lane`].
+    lanes: [FairLane<Entry<K>, G>; 2],
+    depths: [usize; 2],
     places: HashMap<K, Place>,
+    last_ticket: u32,
     running: usize,
     waiting: HashMap<W, HashMap<K, Lane>>,
 }
 
-impl<K, W> Default for WorkQueue<K, W> {
+impl<K, W, G> Default for WorkQueue<K, W, G> {
     fn default() -> Self {
-        Self {
-            fresh: VecDeque::new(),
-            bulk: VecDeque::new(),
-            places: HashMap::default(),
-            running: 0,
-            waiting: HashMap::default(),
-        }
+        let (lanes, depths, places, waiting) = Default::default();
+        Self { lanes, depths, places, last_ticket: 0, running: 0, waiting }
     }
 }
 
-impl<K: Clone + Eq + Hash, W: Eq + Hash> WorkQueue<K, W> {
-    fn lane(&mut self, lane: Lane) -> &mut VecDeque<(K, Instant)> {
-        match lane {
-            Lane::Fresh => &mut self.fresh,
-            Lane::Bulk => &mut self.bulk,
-        }
-    }
-
-    pub fn push(&mut self, key: K, lane: Lane) {
+impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + PartialEq> WorkQueue<K, W, G> {
+    pub fn push(&mut self, key: K, lane: Lane, whose: impl FnOnce() -> (Party, G)) {
         match self.places.get_mut(&key) {
-            Some(Place::Queued(queued)) if *queued <= lane => {}
-            Some(Place::Running(again)) => *again = Some(again.map_or(lane, |again| again.min(lane))),
-            Some(Place::Queued(_)) | None => {
-                self.places.insert(key.clone(), Place::Queued(lane));
-                self.lane(lane).push_back((key, Instant::now()));
-            }
+            Some(Place::Queued(queued, _)) if *queued <= lane => return,
+            Some(Place::Queued(queued, _)) => self.depths[*queued as usize] -= 1,
+            Some(Place::Running(again)) => return *again = Some(again.map_or(lane, |again| again.min(lane))),
+            None => {}
         }
+        let (ticket, (party, group)) = (self.last_ticket.wrapping_add(1), whose());
+        self.last_ticket = ticket;
+        self.places.insert(key.clone(), Place::Queued(lane, ticket));
+        self.depths[lane as usize] += 1;
+        self.lanes[lane as usize].push(party, group, Entry { key, ticket, queued_at: Instant::now() });
     }
 
-    /// The key that is next in a lane.
-    pub fn peek(&mut self, lane: Lane) -> Option<K> {
-        loop {
-            let (key, _) = self.lane(lane).front()?.clone();
-            if self.places.get(&key) == Some(&Place::Queued(lane)) {
-                return Some(key);
-            }
-            self.lane(lane).pop_front();
-        }
+    /// It stays queued until it is started or cancelled.
+    pub fn next(&mut self, lane: Lane, may_run: impl Fn(&Party, &G, &K) -> bool) -> Option<Next<K, G>> {
+        let is_current = |entry: &Entry<K>| entry.is_current(&self.places);
+        let found =
+            self.lanes[lane as usize].front(is_current, |party, group, entry| may_run(party, group, &entry.key));
+        found.map(|(party, group, Entry { key, queued_at, .. })| Next { key, lane, party, group, queued_at })
     }
 
-    /// Hands the next key to a worker, with the time at which it was queued.
-    pub fn start(&mut self, lane: Lane) -> Option<(K, Instant)> {
-        let key = self.peek(lane)?;
-        self.places.insert(key, Place::Running(None));
+    /// Counts work towards its party's turn.
+    pub fn charge(&mut self, done: &Next<K, G>, work: usize) {
+        self.lanes[done.lane as usize].charge(&done.party, &done.group, work);
+    }
+
+    /// Hands a key to a worker.
+    pub fn start(&mut self, key: &K) {
+        self.cancel(key);
+        self.places.insert(key.clone(), Place::Running(None));
         self.running += 1;
-        self.lane(lane).pop_front()
     }
 
-    /// Takes a key back from its worker. Returns whether it was pushed meanwhile, and so is queued again.
-    pub fn finish(&mut self, key: &K) -> bool {
+    /// Takes a key back from its worker. If it was pushed meanwhile, the caller has to push it to the lane returned.
+    pub fn finish(&mut self, key: &K) -> Option<Lane> {
         self.running -= 1;
-        let Some(Place::Running(Some(lane))) = self.places.remove(key) else { return false };
-        self.push(key.clone(), lane);
-        true
+        if let Some(Place::Running(again)) = self.places.remove(key) { again } else { None }
     }
 
-    /// Takes a key out of its lane. Returns whether it was queued.
-    pub fn cancel(&mut self, key: &K) -> bool {
-        self.is_queued(key) && self.places.remove(key).is_some()
+    /// Takes a key out of its lane. Returns the lane, if it was queued.
+    pub fn cancel(&mut self, key: &K) -> Option<Lane> {
+        let &Place::Queued(lane, _) = self.places.get(key)? else { return None };
+        self.depths[lane as usize] -= 1;
+        self.places.remove(key);
+        Some(lane)
     }
 
+    /// Orders each party's bulk work.
     pub fn sort_bulk_by_key<T: Ord>(&mut self, order: impl Fn(&K) -> T) {
-        self.bulk.make_contiguous().sort_by_cached_key(|(key, _)| order(key));
+        for entries in self.lanes[Lane::Bulk as usize].backlogs_mut() {
+            entries.make_contiguous().sort_by_cached_key(|entry| order(&entry.key));
+        }
     }
 
     /// Sets a key aside until someone wakes those that wait for the same.
@@ -121,15 +143,11 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash> WorkQueue<K, W> {
     }
 
     pub fn is_queued(&self, key: &K) -> bool {
-        matches!(self.places.get(key), Some(Place::Queued(_)))
+        matches!(self.places.get(key), Some(Place::Queued(..)))
     }
 
     pub fn is_running(&self, key: &K) -> bool {
         matches!(self.places.get(key), Some(Place::Running(_)))
-    }
-
-    pub fn has_queued(&self) -> bool {
-        !self.fresh.is_empty() || !self.bulk.is_empty()
     }
 
     pub fn running(&self) -> usize {
@@ -141,12 +159,13 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash> WorkQueue<K, W> {
     }
 
     pub fn depth(&self, lane: Lane) -> usize {
-        if lane == Lane::Fresh { self.fresh.len() } else { self.bulk.len() }
+        self.depths[lane as usize]
     }
 
     pub fn longest_wait(&self) -> Duration {
-        let fronts = [&self.fresh, &self.bulk].into_iter().filter_map(VecDeque::front);
-        fronts.map(|(_, since)| since.elapsed()).max().unwrap_or_default()
+        let backlogs = self.lanes.iter().flat_map(FairLane::backlogs);
+        let fronts = backlogs.filter_map(|entries| entries.iter().find(|entry| entry.is_current(&self.places)));
+        fronts.map(|entry| entry.queued_at.elapsed()).max().unwrap_or_default()
     }
 
     /// Forgets the waiting keys that no longer exist, and gives back the memory of a backlog.
@@ -155,8 +174,7 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash> WorkQueue<K, W> {
             keys.retain(|key, _| exists(key));
             !keys.is_empty()
         });
-        self.fresh.shrink_to_fit();
-        self.bulk.shrink_to_fit();
+
         self.places.shrink_to_fit();
     }
 }
@@ -165,8 +183,29 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash> WorkQueue<K, W> {
 mod tests {
     use super::*;
 
+    /// A key's first letter names its party.
+    fn push<W: Eq + Hash>(queue: &mut WorkQueue<&'static str, W>, key: &'static str, lane: Lane) {
+        queue.push(key, lane, || (Party::Tenant(key[..1].into()), ()));
+    }
+
+    /// The longer a key is, the more its work costs.
     fn drain(queue: &mut WorkQueue<&'static str>, lane: Lane) -> Vec<&'static str> {
-        std::iter::from_fn(|| queue.start(lane)).map(|(key, _)| key).collect()
+        let start = || {
+            let next = queue.next(lane, |_, (), _| true)?;
+            queue.start(&next.key);
+            queue.charge(&next, next.key.len());
+            Some(next.key)
+        };
+        std::iter::from_fn(start).collect()
+    }
+
+    #[test]
+    fn parties_take_turns_by_the_work_done() {
+        let mut queue = WorkQueue::default();
+        for key in ["a1----", "a2----", "b1", "b2", "b3", "b4", "b5"] {
+            push(&mut queue, key, Lane::Bulk);
+        }
+        assert_eq!(drain(&mut queue, Lane::Bulk), ["a1----", "b1", "b2", "b3", "a2----", "b4", "b5"]);
     }
 
     #[test]
@@ -180,28 +219,25 @@ mod tests {
             ("b", Lane::Bulk),
             ("a", Lane::Bulk),
         ] {
-            queue.push(key, lane);
+            push(&mut queue, key, lane);
         }
-        assert!(queue.cancel(&"c"));
+        assert_eq!(queue.cancel(&"c"), Some(Lane::Bulk));
         assert_eq!([drain(&mut queue, Lane::Fresh), drain(&mut queue, Lane::Bulk)], [["b"], ["a"]]);
     }
 
     #[test]
     fn a_key_that_is_pushed_while_it_runs_runs_again_afterwards() {
         let mut queue = WorkQueue::default();
-        queue.push("a", Lane::Bulk);
-        queue.start(Lane::Bulk);
-        queue.push("a", Lane::Fresh);
+        push(&mut queue, "a", Lane::Bulk);
+        queue.start(&"a");
+        push(&mut queue, "a", Lane::Fresh);
         assert!(drain(&mut queue, Lane::Fresh).is_empty());
-
-        assert!(queue.finish(&"a"));
-        assert_eq!(drain(&mut queue, Lane::Fresh), ["a"]);
-        assert!(!queue.finish(&"a") && queue.is_idle());
+        assert_eq!((queue.finish(&"a"), queue.is_idle()), (Some(Lane::Fresh), true));
     }
 
     #[test]
     fn only_those_that_wait_for_the_same_are_woken() {
-        let mut queue = WorkQueue::default();
+        let mut queue: WorkQueue<_, _> = WorkQueue::default();
         queue.wait(&"a", "ledger", Lane::Fresh);
         queue.wait(&"b", "watch", Lane::Bulk);
         assert_eq!(queue.wake(&"ledger"), [("a", Lane::Fresh)]);

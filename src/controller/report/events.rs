@@ -25,6 +25,8 @@ const MAX_QUEUED: usize = 1_000;
 /// In one window an Event is sent once, and one object gets only so many of one reason.
 const WINDOW: Duration = Duration::from_secs(600);
 const MAX_PER_REASON: u32 = 25;
+/// However many policies a tenant has.
+const MAX_PER_NAMESPACE: u32 = 250;
 const MAX_REMEMBERED: usize = 10_000;
 const APPLIED: &str = "PolicyApplied";
 
@@ -111,9 +113,13 @@ impl Events {
 
     pub fn emit(&mut self, regarding: &ObjectKey, uid: &str, event: Event) {
         let event = event.regarding(reference(regarding, uid));
-        let is_within_limits = self.is_within_limits(&event);
+        // The Warnings of cluster-wide policies have as much room again, which no tenant and no success can take.
+        let room = if event.is_warning && regarding.namespace.is_empty() { 2 } else { 1 };
+        // Success Events were asked for, and there is one for each object.
+        let is_within_limits =
+            event.reason == APPLIED || (self.windows.len() < room * MAX_REMEMBERED && self.count(&event));
         match &mut self.queue {
-            Some(queue) if is_within_limits && queue.len() < MAX_QUEUED => queue.push_back(event),
+            Some(queue) if is_within_limits && queue.len() < room * MAX_QUEUED => queue.push_back(event),
             Some(_) => self.metrics.events_dropped.inc(),
             None => {}
         }
@@ -147,19 +153,23 @@ impl Events {
         }
     }
 
-    fn is_within_limits(&mut self, event: &Event) -> bool {
-        let Event { reason, regarding, related, note, .. } = event;
-        // Success Events were asked for, and there is one for each object.
-        *reason == APPLIED
-            || (self.windows.len() < MAX_REMEMBERED
-                && self.count(&(regarding, reason, related, note)) <= 1
-                && self.count(&(regarding, reason)) <= MAX_PER_REASON)
-    }
-
-    fn count(&mut self, what: &impl serde::Serialize) -> u32 {
-        let (_, count) = self.windows.entry(Digest::of(what).short()).or_insert_with(|| (Instant::now(), 0));
-        *count = count.saturating_add(1);
-        *count
+    /// Returns whether the Event is within the limits. One that is not leaves no trace, so a flood takes no room.
+    fn count(&mut self, Event { reason, regarding, related, note, .. }: &Event) -> bool {
+        let mut limits = vec![
+            (Digest::of(&(regarding, reason, related, note)).short(), 1),
+            (Digest::of(&(regarding, reason)).short(), MAX_PER_REASON),
+        ];
+        if !regarding.namespace.is_empty() {
+            limits.push((Digest::of(&regarding.namespace).short(), MAX_PER_NAMESPACE));
+        }
+        if limits.iter().any(|(window, most)| self.windows.get(window).is_some_and(|(_, count)| count >= most)) {
+            return false;
+        }
+        for (window, _) in limits {
+            let (_, count) = self.windows.entry(window).or_insert_with(|| (Instant::now(), 0));
+            *count += 1;
+        }
+        true
     }
 
     pub fn is_empty(&self) -> bool {
@@ -172,5 +182,29 @@ impl Events {
 
     pub fn sweep(&mut self) {
         self.windows.retain(|_, (began, _)| began.elapsed() < WINDOW);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn no_flood_takes_the_room_of_another_policys_warning() {
+        let mut events = Events::new(true, Arc::new(Metrics::new().unwrap()));
+        let mut warn = |namespace: &str, policy: &str, note: String| {
+            let key = ObjectKey::new(&well_known::POLICY, namespace, policy);
+            events.emit(&key, "uid", Event::error(&Secrecy::NONE.clear(note)));
+        };
+        for count in 0..=MAX_REMEMBERED {
+            warn("", "failing", count.to_string());
+            warn("noisy", &count.to_string(), "fails".into());
+        }
+        warn("", "other", "last".into());
+        warn("quiet", "other", "last".into());
+
+        let notes: Vec<String> = std::iter::from_fn(|| events.pop()).map(|event| event.note).collect();
+        assert_eq!(notes.len() as u32, MAX_PER_REASON + MAX_PER_NAMESPACE + 2);
+        assert!(notes.ends_with(&["last".into(), "last".into()]));
     }
 }

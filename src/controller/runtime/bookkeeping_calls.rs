@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::{executor::Executor, shared::Shared};
 use crate::{
     api::{identity::Version, labels, object::put, raw::Raw, resource::ObjectKey, selection::Selection},
-    cluster::{ApiError, Client, Write, instance_name},
+    cluster::{ApiError, Client, Form, Page, Write, instance_name},
     controller::{
         engine::Engine,
         generate,
@@ -28,6 +28,7 @@ use crate::{
 const LEDGERS_AT_ONCE: usize = 8;
 const STATUSES_AT_ONCE: usize = 8;
 const REQUESTS_AT_ONCE: usize = 4;
+const REQUESTS_PER_PAGE: usize = 100;
 /// What a search finds is cleaned up before the next, so it need not find all.
 const MOST_FOUND_PER_SEARCH: usize = 100;
 
@@ -155,9 +156,9 @@ async fn fetch_more(shared: &Shared, selection: &Selection, share: &Share) -> Re
         if shared.read(|engine| engine.requests.has_overflowed(share)) {
             return Ok(false);
         }
-        let (page, rest) = shared.client(&Scope::CONTROLLER).page(selection, &token).await?;
-        shared.update(|Engine { cx, requests, .. }| page.iter().for_each(|raw| requests.note_seen(raw, &cx.policies)));
-        next_page = rest;
+        let page = Page { limit: REQUESTS_PER_PAGE, token: &token, form: Form::Whole };
+        let note = |raw| shared.update(|Engine { cx, requests, .. }| requests.note_seen(&raw, &cx.policies));
+        (next_page, _) = shared.client(&Scope::CONTROLLER).visit_page(selection, page, note).await?;
     }
     Ok(true)
 }

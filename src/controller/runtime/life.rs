@@ -43,6 +43,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         tokio::select! { biased; _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
         tracing::info!("stopping");
     };
+    // Without HTTP/2 every watch takes a connection, and container runtimes set the soft limit to 1,024.
+    if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+        tracing::warn!(%error, "cannot raise the limit on open files");
+    }
     let config = kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG, or run in a Pod")?;
     let listener = TcpListener::bind(options.listen).await;
     let listener = listener.with_context(|| format!("cannot listen on {}: choose another --listen", options.listen))?;

@@ -9,7 +9,7 @@ use crate::{
     cluster::Client,
     controller::cache::{Cache, Permission, read_and_keep},
     message::{Draft, draft},
-    policy::{Answer, PolicyId, Question, Read, Scope, Unavailable},
+    policy::{Answer, LookupMemory, PolicyId, Projection, Question, Read, Scope, Unavailable},
 };
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
@@ -46,10 +46,14 @@ pub async fn answer(
         Question::Live(Read::Call(call)) => client.answer(call).await.map(Answer::Found),
         Question::Live(Read::Objects(selection)) => {
             let found = shared.live_reads.read(client, selection, since).await?;
-            let parsed = found.iter().map(|raw| raw.parse(&selection.resource)).collect::<Result<_, _>>();
-            parsed.map(Answer::Found).map_err(|error| {
-                Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", Draft::words(error)])
-            })
+            let (mut objects, mut memory) = (Vec::new(), LookupMemory::default());
+            for raw in found.iter() {
+                let object = raw.parse(&selection.resource).map_err(|error| {
+                    Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", Draft::words(error)])
+                })?;
+                objects.push(memory.admit(Projection::keep_parts(selection, object))?);
+            }
+            Ok(Answer::Found(objects))
         }
         Question::Cached(read) => {
             let ask = |cache: &mut Cache| {

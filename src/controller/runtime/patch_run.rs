@@ -13,6 +13,7 @@ use crate::{
     controller::{
         engine::Engine,
         mutate::{Change, Ending, Job, PatchWork, Round, jobs},
+        queue::{Party, Purpose},
         report::and_more,
     },
     message::{Message, Secrecy, draft},
@@ -154,13 +155,19 @@ impl<'a> PatchRun<'a> {
 
     /// Evaluates again after each lookup, until nothing more is asked for.
     pub async fn evaluate<T>(&mut self, evaluate: impl Fn(Request<'_>, Environment<'_>, Entropy) -> T) -> T {
+        let party = Party::of(&self.job.id.rule.policy);
         loop {
+            while let Some(end) = self.shared.read(|engine| engine.cx.pace.rest_of(&party, Purpose::Patch)) {
+                tokio::time::sleep_until(end).await;
+            }
             let question = {
                 let result = evaluate(
                     self.inputs.request(self.change.operations),
                     self.inputs.environment(&self.answers),
                     self.entropy,
                 );
+                let steps = self.answers.take_steps();
+                self.shared.update(|engine| engine.cx.pace.note_evaluation(party.clone(), Purpose::Patch, steps));
                 let Some(question) = self.answers.take_question() else { return result };
                 question
             };

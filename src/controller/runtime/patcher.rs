@@ -20,7 +20,7 @@ use crate::{
         resource::{ObjectKey, Text, well_known},
         selection::Selection,
     },
-    cluster::ApiError,
+    cluster::{ApiError, Form, Page},
     controller::{
         context::RunResult,
         engine::Engine,
@@ -29,6 +29,18 @@ use crate::{
     message::{Draft, Secrecy, draft},
     policy::{self, Cause, Scope, TargetSearch, TargetSelector},
 };
+
+const PAGE_SIZE: usize = 100;
+/// Of one page's targets, those past this are read again when their turn comes.
+const MAX_BYTES_IN_HAND: usize = 1 << 20;
+
+/// The targets on one page of a list.
+#[derive(Default)]
+struct Targets {
+    in_hand: Vec<Raw>,
+    by_name: Vec<ObjectKey>,
+    next_page: Option<String>,
+}
 
 /// Runs, in order, each of a policy's rules that has work due for one trigger.
 pub async fn take_turn(shared: &Shared, executor: &Executor, gates: &Gates, turn: PatchTurn) {
@@ -150,29 +162,59 @@ impl Patcher<'_> {
         selector: &TargetSelector,
         secrecy: &Secrecy,
     ) -> Result<(), Ending> {
-        let (selection, mut next_page) = (&selector.selection, Some(String::new()));
-        while let Some(token) = next_page.take() {
-            let found = match self.run.client().page(selection, &token).await {
-                Ok((found, rest)) => {
-                    next_page = rest;
-                    found
-                }
-                Err(error) => {
-                    let key = selection.key().map(|key| secrecy.hide_parts_of(key));
-                    self.run.fail(key, secrecy.clear(draft!["cannot read the ", selection, ": ", &error]));
-                    break;
-                }
-            };
-            if found.is_empty() {
-                self.absent.extend(selection.key().filter(|key| *key != self.run.job.trigger.key));
+        let selection = &selector.selection;
+        let mut targets = match selection.key() {
+            Some(key) => Targets { by_name: vec![key], ..Targets::default() },
+            None => Targets { next_page: Some(String::new()), ..Targets::default() },
+        };
+        loop {
+            for raw in targets.in_hand {
+                self.patch_if_covered(cause, selector, raw).await?;
             }
-            for raw in found {
-                if selector.covers(&raw.outline()) && self.is_in_selected_namespace(selector, raw.namespace()).await {
-                    patch_target::patch(&mut self.run, self.gates, cause, selector, raw).await?;
+            for key in targets.by_name {
+                match self.run.client().get(&key).await {
+                    Ok(Some(raw)) => self.patch_if_covered(cause, selector, raw).await?,
+                    Ok(None) => self.absent.extend(selection.key().filter(|key| *key != self.run.job.trigger.key)),
+                    Err(error) => self.fail_to_read(selection, secrecy, &error),
                 }
-                tokio::task::consume_budget().await;
             }
+            let Some(token) = targets.next_page else { return Ok(()) };
+            targets = self.list_targets(selector, &token).await.unwrap_or_else(|error| {
+                self.fail_to_read(selection, secrecy, &error);
+                Targets::default()
+            });
         }
+    }
+
+    /// What the selector's globs turn down is dropped as it arrives.
+    async fn list_targets(&self, selector: &TargetSelector, token: &str) -> Result<Targets, ApiError> {
+        let (selection, mut targets, mut bytes) = (&selector.selection, Targets::default(), 0);
+        let sort = |raw: Raw| {
+            if !selector.covers(&raw.outline()) {
+                return;
+            }
+            bytes += raw.json().len();
+            if bytes <= MAX_BYTES_IN_HAND {
+                targets.in_hand.push(raw);
+            } else {
+                targets.by_name.push(ObjectKey::new(&selection.resource, raw.namespace(), raw.name()));
+            }
+        };
+        let page = Page { limit: PAGE_SIZE, token, form: Form::Whole };
+        let (next_page, _) = self.run.client().visit_page(selection, page, sort).await?;
+        Ok(Targets { next_page, ..targets })
+    }
+
+    fn fail_to_read(&mut self, selection: &Selection, secrecy: &Secrecy, error: &ApiError) {
+        let key = selection.key().map(|key| secrecy.hide_parts_of(key));
+        self.run.fail(key, secrecy.clear(draft!["cannot read the ", selection, ": ", error]));
+    }
+
+    async fn patch_if_covered(&mut self, cause: Cause<'_>, selector: &TargetSelector, raw: Raw) -> Result<(), Ending> {
+        if selector.covers(&raw.outline()) && self.is_in_selected_namespace(selector, raw.namespace()).await {
+            patch_target::patch(&mut self.run, self.gates, cause, selector, raw).await?;
+        }
+        tokio::task::consume_budget().await;
         Ok(())
     }
 

@@ -8,7 +8,8 @@ use tokio::sync::Notify;
 
 use super::live_reads::LiveReads;
 use crate::{
-    cluster::{Client, schemas::SchemaCache, watch::Update},
+    api::{raw::Raw, selection::Selection},
+    cluster::{ApiError, Client, schemas::SchemaCache, watch::Update},
     controller::{
         cache::{Permission, Review, Sink, WatchId, Watcher},
         context::Context,
@@ -99,6 +100,10 @@ impl Sink for Shared {
 
     fn on_answer(&self, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool) {
         self.update(|engine| updates::on_answer(engine, call, answer, has_failed));
+    }
+
+    fn on_fetch(&self, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) {
+        self.update(|engine| updates::on_fetch(engine, selection, fetched));
     }
 
     fn on_review(&self, account: &Account, wanted: Permission, review: Review) {

@@ -55,9 +55,11 @@ pub async fn run(shared: Arc<Shared>, executor: Executor) {
 }
 
 fn take_due(Engine { cx, work, .. }: &mut Engine) -> Due {
+    // It is read first, so that a rest which ends during this look brings another.
+    let rest_end = cx.pace.next_rest_end();
     let (has_fired, patch_turns) = jobs::start_turns(&mut work.mutator, cx);
     let (has_evaluated, turns) = turns::start(&mut work.generator, cx);
-    let timers = [work.generator.slots().next_timer(), work.mutator.queue().next_timer()];
+    let timers = [work.generator.slots().next_timer(), work.mutator.queue().next_timer(), rest_end];
     Due {
         turns,
         patch_turns,

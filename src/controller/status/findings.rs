@@ -1,5 +1,6 @@
 //! What keeps a policy from being ready, and what else its author should know.
 
+use super::slowing;
 use crate::{
     cluster::watch::Health,
     controller::{
@@ -51,6 +52,7 @@ pub fn findings(work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm)
     }
     findings.notice(generate::brake::message(&work.generator, cx, policy));
     findings.notice(work.generator.cycles().notice(policy, alarm));
+    findings.notice(slowing::notices(work, cx, policy));
     if !cx.sees_admission() {
         for rule in live.compiled.iter().flat_map(|compiled| &compiled.rules) {
             let needs = rule.admission.iter().map(|need| Problem::at(&need.field, NEEDS_ADMISSION));

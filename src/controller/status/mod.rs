@@ -10,6 +10,7 @@
 
 mod condition;
 mod findings;
+mod slowing;
 mod statuses;
 
 pub use findings::{obstacles, unreported_obstacle};

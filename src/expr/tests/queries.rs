@@ -173,3 +173,29 @@ fn decodes_certificates_and_requests() {
         assert_eq!(search(fields, json!({"pem": pem})), Ok(expected));
     }
 }
+
+#[test]
+fn what_is_read_of_the_objects_in_a_list() {
+    let cases = [
+        ("length(items)", Some("metadata.name")),
+        ("items[?spec.paused].metadata.uid | join(',', @)", Some("metadata.name metadata.uid spec.paused")),
+        ("items[?spec.a == '{{ x }}'] | length(@)", Some("metadata.name spec.a")),
+        ("items[?spec.a] | [0].status.b", Some("metadata.name spec.a status.b")),
+        ("items[:2].{a: spec.ports[].port, b: length(data)}", Some("data metadata.name spec.ports")),
+        ("items[].metadata.{{ x }}", Some("metadata metadata.name")),
+        ("items", None),
+        ("@", None),
+        ("items[0]", None),
+        ("items[?spec.a]", None),
+        ("items[?spec.a] || `[]`", None),
+        ("items[].keys(@)", None),
+        ("items[].{{ x }}", None),
+        ("*[].spec", None),
+        ("sort_by(items, &spec.a)[0].spec.b", None),
+    ];
+    for (text, expected) in cases {
+        let paths = super::Query::compile(text).unwrap().item_reads();
+        let paths = paths.map(|paths| paths.iter().map(|path| path.join(".")).collect::<Vec<_>>().join(" "));
+        assert_eq!(paths.as_deref(), expected, "{text}");
+    }
+}

@@ -1,11 +1,17 @@
 //! Lookups for a caller that can wait: evaluate, fetch what was asked for, and evaluate again.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::lookup::{Lookups, Read, Unavailable};
+use super::lookup::{LookupMemory, Lookups, Read, Unavailable};
 use crate::{
     api::resource::{ObjectKey, Resource},
     message::draft,
@@ -15,7 +21,6 @@ use crate::{
 
 /// Each lookup can cost another evaluation.
 const MAX_ANSWERS: usize = 1_000;
-const MAX_BYTES: usize = 32 << 20;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Question {
@@ -33,7 +38,8 @@ pub enum Answer {
 #[derive(Default)]
 pub struct Answers {
     known: HashMap<Question, Result<Answer, Unavailable>>,
-    bytes: usize,
+    memory: LookupMemory,
+    steps: AtomicUsize,
     exposure: Exposure,
     open: Mutex<Option<Question>>,
 }
@@ -46,7 +52,7 @@ impl Answers {
 
     pub fn add(&mut self, question: Question, answer: Result<Answer, Unavailable>) {
         if let Ok(Answer::Found(found)) = &answer {
-            self.bytes += found.iter().map(|value| value.to_string().len()).sum::<usize>();
+            found.iter().for_each(|object| self.memory.count(object));
             if let Question::Live(read) | Question::Cached(read) = &question {
                 self.exposure.note_found(read, found);
             }
@@ -62,13 +68,13 @@ impl Answers {
             Question::Live(Read::Objects(_)) | Question::Cached(_) => false,
             Question::Schemas(_) => true,
         });
-        self.bytes = 0;
+        self.memory = LookupMemory::default();
         self.exposure.forget_names();
     }
 
     /// Lets one target's lookups go before they count against the next one's limits.
     pub fn make_room(&mut self) {
-        if self.known.len() > MAX_ANSWERS / 4 || self.bytes > MAX_BYTES / 4 {
+        if self.known.len() > MAX_ANSWERS / 4 || self.memory.is_crowded() {
             self.forget_reads();
         }
     }
@@ -81,6 +87,11 @@ impl Answers {
         })
     }
 
+    /// What the evaluations since the last call have cost.
+    pub fn take_steps(&mut self) -> usize {
+        std::mem::take(self.steps.get_mut())
+    }
+
     pub fn exposure(&self) -> &Exposure {
         &self.exposure
     }
@@ -89,11 +100,9 @@ impl Answers {
         if let Some(answer) = self.known.get(&question) {
             return answer.as_ref().map_err(Clone::clone);
         }
-        if self.known.len() >= MAX_ANSWERS || self.bytes > MAX_BYTES {
-            let mebibytes = MAX_BYTES >> 20;
-            let message =
-                draft!["it makes more than ", MAX_ANSWERS, " lookups or reads over ", mebibytes, " MiB: read less"];
-            return Err(Unavailable::Failed(message));
+        self.memory.check()?;
+        if self.known.len() >= MAX_ANSWERS {
+            return Err(Unavailable::Failed(draft!["it makes more than ", MAX_ANSWERS, " lookups: read less"]));
         }
         self.open.lock().get_or_insert(question);
         Err(Unavailable::Pending)
@@ -108,6 +117,10 @@ impl Answers {
 }
 
 impl Lookups for Answers {
+    fn note_evaluation(&self, steps: usize) {
+        self.steps.fetch_add(steps + self.memory.steps(), Ordering::Relaxed);
+    }
+
     fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
         self.found(Question::Live(read.clone()))
     }

@@ -14,6 +14,7 @@ use crate::{
         resource::{Resource, is_namespace_name, is_path_segment, url_escape},
         selection::Selection,
     },
+    expr,
     message::{Draft, draft},
     patch::Schemas,
     policy::document::account::Account,
@@ -96,7 +97,47 @@ impl From<Unavailable> for Draft {
     }
 }
 
+/// The memory that the objects which one evaluation has looked up take once they are parsed. That is up to twenty times
+/// the size of their JSON.
+#[derive(Clone, Copy, Default)]
+pub struct LookupMemory(usize);
+
+impl LookupMemory {
+    const MAX_BYTES: usize = 48 << 20;
+
+    pub fn admit(&mut self, object: Value) -> Result<Value, Unavailable> {
+        self.count(&object);
+        self.check().map(|()| object)
+    }
+
+    pub fn count(&mut self, object: &Value) {
+        self.0 = self.0.saturating_add(expr::footprint(object).unwrap_or_default());
+    }
+
+    pub fn check(self) -> Result<(), Unavailable> {
+        if self.0 <= Self::MAX_BYTES {
+            return Ok(());
+        }
+        Err(Unavailable::Failed(draft![
+            "what one trigger looks up takes more than ",
+            Self::MAX_BYTES >> 20,
+            " MiB of memory: select fewer objects, or name the fields that are needed in jmesPath"
+        ]))
+    }
+
+    pub fn is_crowded(self) -> bool {
+        self.0 > Self::MAX_BYTES / 4
+    }
+
+    /// What parsing or copying the objects costs.
+    pub fn steps(self) -> usize {
+        self.0 / expr::BYTES_PER_STEP
+    }
+}
+
 pub trait Lookups {
+    /// Called at the end of each evaluation, with the steps that its expressions took.
+    fn note_evaluation(&self, _steps: usize) {}
     /// What was found, in order of namespace and name. Nothing means that it is confirmed absent.
     fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable>;
 

@@ -11,7 +11,10 @@ use super::{
     variables::{Environment, Frame},
 };
 use crate::{
-    api::policy::{self as api, Any},
+    api::{
+        object::put,
+        policy::{self as api, Any},
+    },
     expr::{Reads, Template},
     message::{Draft, draft},
     policy::{
@@ -151,12 +154,13 @@ pub fn data_of(read: &Read, answer: Result<Vec<Value>, Unavailable>) -> Result<V
         other => Lack::Error(other.into()),
     })?;
     match read {
-        Read::Objects(list) if list.name.is_empty() => Ok(json!({
-            "apiVersion": list.resource.api_version(),
-            "kind": format!("{}List", list.resource.kind),
-            "metadata": {},
-            "items": found,
-        })),
+        Read::Objects(list) if list.name.is_empty() => {
+            let kind = format!("{}List", list.resource.kind);
+            let mut data = json!({"apiVersion": list.resource.api_version(), "kind": kind, "metadata": {}});
+            // `json!` would copy them.
+            put(&mut data, &["items"], found.into());
+            Ok(data)
+        }
         Read::Objects(one) => found.pop().ok_or_else(|| Lack::Answer(draft!["found no ", one])),
         Read::Call(call) if call.service.is_none() => {
             found.pop().ok_or_else(|| Lack::Answer("nothing is found at urlPath".into()))

@@ -1,6 +1,7 @@
 //! Context entries: `variable`, `configMap`, `apiCall` and `globalReference`.
 
 use serde_json::Value;
+use std::sync::Arc;
 
 use super::{
     api_call::{ApiCall, Lack, data_of},
@@ -35,6 +36,8 @@ pub struct Entry {
     pub name: String,
     source: EntrySource,
     query: Option<Query>,
+    /// What the query reads of each object, if it is given a list. Empty if that may be anything.
+    item_parts: Arc<[Vec<String>]>,
     default: Option<Template>,
 }
 
@@ -106,10 +109,12 @@ impl Entry {
             _ => return Err(Problem::at("", "give exactly one of variable, configMap, apiCall and globalReference")),
         };
         let query = query.as_deref().filter(|text| !text.is_empty()).map(Query::compile).transpose();
+        let query = query.map_err(|error| Problem::at("jmesPath", error).under(field))?;
         Ok(Self {
             name: entry.name.clone(),
             source,
-            query: query.map_err(|error| Problem::at("jmesPath", error).under(field))?,
+            item_parts: query.as_ref().and_then(Query::item_reads).unwrap_or_default().into(),
+            query,
             default: template(default, "default").map_err(|problem| problem.under(field))?,
         })
     }
@@ -129,11 +134,20 @@ impl Entry {
     pub fn fixed_read(&self, catalog: &Catalog, scope: &Scope) -> Option<Result<Read, Draft>> {
         match &self.source {
             EntrySource::Variable(_) => None,
-            EntrySource::ApiCall(call) => call.fixed_read(catalog, scope),
+            EntrySource::ApiCall(call) => Some(call.fixed_read(catalog, scope)?.map(|read| self.narrowed(read))),
             EntrySource::Global(_) => scope.permit(Access::Read, &well_known::GLOBAL_CONTEXT, "").err().map(Err),
             EntrySource::ConfigMap { namespace, name } => {
                 Some(config_map(namespace.literal()?.as_str()?, name.literal()?.as_str()?, scope))
             }
+        }
+    }
+
+    fn narrowed(&self, read: Read) -> Read {
+        match read {
+            Read::Objects(list) if list.name.is_empty() => {
+                Read::Objects(Selection { parts: self.item_parts.clone(), ..list })
+            }
+            other => other,
         }
     }
 
@@ -172,7 +186,7 @@ impl Entry {
             EntrySource::ConfigMap { namespace, name } => {
                 config_map(&text(namespace)?, &text(name)?, frame.run.environment.scope).map_err(failed)?
             }
-            EntrySource::ApiCall(call) => call.render(frame, None).map_err(failed)?,
+            EntrySource::ApiCall(call) => self.narrowed(call.render(frame, None).map_err(failed)?),
             EntrySource::Global(name) => return search(global::by_reference(frame.run, &text(name)?).map_err(failed)?),
         };
         match data_of(&read, frame.run.read(&read)) {

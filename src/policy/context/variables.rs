@@ -104,6 +104,13 @@ impl<'a> EvaluationState<'a> {
     }
 }
 
+/// Every sort of evaluation ends here, so none can miss being charged to its policy.
+impl Drop for EvaluationState<'_> {
+    fn drop(&mut self) {
+        self.environment.lookups.note_evaluation(self.budget.steps());
+    }
+}
+
 /// The names of a `foreach` element and its index, innermost and by depth.
 pub fn element_names(depth: usize) -> [Cow<'static, str>; 4] {
     ["element".into(), format!("element{depth}").into(), "elementIndex".into(), format!("elementIndex{depth}").into()]

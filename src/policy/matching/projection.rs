@@ -1,11 +1,11 @@
-//! The parts of a trigger that rules read, so that nothing else is kept in memory.
+//! The parts of an object that rules read, so that nothing else is kept in memory.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::images;
-use crate::expr::Reads;
+use crate::{api::selection::Selection, expr::Reads};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Projection {
@@ -24,6 +24,17 @@ impl Default for Projection {
 }
 
 impl Projection {
+    /// What a selection's reader needs of one of its objects. The labels tell a rule's own downstreams.
+    pub fn keep_parts(selection: &Selection, object: Value) -> Value {
+        if selection.parts.is_empty() {
+            return object;
+        }
+        let mut projection = Self::default();
+        projection.add(&["metadata", "labels"]);
+        selection.parts.iter().for_each(|path| projection.add(path));
+        projection.apply(&object)
+    }
+
     pub fn add(&mut self, path: &[impl AsRef<str>]) {
         match (self, path.split_first()) {
             (Self::Whole, _) => {}

@@ -2,6 +2,7 @@
 
 mod deleting;
 mod looping;
+mod neighbours;
 mod patching;
 mod repeating;
 mod requests;
