@@ -310,6 +310,10 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.wire.plane.lock().network.watches.remove(&self.id);
+        let network = &mut self.wire.plane.lock().network;
+        // What it held back arrives on the watch that replaces it.
+        if network.watches.remove(&self.id).is_some_and(|watch| watch.is_faulty()) {
+            network.note_slow_reply(Instant::now());
+        }
     }
 }

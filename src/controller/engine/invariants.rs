@@ -59,7 +59,9 @@ pub fn work_in_hand(engine: &Engine, may_retry: bool) -> Option<String> {
     let slots = work.generator.slots();
     let slot_waits = |slot: &Slot| {
         let backs_off = slot.retry().at().is_some_and(|at| at > Instant::now());
-        (backs_off && (!may_retry || slot.failing().is_empty())) || slot.held_until().is_some()
+        (backs_off && (!may_retry || slot.failing().is_empty()))
+            || slot.held_until().is_some()
+            || slot.reports_a_fight()
     };
     let patch_waits =
         |(id, patch): &(&ItemId, &PatchWork)| patch.is_backing_off() && (!may_retry || !cx.reports.failures.has(id));

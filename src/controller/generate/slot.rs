@@ -270,6 +270,12 @@ impl Slot {
         rare.fight = Some(Fight { repairs, other_writer: other_writer.map(Box::from) });
     }
 
+    #[cfg(test)]
+    pub fn reports_a_fight(&self) -> bool {
+        let fight = self.rare.as_ref().and_then(|rare| rare.fight.as_ref());
+        fight.is_some_and(|fight| fight.repairs.is_slowed() && !fight.repairs.is_over())
+    }
+
     /// Forgets a fight that is over, and returns one that is not.
     pub fn review_fight(&mut self) -> Option<&Fight> {
         let fight = &mut self.rare.as_mut()?.fight;
