@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use super::{
     connection::Connection,
     error::ApiError,
+    limiter::Limiter,
     list_reader::ListReader,
     outbound::{self, CallError, Outbound},
     reply::{self, collect, parse},
@@ -32,7 +33,7 @@ use crate::{
     },
     message::{Draft, draft},
     plan::{APPLY_MANAGER, MANAGER, PATCH_MANAGER},
-    policy::{Access, Call, Scope, Service, Unavailable},
+    policy::{Access, Call, LookupMemory, Scope, Service, Unavailable},
     telemetry::Metrics,
 };
 
@@ -88,6 +89,7 @@ pub struct Client {
     pub(super) metrics: Arc<Metrics>,
     /// The server ends each watch after this long, and one that stays silent a little longer is dropped.
     pub(super) watch_seconds: u32,
+    limiter: Arc<Limiter>,
     scope: Scope,
     term: Option<Term>,
     outbound: Outbound,
@@ -102,9 +104,10 @@ impl Client {
         watch_seconds: u32,
         metrics: Arc<Metrics>,
     ) -> kube::Result<Self> {
-        let kube = transport::wrap(connection.open()?, limit, metrics.clone());
+        let limiter = Arc::new(Limiter::new(limit.per_second, limit.burst));
         Ok(Self {
-            kube,
+            kube: transport::wrap(connection.open()?, limiter.clone(), metrics.clone()),
+            limiter,
             metrics,
             watch_seconds,
             scope: Scope::CONTROLLER,
@@ -113,6 +116,12 @@ impl Client {
             read_only: false,
             refuses_unknown_fields: false,
         })
+    }
+
+    /// The same client under the same rate limit, with connections of its own on the caller's runtime.
+    pub fn reconnect(&self, connection: impl Connection) -> kube::Result<Self> {
+        let kube = transport::wrap(connection.open()?, self.limiter.clone(), self.metrics.clone());
+        Ok(Self { kube, ..self.clone() })
     }
 
     pub fn calling_out_through(self, outbound: Outbound) -> Self {
@@ -266,7 +275,11 @@ impl Client {
             let caller = self.scoped(Scope::acting_as(call.account.clone()));
             return match caller.send(verb, method, url, call.body.clone().unwrap_or_default()).await {
                 Err(error) if error.is_not_found() && call.body.is_none() => Ok(Vec::new()),
-                reply => Ok(vec![parse(&reply?)?]),
+                reply => {
+                    let reply = reply?;
+                    LookupMemory::default().check_room_for(&String::from_utf8_lossy(&reply))?;
+                    Ok(vec![parse(&reply)?])
+                }
             };
         };
         self.scope.permit_service().map_err(Unavailable::Failed)?;

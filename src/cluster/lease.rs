@@ -10,9 +10,10 @@ use tokio::{
 
 use super::{
     client::{Client, Form, Write},
-    connection::Connection,
+    connection::{Connection, start_apart},
     error::ApiError,
     kyverno_lease::{KYVERNO_LEASE, KyvernoLease, Sighting, is_kyverno, new_identity},
+    task::Task,
     term::{Leadership, Term},
     watch::{Health, Update, follow},
 };
@@ -25,6 +26,7 @@ use crate::{
         selection::Selection,
     },
     message::Secrecy,
+    telemetry::heartbeat::{Heartbeat, STUCK_AFTER},
 };
 
 const RELEASE_WITHIN: Duration = Duration::from_millis(500);
@@ -35,35 +37,31 @@ pub struct LeaseOptions {
     pub duration: Duration,
     /// Where Kyverno's background controller has its own.
     pub kyverno_namespace: String,
+    /// A replica whose work is stuck leaves the Lease to another.
+    pub heartbeat: Arc<Heartbeat>,
 }
 
 pub struct Election {
     leadership: watch::Receiver<Leadership>,
     resign: oneshot::Sender<()>,
     resigned: oneshot::Receiver<()>,
+    _task: Task,
 }
 
 impl Election {
     /// `connect` makes the client from the connection, on the election's own thread.
     pub async fn join<C: Connection>(
-        LeaseOptions { namespace, name, duration, kyverno_namespace }: LeaseOptions,
+        LeaseOptions { namespace, name, duration, kyverno_namespace, heartbeat }: LeaseOptions,
         server: C,
         connect: impl FnOnce(C) -> kube::Result<Client> + Send + 'static,
     ) -> anyhow::Result<Self> {
-        let host = server.clone();
         let (announce, leadership) = watch::channel(Leadership::default());
         let ((resign, told_to_resign), (has_resigned, resigned)) = (oneshot::channel(), oneshot::channel());
-        let (connected, connection) = oneshot::channel();
         let is_kyvernos = name == KYVERNO_LEASE && namespace == kyverno_namespace;
         let (key, identity) = (ObjectKey::new(&well_known::LEASE, namespace, name), new_identity());
-        let campaign = async move {
-            let client = match connect(server) {
-                Ok(client) => client,
-                Err(error) => return drop(connected.send(Err(error))),
-            };
-            let _ = connected.send(Ok(()));
+        let prepare = move |server| {
             let mut candidate = Candidate {
-                client,
+                client: connect(server)?,
                 key,
                 identity,
                 duration,
@@ -72,18 +70,15 @@ impl Election {
                 was_cut_off: false,
                 was_restored: false,
             };
-            let campaigns = async {
-                loop {
-                    candidate.campaign((!is_kyvernos).then_some(&*kyverno_namespace)).await;
-                }
-            };
-            tokio::select! { biased; _ = told_to_resign => {}, () = campaigns => {} }
-            let _ = timeout(RELEASE_WITHIN, candidate.release()).await;
-            let _ = has_resigned.send(());
+            Ok(async move {
+                let campaigns =
+                    candidate.campaign_while_moving(&heartbeat, (!is_kyvernos).then_some(&kyverno_namespace));
+                tokio::select! { biased; _ = told_to_resign => {}, () = campaigns => {} }
+                let _ = timeout(RELEASE_WITHIN, candidate.release()).await;
+                let _ = has_resigned.send(());
+            })
         };
-        host.run_apart("lease", Box::pin(campaign))?;
-        connection.await??;
-        Ok(Self { leadership, resign, resigned })
+        Ok(Self { leadership, resign, resigned, _task: start_apart(server, "lease", prepare).await? })
     }
 
     pub fn term(&self) -> Term {
@@ -144,6 +139,16 @@ impl Candidate {
             tracing::warn!("Kyverno's background controller holds its Lease, so nothing is written until it stops");
         }
         gauge.set(is_active.into());
+    }
+
+    async fn campaign_while_moving(&mut self, heartbeat: &Heartbeat, kyverno: Option<&str>) {
+        loop {
+            tokio::select! { biased; () = heartbeat.until_stuck() => {}, () = self.campaign(kyverno) => continue }
+            tracing::error!("the work has not moved for {STUCK_AFTER:?}, so the Lease is left to another replica");
+            self.announce.send_modify(Leadership::lose);
+            let _ = timeout(RELEASE_WITHIN, self.release()).await;
+            heartbeat.until_moving().await;
+        }
     }
 
     /// Returns when its watches have to start anew. `kyverno` is the namespace of Kyverno's Lease, if that is not the

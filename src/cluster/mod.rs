@@ -14,13 +14,14 @@ mod pool;
 mod refusal;
 mod reply;
 pub mod schemas;
+mod shared_watch;
 mod task;
 mod term;
 mod transport;
 pub mod watch;
 
 pub use client::{Client, Form, Page, Reviewed, Write};
-pub use connection::Connection;
+pub use connection::{Connection, start_apart};
 pub use error::ApiError;
 pub use task::Task;
 pub use term::Term;

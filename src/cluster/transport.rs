@@ -27,9 +27,8 @@ pub struct RateLimit {
 #[derive(Clone, Copy)]
 pub struct Verb(pub &'static str);
 
-pub fn wrap(direct: kube::Client, limit: RateLimit, metrics: Arc<Metrics>) -> kube::Client {
+pub fn wrap(direct: kube::Client, limiter: Arc<Limiter>, metrics: Arc<Metrics>) -> kube::Client {
     let namespace = direct.default_namespace().to_owned();
-    let limiter = Arc::new(Limiter::new(limit.per_second, limit.burst));
     let service = service_fn(move |request: Request<Body>| {
         let (direct, limiter, metrics) = (direct.clone(), limiter.clone(), metrics.clone());
         async move {
@@ -107,8 +106,8 @@ mod tests {
                 let response = Response::builder().status(if request.uri() == "/broken" { code } else { 200 });
                 response.header(RETRY_AFTER, "7").header(CONTENT_TYPE, content_type).body(Body::empty())
             });
-            let limit = RateLimit { per_second: 100, burst: 100 };
-            let client = wrap(kube::Client::new(server, "default"), limit, Arc::new(Metrics::new().unwrap()));
+            let limiter = Arc::new(Limiter::new(100, 100));
+            let client = wrap(kube::Client::new(server, "default"), limiter, Arc::new(Metrics::new().unwrap()));
             let (began, mut seconds) = (Instant::now(), Vec::new());
             for path in ["/broken", "/other", "/broken"] {
                 client.send(Request::get(path).body(Body::empty()).unwrap()).await.unwrap();

@@ -1,19 +1,29 @@
 //! Follows a selection of objects: by watch where we may, by polling where we may not.
 
-use std::{pin::pin, time::Duration};
+use std::{
+    pin::pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use futures::StreamExt;
 use kube::core::WatchEvent;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use parking_lot::Mutex;
+use tokio::{
+    sync::mpsc::UnboundedReceiver,
+    time::{Instant, sleep, timeout, timeout_at},
+};
 
 use super::{
     backoff,
     client::{Client, Form, Page},
     error::ApiError,
+    shared_watch::{Event, Member, SharedWatch},
     task::Task,
 };
 use crate::{
-    api::{raw::Raw, selection::Selection},
+    ambient::HashMap,
+    api::{identity::Version, raw::Raw, selection::Selection},
     message::{Draft, Secrecy},
 };
 
@@ -65,18 +75,57 @@ pub fn follow(
     secrecy: Secrecy,
     sink: impl FnMut(Update) + Send + 'static,
 ) -> Task {
-    let follower = Follower {
-        client: client.clone(),
-        sink: Box::new(sink),
-        health: Health::Starting,
-        failures: 0,
-        quiet_since: Instant::now(),
-        has_listed: false,
-        selection,
-        form,
-        secrecy,
-    };
-    Task::spawn(follower.run())
+    Task::spawn(Follower::new(client, selection, form, secrecy, sink).run(None))
+}
+
+/// The shared watches, by their cluster-wide selections.
+#[derive(Clone, Default)]
+pub struct SharedWatches(Arc<Mutex<HashMap<Selection, Weak<SharedWatch>>>>);
+
+impl SharedWatches {
+    /// Like [`follow`], for a selection in one namespace. Many that differ in nothing else come to share a watch.
+    pub fn follow(&self, client: &Client, selection: Selection, sink: impl FnMut(Update) + Send + 'static) -> Task {
+        let everywhere = selection.clone().within("");
+        let mut all = self.0.lock();
+        let shared = all.get(&everywhere).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let shared = Arc::default();
+            all.retain(|_, other| other.strong_count() > 0);
+            all.insert(everywhere.clone(), Arc::downgrade(&shared));
+            shared
+        });
+        let start = || Task::spawn(feed(client.clone(), everywhere, Arc::downgrade(&shared)));
+        let member = shared.add_member(selection.namespace.clone(), start);
+        Task::spawn(Follower::new(client, selection, Form::Whole, Secrecy::NONE, sink).run(Some(member)))
+    }
+
+    /// How many watches there are in the place of so many followed selections.
+    #[cfg(test)]
+    pub fn count_for(&self, followed: usize) -> usize {
+        let counts: Vec<_> = self.0.lock().values().filter_map(Weak::upgrade).map(|one| one.count_watches()).collect();
+        let (own, spared): (Vec<_>, Vec<_>) = counts.into_iter().unzip();
+        (followed + own.iter().sum::<usize>()).saturating_sub(spared.iter().sum())
+    }
+}
+
+/// Keeps a shared watch open. It gives up where we have rights in some namespaces only.
+async fn feed(client: Client, selection: Selection, shared: Weak<SharedWatch>) {
+    let receiver = shared.clone();
+    let mut follower = Follower::new(&client, selection, Form::Whole, Secrecy::NONE, move |update| {
+        match (receiver.upgrade(), update) {
+            (Some(shared), Update::Seen(raw)) => shared.deliver(raw, Event::Seen),
+            (Some(shared), Update::Gone(raw)) => shared.deliver(raw, Event::Gone),
+            (Some(shared), Update::Health(Health::Failing(_))) => shared.close(),
+            _ => {}
+        }
+    });
+    loop {
+        let result = follower.watch_from_now(&shared).await;
+        shared.upgrade().inspect(|shared| shared.close());
+        if result.is_err_and(|error| error.is_denied()) {
+            return;
+        }
+        follower.pause().await;
+    }
 }
 
 struct Follower {
@@ -93,11 +142,34 @@ struct Follower {
 }
 
 impl Follower {
-    async fn run(mut self) {
+    fn new(
+        client: &Client,
+        selection: Selection,
+        form: Form,
+        secrecy: Secrecy,
+        sink: impl FnMut(Update) + Send + 'static,
+    ) -> Self {
+        Self {
+            client: client.clone(),
+            sink: Box::new(sink),
+            health: Health::Starting,
+            failures: 0,
+            quiet_since: Instant::now(),
+            has_listed: false,
+            selection,
+            form,
+            secrecy,
+        }
+    }
+
+    async fn run(mut self, member: Option<Member>) {
+        if let Some(member) = &member {
+            member.until_started().await;
+        }
         loop {
             // It is boxed because thousands of these tasks spend their lives in a watch.
             match Box::pin(self.list()).await {
-                Ok(version) => self.keep_watching(version).await,
+                Ok(version) => self.keep_watching(version, member.as_ref()).await,
                 Err(error) if error.is_denied() => Box::pin(self.poll(&error, true)).await,
                 Err(error) => self.fail(&error).await,
             }
@@ -128,9 +200,13 @@ impl Follower {
     }
 
     /// Returns when the objects have to be listed again.
-    async fn keep_watching(&mut self, mut version: String) {
+    async fn keep_watching(&mut self, mut version: String, member: Option<&Member>) {
         while !version.is_empty() {
-            let result = self.watch(&mut version).await;
+            let seen = Version::parse(&version);
+            if let Some(events) = member.and_then(|member| member.join(seen)) {
+                version = self.take_shared_events(events, seen).await.to_string();
+            }
+            let result = Box::pin(self.watch(&mut version)).await;
             if self.quiet_since.elapsed() >= HEALTHY_AFTER {
                 self.failures = 0;
             }
@@ -140,6 +216,39 @@ impl Follower {
                 Err(error) if error.is_expired() => return self.pause().await,
                 Err(error) => self.fail(&error).await,
             }
+        }
+    }
+
+    /// Returns the version that it has come to when the shared watch breaks.
+    async fn take_shared_events(&mut self, mut events: UnboundedReceiver<Event>, mut seen: Version) -> Version {
+        self.report(Health::Live);
+        while let Some(event) = events.recv().await {
+            let (version, update) = match event {
+                Event::Seen(raw) => (raw.version(), Update::Seen(*raw)),
+                Event::Gone(raw) => (raw.version(), Update::Gone(*raw)),
+                Event::End(version) => return seen.max(version),
+            };
+            if version > seen {
+                seen = version;
+                self.deliver(update);
+            }
+        }
+        seen
+    }
+
+    /// For a shared watch, whose members list for themselves. Returns when it breaks.
+    async fn watch_from_now(&mut self, shared: &Weak<SharedWatch>) -> Result<(), ApiError> {
+        let first = Page { limit: 1, token: "", form: self.form };
+        let (_, mut version) = self.client.visit_page(&self.selection, first, drop).await?;
+        self.health = Health::Live;
+        shared.upgrade().inspect(|shared| shared.open(Version::parse(&version)));
+        loop {
+            let result = self.watch(&mut version).await;
+            let is_open = shared.upgrade().is_some_and(|shared| shared.advance(Version::parse(&version)));
+            if result.is_err() || !is_open {
+                return result;
+            }
+            self.failures = 0;
         }
     }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Error, pattern::PatternCache, value};
 
 /// Enough to filter a list of 1,000 objects for each of 1,000 foreach elements.
-pub(super) const MAX_STEPS: usize = 20_000_000;
+pub const MAX_STEPS: usize = 20_000_000;
 /// Results handed out so far, plus the working values of the expression being evaluated.
 pub(super) const MAX_BYTES: usize = 64 << 20;
 /// As deep as `serde_json` parses, so that whatever is produced can be read back.
@@ -46,6 +46,11 @@ impl Budget {
     /// Charges the time, not the memory, of copying a value that replaces its original.
     pub fn charge_copy(&self, value: &Value) -> Result<(), Error> {
         self.scan(footprint(value)?)
+    }
+
+    /// A copy of a result that another evaluation has computed.
+    pub fn copy_result(&self, result: &Value) -> Result<Value, Error> {
+        self.keep_result(|| self.copy(result))
     }
 
     pub fn steps(&self) -> usize {
@@ -150,7 +155,7 @@ pub fn footprint(value: &Value) -> Result<usize, Error> {
 }
 
 /// An upper estimate of [`footprint`] for JSON that is not parsed yet.
-pub(super) fn parsed_footprint(json: &str) -> usize {
+pub fn parsed_footprint(json: &str) -> usize {
     let cost = |byte| match byte {
         b'{' => MAP_BYTES,
         b':' => ENTRY_BYTES,

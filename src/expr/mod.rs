@@ -28,7 +28,7 @@ mod template;
 mod tests;
 mod value;
 
-pub use budget::{BYTES_PER_STEP, Budget, footprint};
+pub use budget::{BYTES_PER_STEP, Budget, MAX_STEPS, footprint, parsed_footprint};
 pub use conditions::{Conditions, Unmet};
 pub use duration::Duration;
 pub use error::{Error, FieldError};

@@ -57,6 +57,10 @@ impl Query {
             .keep_result(|| self.evaluate(Current::Value(data), scope, |found| scope.budget().make_owned(found)))
     }
 
+    pub fn has_placeholders(&self) -> bool {
+        !self.gaps.is_empty()
+    }
+
     /// Adds what [`Self::search`] may read from the scope.
     pub fn reads(&self, out: &mut Reads) {
         Analysis::of(&self.tree).add_to(out);

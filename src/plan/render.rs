@@ -11,11 +11,14 @@ use super::{
 };
 use crate::{
     api::resource::ObjectKey,
+    expr,
     policy::{Entropy, Environment, Evaluation, Problem, Request, evaluate},
 };
 
 /// Each earlier seed costs an evaluation.
 const MAX_SEEDS: usize = 64;
+/// For all of those together, since nothing else runs meanwhile. One seed is allowed the whole budget of an evaluation.
+const MAX_STEPS_FOR_SEEDS: usize = expr::MAX_STEPS;
 
 #[derive(Debug, Default)]
 pub struct Rendering {
@@ -79,8 +82,16 @@ pub fn render(
         }
     }
     let (mut kept, mut shared, mut any_changed) = (HashMap::new(), HashMap::new(), false);
+    let mut steps = 0;
     for (nonce, time) in seeds {
-        for object in with(nonce, time).desired {
+        if steps > MAX_STEPS_FOR_SEEDS {
+            let message = "keeping the random values of all its objects takes too many steps: split the rule";
+            rendering.evaluation.errors.push(Problem::at("generate", message));
+            return Rendering { desired: Vec::new(), ..rendering };
+        }
+        let Rendering { evaluation, desired } = with(nonce, time);
+        steps += evaluation.steps;
+        for object in desired {
             let mut before = earlier.iter().filter(|(key, _)| *key == object.key).peekable();
             if before.peek().is_none() {
                 shared.entry(object.instance_id).or_insert(object);

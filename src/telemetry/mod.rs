@@ -1,5 +1,6 @@
 //! Metrics, logs and health.
 
+pub mod heartbeat;
 pub mod kyverno;
 pub mod logs;
 mod metrics;

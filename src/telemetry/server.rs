@@ -11,6 +11,7 @@ const MAX_CONNECTIONS: usize = 64;
 const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
 
 pub trait Health: Send + Sync + 'static {
+    fn is_stuck(&self) -> bool;
     fn is_ready(&self) -> bool;
     fn metrics(&self) -> prometheus::Result<String>;
 }
@@ -38,6 +39,7 @@ pub async fn serve(listener: TcpListener, health: Arc<dyn Health>) {
 
 fn respond<B>(request: &Request<B>, health: &dyn Health) -> Response<String> {
     let (status, body) = match request.uri().path() {
+        "/healthz" if health.is_stuck() => (StatusCode::SERVICE_UNAVAILABLE, "the work has stopped moving\n".into()),
         "/healthz" => (StatusCode::OK, "ok\n".into()),
         "/readyz" if health.is_ready() => (StatusCode::OK, "ok\n".into()),
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "caches are not synced yet\n".into()),

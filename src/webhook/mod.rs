@@ -18,7 +18,7 @@ use std::{net::SocketAddr, path::PathBuf, sync::Arc};
 use anyhow::Context;
 use futures::FutureExt;
 use serde_json::{Value, json};
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{net::TcpListener, runtime::Handle, sync::watch};
 
 use self::{
     certificate::Certificates,
@@ -27,7 +27,7 @@ use self::{
     validation::Validator,
 };
 use crate::{
-    cluster::{Client, Task},
+    cluster::{Client, Connection, Task, start_apart},
     policy::{Catalog, Tenancy},
 };
 
@@ -106,6 +106,7 @@ pub async fn start(
     namespace: &str,
     tenancy: &Tenancy,
     client: &Client,
+    connection: impl Connection,
     knowledge: Arc<dyn Knowledge>,
 ) -> anyhow::Result<Webhook> {
     let listener = TcpListener::bind(options.listen).await;
@@ -116,24 +117,32 @@ pub async fn start(
         Some(folder) => Certificates::mounted(folder)?,
         None => Certificates::own(client, namespace, &options.endpoint.host(namespace)).await,
     };
-    let validator =
-        Arc::new(Validator { client: client.clone(), knowledge: knowledge.clone(), tenancy: tenancy.clone() });
-    let relay = Arc::new(Relay::new(client, namespace, knowledge).await);
-    let handler: Handler = Arc::new(move |path, request| {
-        let routes = [Route::Policies, Route::Requests, Route::TenantRequests];
-        let route = routes.into_iter().find(|route| path.rsplit('/').next() == Some(route.name()));
-        let (validator, relay) = (validator.clone(), relay.clone());
-        async move {
-            match route {
-                Some(Route::Policies) => return validator.judge(&request).await,
-                Some(route) => relay.pass_on(&request, route == Route::TenantRequests).await,
-                None => {}
-            }
-            ReviewResponse::default()
-        }
-        .boxed()
+    let relay = Arc::new(Relay::new(client, namespace, knowledge.clone()).await);
+
+    let (listener, client, tenancy) = (listener.into_std()?, client.clone(), tenancy.clone());
+    let (served, controllers_runtime) = (certificates.clone(), Handle::current());
+    let serving = start_apart(connection, "webhook", move |connection| {
+        let validator = Arc::new(Validator { client: client.reconnect(connection)?, knowledge, tenancy });
+        let handler = handler(validator, relay, controllers_runtime);
+        Ok(server::serve(TcpListener::from_std(listener)?, served, clients, handler))
     });
     let authority = certificates.authority();
-    let serving = server::serve(listener, certificates.clone(), clients, handler);
-    Ok(Webhook { authority, _tasks: [Task::spawn(serving), Task::spawn(certificates.keep_current())] })
+    Ok(Webhook { authority, _tasks: [serving.await?, Task::spawn(certificates.keep_current())] })
+}
+
+fn handler(validator: Arc<Validator>, relay: Arc<Relay>, controllers_runtime: Handle) -> Handler {
+    Arc::new(move |path, request| {
+        let routes = [Route::Policies, Route::Requests, Route::TenantRequests];
+        let Some(route) = routes.into_iter().find(|route| path.rsplit('/').next() == Some(route.name())) else {
+            return std::future::ready(ReviewResponse::default()).boxed();
+        };
+        if route == Route::Policies {
+            let validator = validator.clone();
+            return async move { validator.judge(&request).await }.boxed();
+        }
+        // The relay reads the controller's state, and waiting for its lock here would hold up the checks of policies.
+        let relay = relay.clone();
+        let passing_on = async move { relay.pass_on(&request, route == Route::TenantRequests).await };
+        controllers_runtime.spawn(passing_on).map(|_| ReviewResponse::default()).boxed()
+    })
 }

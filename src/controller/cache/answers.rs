@@ -3,18 +3,19 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeSet,
+    sync::Arc,
 };
 
 use serde_json::Value;
 
-use super::{
-    lookups::{Cached, LookupCache},
-    permission::Permission,
-    permissions::Permissions,
-};
+use super::{lookups::LookupCache, permission::Permission, permissions::Permissions, shared_results::SharedResult};
 use crate::{
-    api::{identity::Uid, labels, object::Object, raw::TooDeep, resource::ObjectKey},
-    message::draft,
+    api::{
+        identity::Uid,
+        labels,
+        object::{Digest, Object},
+        resource::ObjectKey,
+    },
     plan,
     policy::{LookupMemory, Lookups, PolicyId, Read, RuleId, Scope, Unavailable},
 };
@@ -32,6 +33,8 @@ pub struct CacheLookups<'a> {
     is_own: &'a dyn Fn(&RuleId) -> bool,
     hides_downstreams: Cell<bool>,
     downstreams: RefCell<Vec<FoundDownstream>>,
+    /// The rules that the labels of all the objects found so far name.
+    makers: RefCell<BTreeSet<RuleId>>,
 }
 
 /// One of the rule's own downstreams that a lookup found.
@@ -76,6 +79,7 @@ impl<'a> CacheLookups<'a> {
             is_own,
             hides_downstreams: Cell::new(false),
             downstreams: RefCell::default(),
+            makers: RefCell::default(),
         }
     }
 
@@ -121,7 +125,10 @@ impl<'a> CacheLookups<'a> {
     fn sift_downstreams(&self, objects: &mut Vec<Value>) {
         objects.retain(|object| {
             let label = |key: &str| object["metadata"]["labels"][key].as_str();
-            if !plan::labelled_rule(label).is_some_and(|rule| (self.is_own)(&rule)) {
+            let Some(maker) = plan::labelled_rule(label) else { return true };
+            let is_own = (self.is_own)(&maker);
+            self.makers.borrow_mut().insert(maker);
+            if !is_own {
                 return true;
             }
             if self.hides_downstreams.get() {
@@ -138,12 +145,13 @@ impl<'a> CacheLookups<'a> {
 
     fn parse(&self, json: &str) -> Result<Value, Unavailable> {
         let mut memory = self.memory.get();
-        memory.check()?;
-        let parsed = serde_json::from_str(json);
-        let admitted =
-            memory.admit(parsed.map_err(|_| Unavailable::Failed(draft!["cannot read a lookup's result: ", TooDeep]))?);
+        let parsed = memory.parse(json);
         self.memory.set(memory);
-        admitted
+        parsed
+    }
+
+    fn names_the_rule(&self, makers: &BTreeSet<RuleId>) -> bool {
+        makers.iter().any(self.is_own)
     }
 }
 
@@ -169,10 +177,8 @@ impl Lookups for CacheLookups<'_> {
     fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
         self.permit_reading(read)?;
         self.asked.borrow_mut().reads.insert(read.clone());
-        let mut found = match self.cache.answer(read, self.policy)? {
-            Cached::Objects(objects) => objects.into_iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?,
-            Cached::Reply(json) => self.parse(json)?.as_array_mut().map(std::mem::take).unwrap_or_default(),
-        };
+        let texts = self.cache.answer(read, self.policy)?;
+        let mut found = texts.into_iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?;
         self.sift_downstreams(&mut found);
         // A list that no watch can follow comes as one reply, with the objects inside it.
         if matches!(read, Read::Call(_)) {
@@ -180,6 +186,22 @@ impl Lookups for CacheLookups<'_> {
             lists.for_each(|items| self.sift_downstreams(items));
         }
         Ok(found)
+    }
+
+    fn shared_result(&self, read: &Read, query: Digest) -> Option<Arc<Value>> {
+        let (selection, revision) = self.cache.fixed_revision(read)?;
+        let result = self.cache.results().get(selection, query, revision)?;
+        self.permit_reading(read).ok().filter(|()| !self.names_the_rule(&result.makers))?;
+        self.asked.borrow_mut().reads.insert(read.clone());
+        Some(result.value)
+    }
+
+    fn share_result(&self, read: &Read, query: Digest, value: &Value) {
+        let makers = self.makers.borrow();
+        if let Some((selection, revision)) = self.cache.fixed_revision(read).filter(|_| !self.names_the_rule(&makers)) {
+            let result = SharedResult { revision, value: Arc::new(value.clone()), makers: Arc::new(makers.clone()) };
+            self.cache.results().insert(selection, query, result);
+        }
     }
 
     fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {

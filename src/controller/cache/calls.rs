@@ -2,49 +2,48 @@
 
 use std::sync::Arc;
 
-use super::watch::Watcher;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+
+use super::{
+    reply_memory::{HeldJson, ReplyMemory},
+    watch::Watcher,
+};
 use crate::{
     ambient::HashMap,
     cluster::Task,
-    message::draft,
+    controller::queue::Party,
     policy::{Call, PolicyId, Unavailable},
 };
 
-/// The limits are each policy's, so that none can starve another.
+/// The limit is each policy's, so that none can starve another.
 const MAX_POLLED_PATHS: usize = 256;
-const MAX_KEPT_BYTES: usize = 32 << 20;
+/// For each party, so that its thousands of calls cannot all queue at the rate limit ahead of others' writes.
+const CALLS_AT_ONCE: usize = 16;
 
 pub struct Calls {
     watcher: Watcher,
+    memory: ReplyMemory,
     open: HashMap<Arc<Call>, OpenCall>,
-    usage: HashMap<PolicyId, Usage>,
+    polled_paths: HashMap<PolicyId, usize>,
+    turns: HashMap<Party, Arc<Semaphore>>,
 }
 
 struct OpenCall {
-    /// JSON, which takes a tenth of the memory of its parsed form.
-    answer: Result<Box<str>, Unavailable>,
+    answer: Result<HeldJson, Unavailable>,
     is_failing: bool,
     opened_by: PolicyId,
     _task: Task,
-}
-
-#[derive(Default, PartialEq)]
-struct Usage {
-    polled_paths: usize,
-    bytes: usize,
 }
 
 fn polls_the_api_server(call: &Call) -> bool {
     call.service.is_none() && call.refresh.is_some()
 }
 
-fn size(answer: &Result<Box<str>, Unavailable>) -> usize {
-    answer.as_ref().map_or(0, |json| json.len())
-}
-
 impl Calls {
-    pub fn new(watcher: Watcher) -> Self {
-        Self { watcher, open: HashMap::default(), usage: HashMap::default() }
+    pub fn new(watcher: Watcher, memory: ReplyMemory) -> Self {
+        let (open, polled_paths, turns) = Default::default();
+        Self { watcher, memory, open, polled_paths, turns }
     }
 
     pub fn len(&self) -> usize {
@@ -56,16 +55,19 @@ impl Calls {
     }
 
     pub fn is_over_limit(&self, call: &Call, policy: &PolicyId) -> bool {
-        polls_the_api_server(call) && self.usage.get(policy).is_some_and(|usage| usage.polled_paths >= MAX_POLLED_PATHS)
+        polls_the_api_server(call) && self.polled_paths.get(policy).is_some_and(|count| *count >= MAX_POLLED_PATHS)
     }
 
-    pub fn answer(&self, call: &Call) -> Result<&str, Unavailable> {
-        self.open.get(call).ok_or(Unavailable::Pending)?.answer.as_deref().map_err(Clone::clone)
+    /// Each value as JSON.
+    pub fn answer(&self, call: &Call) -> Result<Vec<&str>, Unavailable> {
+        let held = self.open.get(call).ok_or(Unavailable::Pending)?.answer.as_ref().map_err(Clone::clone)?;
+        Ok(held.as_ref().iter().map(|json| &**json).collect())
     }
 
     pub fn open(&mut self, call: &Arc<Call>, policy: &PolicyId) {
-        self.usage.entry(policy.clone()).or_default().polled_paths += usize::from(polls_the_api_server(call));
-        let task = self.watcher.poll(call.clone());
+        *self.polled_paths.entry(policy.clone()).or_default() += usize::from(polls_the_api_server(call));
+        let turns = self.turns.entry(Party::of(policy)).or_insert_with(|| Arc::new(Semaphore::new(CALLS_AT_ONCE)));
+        let task = self.watcher.poll(call.clone(), turns.clone());
         let open =
             OpenCall { answer: Err(Unavailable::Pending), is_failing: false, opened_by: policy.clone(), _task: task };
         self.open.insert(call.clone(), open);
@@ -73,9 +75,8 @@ impl Calls {
 
     pub fn close(&mut self, call: &Call) {
         let Some(open) = self.open.remove(call) else { return };
-        if let Some(usage) = self.usage.get_mut(&open.opened_by) {
-            usage.polled_paths -= usize::from(polls_the_api_server(call));
-            usage.bytes -= size(&open.answer);
+        if let Some(count) = self.polled_paths.get_mut(&open.opened_by) {
+            *count -= usize::from(polls_the_api_server(call));
         }
     }
 
@@ -90,28 +91,29 @@ impl Calls {
     pub fn retain(&mut self, is_used: impl Fn(&Arc<Call>) -> bool) {
         let unused: Vec<Arc<Call>> = self.open.keys().filter(|call| !is_used(call)).cloned().collect();
         unused.iter().for_each(|call| self.close(call));
-        self.usage.retain(|_, usage| *usage != Usage::default());
+        self.polled_paths.retain(|_, count| *count > 0);
+        self.turns.retain(|_, turns| Arc::strong_count(turns) > 1);
     }
 
     /// Returns whether the answer changed. A good answer stands when its refresh fails, unless that may be because an
     /// account has lost its right.
-    pub fn set_answer(&mut self, call: &Call, mut answer: Result<Box<str>, Unavailable>, has_failed: bool) -> bool {
+    pub fn set_answer(&mut self, call: &Call, answer: Result<Vec<Value>, Unavailable>, has_failed: bool) -> bool {
         let Some(open) = self.open.get_mut(call) else { return false };
         if has_failed && !open.is_failing && open.answer.is_ok() && call.account.is_none() {
             return false;
         }
         open.is_failing = has_failed;
-        let usage = self.usage.entry(open.opened_by.clone()).or_default();
-        usage.bytes -= size(&open.answer);
-        if usage.bytes + size(&answer) > MAX_KEPT_BYTES {
-            let limit = MAX_KEPT_BYTES >> 20;
-            answer = Err(Unavailable::Failed(draft![
-                "the replies to the policy's calls exceed ",
-                limit,
-                " MiB: ask for less"
-            ]));
+        let is_same = match (&open.answer, &answer) {
+            (Ok(held), Ok(found)) => {
+                found.iter().map(|value| value.to_string().into_boxed_str()).eq(held.as_ref().iter().cloned())
+            }
+            (earlier, latest) => earlier.as_ref().err() == latest.as_ref().err(),
+        };
+        if !is_same {
+            // The old answer makes room for the new.
+            open.answer = Err(Unavailable::Pending);
+            open.answer = answer.and_then(|found| self.memory.hold(Party::of(&open.opened_by), &found));
         }
-        usage.bytes += size(&answer);
-        std::mem::replace(&mut open.answer, answer) != open.answer
+        !is_same
     }
 }

@@ -68,20 +68,20 @@ impl Configuration {
         true
     }
 
-    /// Returns whether the exception may have changed.
-    pub fn set_exception(&mut self, key: &ObjectKey, raw: Option<&Raw>) -> bool {
+    /// If the exception may have changed, returns what it was and what it is, as far as either can be read.
+    pub fn set_exception(&mut self, key: &ObjectKey, raw: Option<&Raw>) -> Option<Vec<Arc<Exception>>> {
         let Some(raw) = raw else {
-            self.exceptions.remove(key);
-            return true;
+            return Some(self.exceptions.remove(key).into_iter().flat_map(|known| known.compiled).collect());
         };
         let (uid, generation) = (Uid::from(raw.uid()), raw.generation());
         if self.exceptions.get(key).is_some_and(|known| known.uid == uid && known.generation == generation) {
-            return false;
+            return None;
         }
         let object = raw.parse(&key.resource).map_err(|error| Problem::at("", error));
         let compiled = object.and_then(|object| Exception::compile(&object)).map(Arc::new);
-        self.exceptions.insert(key.clone(), KnownException { uid, generation, compiled });
-        true
+        let earlier =
+            self.exceptions.insert(key.clone(), KnownException { uid, generation, compiled: compiled.clone() });
+        Some(earlier.into_iter().flat_map(|known| known.compiled).chain(compiled).collect())
     }
 
     pub fn forget_exceptions_of(&mut self, kind: &Resource) {

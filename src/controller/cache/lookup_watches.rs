@@ -1,31 +1,26 @@
 //! The watches on sources and looked-up objects. Many narrow ones give way to a wider one.
 
 use super::{
-    store::Store,
+    lookup_objects::{Content, Found, LookupObjects, place_of},
     watch::{Watch, WatchId, Watcher},
 };
 use crate::{
     ambient::{HashMap, HashSet},
     api::{
         identity::Version,
-        object::{Digest, take},
         raw::{Raw, TooDeep},
-        resource::{ObjectKey, Text},
+        resource::ObjectKey,
         selection::Selection,
     },
     cluster::{ApiError, Task, watch::Update},
     message::{Draft, draft},
-    policy::{PolicyId, Projection, Unavailable},
+    policy::{PolicyId, Unavailable},
 };
 
 /// Past this many watches on one kind, reads that differ by namespace or name share a wider one.
 const NARROW_WATCHES: usize = 8;
 /// Reads that differ by selector cannot share a watch. The limit is each policy's, so that none can starve another.
 pub const MAX_OPENED_PER_POLICY: usize = 256;
-
-/// A widened watch keeps some small objects that nothing reads yet, because the next trigger may.
-const SMALL_OBJECT_BYTES: usize = 4 << 10;
-const SPARE_BYTES: usize = 2 << 20;
 
 /// How long a watch that nothing reads stays open.
 #[derive(Clone, Copy, PartialEq)]
@@ -40,6 +35,9 @@ pub struct LookupWatches {
     watches: HashMap<Selection, LookupWatch>,
     /// For the selections that have come to be read after a widened watch left some of their objects out.
     fetches: HashMap<Selection, Fetch>,
+    max_bytes: usize,
+    kept_bytes: usize,
+    last_revision: u64,
 }
 
 struct Fetch {
@@ -49,36 +47,22 @@ struct Fetch {
 
 struct LookupWatch {
     watch: Watch,
-    /// By namespace and name.
-    objects: Store<(Text, Text), Found>,
+    objects: LookupObjects,
+    /// It changes with any of its objects, and no other watch has had the same.
+    revision: u64,
     /// Nothing was reading from it at the last sweep.
     is_unused: bool,
     /// `None` for a watch on what a rule reads whatever its trigger. Those count against no limit.
     opened_by: Option<PolicyId>,
-    /// Only if it is wider than what was asked for: the room that is left for objects that nothing reads.
-    spare_bytes: Option<usize>,
 }
 
-struct Found {
-    /// `None` if it was left out, because nothing read it.
-    json: Option<Result<Box<str>, TooDeep>>,
-    version: Version,
-    /// Of everything but its version.
-    digest: u64,
-}
-
-impl Found {
-    fn read(raw: &Raw, selection: &Selection) -> Self {
-        let object = raw.parse(&selection.resource).map(|object| Projection::keep_parts(selection, object));
-        let json = Some(object.as_ref().map(|object| object.to_string().into()).map_err(Clone::clone));
-        let mut object = object.unwrap_or_default();
-        take(&mut object, &["metadata", "resourceVersion"]);
-        Self { json, version: raw.version(), digest: Digest::of(&object).short() }
-    }
-
-    fn left_out(raw: &Raw) -> Self {
-        Self { json: None, version: raw.version(), digest: 0 }
-    }
+/// What an update has done to the cache.
+#[derive(Default)]
+pub struct Applied {
+    /// The watch can be trusted more or less than before.
+    pub has_new_trust: bool,
+    /// A selection of each object that has changed. Those of a first list do not count.
+    pub changed: Vec<Selection>,
 }
 
 /// The selections whose watch sees everything that this one does, narrowest first.
@@ -87,27 +71,18 @@ pub fn widenings(selection: &Selection) -> [Selection; 4] {
     [copy(), copy().within(""), copy().named(""), copy().within("").named("")]
 }
 
-fn place(raw: &Raw) -> (Text, Text) {
-    (raw.namespace().into(), raw.name().into())
-}
-
-fn within<'a>(objects: &'a Store<(Text, Text), Found>, selection: &'a Selection) -> impl Iterator<Item = &'a Found> {
-    let fits = |wanted: &str, actual: &str| wanted.is_empty() || wanted == actual;
-    let from = objects.range((selection.namespace.clone(), selection.name.clone())..);
-    let inside = from.take_while(move |((namespace, _), _)| fits(&selection.namespace, namespace));
-    let candidates = inside.take(if selection.key().is_some() { 1 } else { usize::MAX });
-    candidates.filter(move |((_, name), _)| fits(&selection.name, name)).map(|(_, found)| found)
-}
-
 impl LookupWatches {
-    pub fn new(watcher: Watcher) -> Self {
-        Self { watcher, watches: HashMap::default(), fetches: HashMap::default() }
+    pub fn new(watcher: Watcher, max_bytes: usize) -> Self {
+        let (watches, fetches) = Default::default();
+        Self { watcher, watches, fetches, max_bytes, kept_bytes: 0, last_revision: 0 }
     }
 
     fn covering(&self, selection: &Selection) -> Option<(&Selection, &LookupWatch)> {
-        // We may have rights in some namespaces only, so a wide watch that is denied covers nothing.
-        let is_usable =
-            |(watched, found): &(&Selection, &LookupWatch)| *watched == selection || !found.watch.is_denied();
+        // We may have rights in some namespaces only, so a wide watch that is denied covers nothing. Nor does one
+        // whose reader has asked for too much.
+        let is_usable = |(watched, found): &(&Selection, &LookupWatch)| {
+            *watched == selection || !(found.watch.is_denied() || found.objects.is_evicted())
+        };
         widenings(selection).iter().filter_map(|wider| self.watches.get_key_value(wider)).find(is_usable)
     }
 
@@ -123,7 +98,7 @@ impl LookupWatches {
     pub fn selections_holding(&self, key: &ObjectKey) -> Vec<Selection> {
         let place = (key.namespace.clone(), key.name.clone());
         let holders = self.watches.iter().filter(|(selection, found)| {
-            selection.resource.is(&key.resource.group, &key.resource.kind) && found.objects.get(&place).is_some()
+            selection.resource.is(&key.resource.group, &key.resource.kind) && found.objects.has(&place)
         });
         holders
             .flat_map(|(selection, _)| {
@@ -137,28 +112,38 @@ impl LookupWatches {
         if !watch.is_synced() {
             return Err(watch.error().map_or(Unavailable::Pending, |why| Unavailable::Failed(why.clone())));
         }
-        Ok(within(objects, selection))
+        Ok(objects.within(selection))
+    }
+
+    /// While this stays the same, so do the selection's objects. `None` unless they are known.
+    pub fn revision_of(&self, selection: &Selection) -> Option<u64> {
+        self.covering(selection).filter(|(_, found)| found.watch.is_synced()).map(|(_, found)| found.revision)
     }
 
     /// Each object as JSON.
     pub fn objects<'a>(&'a self, selection: &'a Selection) -> Result<Vec<&'a str>, Unavailable> {
-        let text = |found: &'a Found| match &found.json {
-            Some(json) => json.as_deref().map_err(|error| {
-                Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", Draft::words(error)])
-            }),
-            None => {
+        let text = |found: &'a Found| match &found.content {
+            Content::Json(json) => Ok(&**json),
+            Content::TooDeep => Err(Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", TooDeep])),
+            Content::Unread => {
                 let error = self.fetches.get(selection).and_then(|fetch| fetch.error.clone());
                 Err(error.map_or(Unavailable::Pending, Unavailable::Failed))
             }
+            Content::Evicted(_) => Err(Unavailable::Failed(draft![
+                "sources and lookups take more than ",
+                self.max_bytes >> 20,
+                " MiB of memory, and the ",
+                selection,
+                " take the most: select fewer objects, name their fields in jmesPath, or raise --lookup-memory"
+            ])),
         };
         self.found(selection)?.map(text).collect()
     }
 
     fn has_left_out(&self, selection: &Selection) -> bool {
-        let Some((_, LookupWatch { objects, spare_bytes: Some(_), .. })) = self.covering(selection) else {
-            return false;
-        };
-        within(objects, selection).any(|found| found.json.is_none())
+        self.covering(selection).is_some_and(|(_, LookupWatch { objects, .. })| {
+            objects.is_widened() && objects.within(selection).any(|found| matches!(found.content, Content::Unread))
+        })
     }
 
     /// For a selection that is read from now on.
@@ -168,16 +153,10 @@ impl LookupWatches {
         }
     }
 
-    /// Returns whether the selection's readers have their answer. Only the version that the watch has shown is taken, so
-    /// that a read and an event cannot overtake each other.
+    /// Returns whether the selection's readers have their answer.
     pub fn note_fetched(&mut self, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) -> bool {
-        let watched = self.covering(selection).map(|(watched, _)| watched.clone());
-        if let Some(LookupWatch { objects, .. }) = watched.and_then(|watched| self.watches.get_mut(&watched)) {
-            for raw in fetched.iter().flatten() {
-                if let Some(found) = objects.get_mut(&place(raw)).filter(|found| found.version == raw.version()) {
-                    *found = Found::read(raw, selection);
-                }
-            }
+        if let Some(watched) = self.covering(selection).map(|(watched, _)| watched.clone()) {
+            self.change(&watched, |objects| fetched.iter().flatten().for_each(|raw| objects.fill_in(raw)));
         }
         if !self.has_left_out(selection) {
             return self.fetches.remove(selection).is_some();
@@ -203,10 +182,10 @@ impl LookupWatches {
     pub fn open(&mut self, wanted: &Selection, policy: Option<&PolicyId>) {
         let selection = self.widen_if_crowded(wanted);
         let watch = self.watcher.watch(WatchId::Lookup(selection.clone()), selection.clone());
-        let spare_bytes = (selection != *wanted).then_some(SPARE_BYTES);
+        let objects = LookupObjects::new(selection.clone(), selection != *wanted);
         self.watches.insert(
             selection,
-            LookupWatch { watch, objects: Store::default(), is_unused: false, opened_by: policy.cloned(), spare_bytes },
+            LookupWatch { watch, objects, revision: 0, is_unused: false, opened_by: policy.cloned() },
         );
     }
 
@@ -223,11 +202,12 @@ impl LookupWatches {
         } else {
             return exact;
         };
-        // A wider watch that is open, and yet did not cover this read, has been denied.
+        // A wider watch that is open, and yet did not cover this read, has been denied or evicted.
         if self.watches.contains_key(&wider) { exact } else { wider }
     }
 
-    /// Closes the watches that cover none of these selections.
+    /// Closes the watches that cover none of these selections, and those for whose evicted objects there is room now.
+    /// Their readers open them anew.
     pub fn retain<'a>(&mut self, wanted: impl Iterator<Item = &'a Selection>, grace: Grace) {
         let wanted: HashSet<&Selection> = wanted.collect();
         self.fetches.retain(|selection, _| wanted.contains(selection));
@@ -237,47 +217,66 @@ impl LookupWatches {
             let was_unused = std::mem::replace(&mut found.is_unused, !used.contains(selection));
             !found.is_unused || (grace == Grace::OneSweep && !was_unused)
         });
+        let count_kept =
+            |watches: &HashMap<_, LookupWatch>| watches.values().map(|found| found.objects.bytes().kept).sum();
+        let mut room = self.max_bytes.saturating_sub(count_kept(&self.watches));
+        self.watches.retain(|_, found| {
+            let evicted = found.objects.bytes().evicted;
+            evicted == 0 || room.checked_sub(evicted).map(|left| room = left).is_none()
+        });
+        self.kept_bytes = count_kept(&self.watches);
     }
 
-    /// Returns whether the update changes how far the watch can be trusted, and a selection of each object that it
-    /// changes. The objects of a first list do not count as changed.
-    pub fn apply(
-        &mut self,
-        selection: &Selection,
-        update: Update,
-        is_read: impl Fn(Selection) -> bool,
-    ) -> (bool, Vec<Selection>) {
-        let Some(LookupWatch { watch, objects, spare_bytes, .. }) = self.watches.get_mut(selection) else {
-            return (false, Vec::new());
-        };
-        let was_synced = watch.is_synced();
-        let has_new_trust = watch.note(&update);
+    /// Every change to a watch's objects goes through here, so that none can miss being counted.
+    fn change<T>(&mut self, watched: &Selection, change: impl FnOnce(&mut LookupObjects) -> T) -> Option<T> {
+        let LookupWatch { objects, .. } = self.watches.get_mut(watched)?;
+        self.kept_bytes -= objects.bytes().kept;
+        let result = change(objects);
+        self.kept_bytes += objects.bytes().kept;
+        Some(result)
+    }
 
-        let mut changed = Vec::new();
-        match update {
-            Update::Listing => objects.begin_list(),
-            Update::Seen(raw) => {
-                let is_kept = spare_bytes.as_mut().is_none_or(|spare| {
-                    let readable_as = widenings(&selection.clone().within(raw.namespace()).named(raw.name()));
-                    let left = spare.checked_sub(raw.json().len()).filter(|_| raw.json().len() <= SMALL_OBJECT_BYTES);
-                    readable_as.into_iter().any(&is_read) || left.map(|left| *spare = left).is_some()
-                });
-                let found = if is_kept { Found::read(&raw, selection) } else { Found::left_out(&raw) };
-                let digest = found.digest;
-                if objects.insert(place(&raw), found).is_none_or(|old| old.digest != digest) {
-                    changed.push(place(&raw));
-                }
+    fn revise(&mut self, watched: &Selection) {
+        self.last_revision += 1;
+        if let Some(found) = self.watches.get_mut(watched) {
+            found.revision = self.last_revision;
+        }
+    }
+
+    /// While the cache is over its limit, evicts from the watch that holds the most. Returns what has been evicted.
+    pub fn make_room(&mut self) -> Vec<Selection> {
+        let mut evicted = Vec::new();
+        while self.kept_bytes > self.max_bytes
+            && let Some((largest, _)) = self.watches.iter().max_by_key(|(_, found)| found.objects.bytes().kept)
+        {
+            let largest = largest.clone();
+            evicted.extend(self.change(&largest, LookupObjects::evict));
+            self.revise(&largest);
+        }
+        evicted
+    }
+
+    pub fn apply(&mut self, selection: &Selection, update: Update, is_read: impl Fn(Selection) -> bool) -> Applied {
+        let Some(LookupWatch { watch, .. }) = self.watches.get_mut(selection) else { return Applied::default() };
+        let (was_synced, has_new_trust) = (watch.is_synced(), watch.note(&update));
+        let one = |(namespace, name)| selection.clone().within(namespace).named(name);
+        let changed = self.change(selection, |objects| match update {
+            Update::Listing => {
+                objects.begin_list();
+                Vec::new()
             }
-            Update::Gone(raw) => changed.extend(objects.remove(&place(&raw)).map(|_| place(&raw))),
-            Update::Listed => changed.extend(objects.end_list().into_iter().map(|(place, _)| place)),
-            Update::Health(_) => {}
+            Update::Seen(raw) => {
+                let has_changed = objects.see(&raw, || widenings(&one(place_of(&raw))).into_iter().any(is_read));
+                has_changed.then(|| place_of(&raw)).into_iter().collect()
+            }
+            Update::Gone(raw) => Some(place_of(&raw)).filter(|place| objects.remove(place)).into_iter().collect(),
+            Update::Listed => objects.end_list(),
+            Update::Health(_) => Vec::new(),
+        });
+        let changed = changed.unwrap_or_default();
+        if has_new_trust || !changed.is_empty() {
+            self.revise(selection);
         }
-        if !was_synced {
-            changed.clear();
-        }
-        (
-            has_new_trust,
-            changed.into_iter().map(|(namespace, name)| selection.clone().within(namespace).named(name)).collect(),
-        )
+        Applied { has_new_trust, changed: changed.into_iter().filter(|_| was_synced).map(one).collect() }
     }
 }

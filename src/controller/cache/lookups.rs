@@ -7,7 +7,9 @@ use tokio::time::Instant;
 
 use super::{
     calls::Calls,
-    lookup_watches::{Grace, LookupWatches, MAX_OPENED_PER_POLICY, widenings},
+    lookup_watches::{Applied, Grace, LookupWatches, MAX_OPENED_PER_POLICY, widenings},
+    reply_memory::ReplyMemory,
+    shared_results::SharedResults,
     watch::{Watch, Watcher},
 };
 use crate::{
@@ -25,6 +27,8 @@ const KEEP_FOR: Duration = Duration::from_secs(3600);
 pub struct LookupCache {
     watches: LookupWatches,
     calls: Calls,
+    reply_memory: ReplyMemory,
+    results: SharedResults,
     readers: HashMap<Arc<Read>, HashSet<ItemId>>,
     /// The same the other way round. Each item's reads are sorted.
     reads: HashMap<ItemId, Box<[Arc<Read>]>>,
@@ -47,22 +51,19 @@ impl Woken {
     }
 }
 
-/// What is known of a read, as JSON.
-pub enum Cached<'a> {
-    Objects(Vec<&'a str>),
-    /// The reply to a call, as a list of values.
-    Reply(&'a str),
-}
-
 fn selection_of(read: &Read) -> Option<&Selection> {
     if let Read::Objects(selection) = read { Some(selection) } else { None }
 }
 
 impl LookupCache {
-    pub fn new(watcher: Watcher) -> Self {
+    /// The watches' objects may take `max_bytes`, and so may all other replies.
+    pub fn new(watcher: Watcher, max_bytes: usize) -> Self {
+        let reply_memory = ReplyMemory::new(max_bytes);
         Self {
-            watches: LookupWatches::new(watcher.clone()),
-            calls: Calls::new(watcher),
+            watches: LookupWatches::new(watcher.clone(), max_bytes),
+            calls: Calls::new(watcher, reply_memory.clone()),
+            reply_memory,
+            results: SharedResults::default(),
             readers: HashMap::default(),
             reads: HashMap::default(),
             fixed: HashSet::default(),
@@ -70,7 +71,8 @@ impl LookupCache {
         }
     }
 
-    pub fn answer<'a>(&'a self, read: &'a Read, policy: &PolicyId) -> Result<Cached<'a>, Unavailable> {
+    /// What has been found, as JSON.
+    pub fn answer<'a>(&'a self, read: &'a Read, policy: &PolicyId) -> Result<Vec<&'a str>, Unavailable> {
         if !self.is_open(read) && self.is_over_limit(read, policy) {
             return Err(Unavailable::Failed(draft![
                 "the policy follows ",
@@ -79,9 +81,23 @@ impl LookupCache {
             ]));
         }
         match read {
-            Read::Call(call) => self.calls.answer(call).map(Cached::Reply),
-            Read::Objects(selection) => self.watches.objects(selection).map(Cached::Objects),
+            Read::Call(call) => self.calls.answer(call),
+            Read::Objects(selection) => self.watches.objects(selection),
         }
+    }
+
+    pub fn reply_memory(&self) -> &ReplyMemory {
+        &self.reply_memory
+    }
+
+    pub(super) fn results(&self) -> &SharedResults {
+        &self.results
+    }
+
+    /// For a read that is the same for every trigger, and whose objects are known: its selection, and its revision.
+    pub(super) fn fixed_revision<'a>(&self, read: &'a Read) -> Option<(&'a Selection, u64)> {
+        let selection = selection_of(read).filter(|_| self.fixed.contains(read))?;
+        Some((selection, self.watches.revision_of(selection)?))
     }
 
     pub fn watch_for(&self, read: &Read) -> Option<&Watch> {
@@ -205,14 +221,19 @@ impl LookupCache {
     }
 
     /// Watches what every trigger will read, so that a missing right shows before the first trigger does.
-    pub fn set_fixed<'a>(&mut self, reads: impl Iterator<Item = &'a Read>) -> Option<Woken> {
-        let fixed: HashSet<Read> = reads.filter(|read| matches!(read, Read::Objects(_))).cloned().collect();
-        for selection in fixed.iter().filter_map(selection_of) {
-            if self.watches.watch_for(selection).is_none() {
+    pub fn add_fixed<'a>(&mut self, reads: impl IntoIterator<Item = &'a Read>) {
+        for read in reads {
+            let Some(selection) = selection_of(read) else { continue };
+            if self.fixed.insert(read.clone()) && self.watches.watch_for(selection).is_none() {
                 self.watches.open(selection, None);
             }
         }
-        let earlier = std::mem::replace(&mut self.fixed, fixed);
+    }
+
+    /// Like [`Self::add_fixed`], in the place of all earlier ones.
+    pub fn set_fixed<'a>(&mut self, reads: impl Iterator<Item = &'a Read>) -> Option<Woken> {
+        let earlier = std::mem::take(&mut self.fixed);
+        self.add_fixed(reads);
         // A watch that is polled or denied would go on making calls for a policy that is gone.
         if earlier.is_subset(&self.fixed) { None } else { self.sweep(Grace::None) }
     }
@@ -223,6 +244,7 @@ impl LookupCache {
         self.kept.retain(|_, (_, used)| used.elapsed() < KEEP_FOR);
         let wanted = self.readers.keys().map(|read| &**read).chain(&self.fixed).chain(self.kept.keys());
         self.watches.retain(wanted.filter_map(selection_of), grace);
+        self.results.retain(|selection, revision| self.watches.revision_of(selection) == Some(revision));
         self.calls.retain(|call| {
             let read = Read::Call(call.clone());
             self.readers.contains_key(&read) || self.kept.contains_key(&read)
@@ -237,12 +259,10 @@ impl LookupCache {
             let read = Read::Objects(selection);
             self.readers.contains_key(&read) || self.fixed.contains(&read) || self.kept.contains_key(&read)
         };
-        let (has_new_trust, changed) = self.watches.apply(selection, update, is_read);
-        let mut woken = Vec::new();
+        let Applied { has_new_trust, changed } = self.watches.apply(selection, update, is_read);
+        let mut woken = self.make_room();
         if has_new_trust {
-            woken.push(
-                self.readers_where(|read| selection_of(read).is_some_and(|asked| widenings(asked).contains(selection))),
-            );
+            woken.push(self.readers_within(selection));
         }
         for object in changed {
             woken.push(Woken {
@@ -253,9 +273,24 @@ impl LookupCache {
         (has_new_trust, woken)
     }
 
-    pub fn note_fetched(&mut self, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) -> Option<Woken> {
+    fn readers_within(&self, selection: &Selection) -> Woken {
+        self.readers_where(|read| selection_of(read).is_some_and(|asked| widenings(asked).contains(selection)))
+    }
+
+    fn make_room(&mut self) -> Vec<Woken> {
+        let evicted = self.watches.make_room();
+        let readers = |selection: &Selection| match selection.key() {
+            Some(_) => Woken::by_an_answer(self.readers_of_any(widenings(selection).map(Read::Objects))),
+            None => self.readers_within(selection),
+        };
+        evicted.iter().map(readers).collect()
+    }
+
+    pub fn note_fetched(&mut self, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) -> Vec<Woken> {
         let has_answer = self.watches.note_fetched(selection, fetched);
-        has_answer.then(|| Woken::by_an_answer(self.readers_of_any([Read::Objects(selection.clone())])))
+        let mut woken = self.make_room();
+        woken.extend(has_answer.then(|| Woken::by_an_answer(self.readers_of_any([Read::Objects(selection.clone())]))));
+        woken
     }
 
     pub fn set_answer(
@@ -264,7 +299,6 @@ impl LookupCache {
         answer: Result<Vec<Value>, Unavailable>,
         has_failed: bool,
     ) -> Option<Woken> {
-        let answer = answer.map(|found| Value::from(found).to_string().into());
         let has_changed = self.calls.set_answer(call, answer, has_failed);
         has_changed.then(|| Woken { items: self.readers_of_any([Read::Call(call.clone())]), changed: None })
     }

@@ -5,7 +5,7 @@
 //! **Guarantees** that each part says whether it has seen a whole list, so that an absence can be told from ignorance,
 //! and that a relist removes what it no longer shows. A part only reports what changed; the engine acts on that.
 //!
-//! **Calls** `queue`, for the names of its lanes. Watch events leave through a [`Sink`].
+//! **Calls** `queue`, for the names of its lanes and parties. Watch events leave through a [`Sink`].
 
 mod answers;
 mod calls;
@@ -13,12 +13,15 @@ mod configuration;
 mod core_watches;
 mod interner;
 mod kinds;
+mod lookup_objects;
 mod lookup_watches;
 mod lookups;
 mod namespaces;
 mod permission;
 mod permissions;
 mod recent;
+mod reply_memory;
+mod shared_results;
 mod store;
 mod trigger;
 mod triggers;
@@ -35,9 +38,10 @@ pub use namespaces::{NamespaceChange, Namespaces};
 pub use permission::{Permission, Review};
 pub use permissions::Permissions;
 pub use recent::RecentEvents;
+pub use reply_memory::HeldJson;
 pub use store::Store;
 pub use trigger::{Maker, OneOff, Sighting, Trigger, Via, change_digest};
-pub use triggers::{Interest, TriggerEvent, TriggerWatch, Triggers};
+pub use triggers::{Interest, PolicyInterests, TriggerEvent, TriggerWatch, Triggers};
 pub use watch::{Sink, Watch, WatchId, Watcher};
 
 /// The parts, each of which keeps its own state private.
@@ -54,14 +58,14 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(watcher: &Watcher, own_namespace: &str) -> Self {
+    pub fn new(watcher: &Watcher, own_namespace: &str, lookup_bytes: usize) -> Self {
         Self {
             core: CoreWatches::new(watcher.clone()),
             configuration: Configuration::new(own_namespace),
             kinds: Kinds::default(),
             namespaces: Namespaces::default(),
             triggers: Triggers::new(watcher.clone(), own_namespace),
-            lookups: LookupCache::new(watcher.clone()),
+            lookups: LookupCache::new(watcher.clone(), lookup_bytes),
             permissions: Permissions::new(watcher.clone()),
             recent: RecentEvents::default(),
             names: Interner::default(),

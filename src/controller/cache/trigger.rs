@@ -148,6 +148,14 @@ impl Trigger {
         Operations::UPDATE.when(has_changed) | Operations::STATUS.when(old.status_digest != self.status_digest)
     }
 
+    /// Whether a new list has shown the same state of the object, with no other parts kept.
+    pub(super) fn is_repeated_by(&self, listed: &Self) -> bool {
+        self.history.version.is_known()
+            && (self.history.version, self.digest, self.status_digest)
+                == (listed.history.version, listed.digest, listed.status_digest)
+            && (&self.view, &self.maker) == (&listed.view, &listed.maker)
+    }
+
     pub fn object(&self) -> Value {
         serde_json::from_str(&self.view).unwrap_or_default()
     }

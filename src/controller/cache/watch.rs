@@ -3,14 +3,14 @@
 use std::sync::{Arc, Weak};
 
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::permission::{self, Permission, Review};
 use crate::{
     api::{raw::Raw, resource::Resource, selection::Selection},
     cluster::{
         ApiError, Client, Form, Task, backoff,
-        watch::{self, Health, Update},
+        watch::{self, Health, SharedWatches, Update},
     },
     message::{Draft, Secrecy},
     policy::{Account, Call, Family, Unavailable},
@@ -57,11 +57,17 @@ pub trait Sink: Send + Sync {
 pub struct Watcher {
     client: Client,
     sink: Weak<dyn Sink>,
+    shared: SharedWatches,
 }
 
 impl Watcher {
     pub fn new(client: Client, sink: Weak<dyn Sink>) -> Self {
-        Self { client, sink }
+        Self { client, sink, shared: SharedWatches::default() }
+    }
+
+    #[cfg(test)]
+    pub fn shared_watches(&self) -> &SharedWatches {
+        &self.shared
     }
 
     pub fn watch(&self, id: WatchId, selection: Selection) -> Watch {
@@ -70,14 +76,21 @@ impl Watcher {
         let secrecy = if matches!(id, WatchId::Lookup(_)) { Secrecy::full() } else { Secrecy::NONE };
         // Schemas make CRDs large, and we need only know that they changed.
         let form = if matches!(id, WatchId::Core(CoreWatch::Crds)) { Form::Metadata } else { Form::Whole };
-        let task = watch::follow(&self.client, selection, form, secrecy, move |update| {
+        // Lookups share their watches in the cache, where they can leave out the objects that nothing reads.
+        let may_share = matches!(id, WatchId::Triggers(_)) && !selection.namespace.is_empty();
+        let deliver = move |update| {
             // A watch that was just replaced may still have events in hand, which must not pass for its successor's.
             if still_alive.strong_count() > 0
                 && let Some(sink) = sink.upgrade()
             {
                 sink.on_update(&id, update);
             }
-        });
+        };
+        let task = if may_share {
+            self.shared.follow(&self.client, selection, deliver)
+        } else {
+            watch::follow(&self.client, selection, form, secrecy, deliver)
+        };
         Watch {
             health: Health::Starting,
             health_since: Instant::now(),
@@ -89,7 +102,7 @@ impl Watcher {
     }
 
     pub fn review(&self, account: Account, wanted: Permission) -> Task {
-        let Self { client, sink } = self.clone();
+        let Self { client, sink, .. } = self.clone();
         Task::spawn(async move {
             let review = permission::review(&client, &account, &wanted).await;
             if let Some(sink) = sink.upgrade() {
@@ -100,7 +113,7 @@ impl Watcher {
 
     /// Reads a selection live, again and again until the task is dropped.
     pub fn fetch(&self, selection: Selection) -> Task {
-        let Self { client, sink } = self.clone();
+        let Self { client, sink, .. } = self.clone();
         Task::spawn(async move {
             for tries in 0.. {
                 let fetched = Box::pin(client.read(&selection)).await;
@@ -112,14 +125,17 @@ impl Watcher {
         })
     }
 
-    /// Makes a call that no watch can follow, and again after a failure or when it is to be refreshed.
-    pub fn poll(&self, call: Arc<Call>) -> Task {
-        let Self { client, sink } = self.clone();
+    /// Makes a call that no watch can follow, and again after a failure or when it is to be refreshed. One to the API
+    /// server waits for one of `turns`.
+    pub fn poll(&self, call: Arc<Call>, turns: Arc<Semaphore>) -> Task {
+        let Self { client, sink, .. } = self.clone();
         Task::spawn(async move {
             let mut failures = 0;
             loop {
+                let turn = if call.service.is_none() { turns.acquire().await.ok() } else { None };
                 // It is boxed because thousands of these tasks spend their lives asleep.
                 let answer = Box::pin(client.answer(&call)).await;
+                drop(turn);
                 let has_failed = answer.as_ref().map_or(true, |found| call.is_failure(found));
                 if let Some(sink) = sink.upgrade() {
                     sink.on_answer(&call, answer, has_failed);

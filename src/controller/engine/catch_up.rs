@@ -9,7 +9,7 @@ use crate::controller::{
     context::Leadership,
     generate,
     ledger::Loss,
-    work::rules,
+    work::rules::{self, Rebuilt},
 };
 
 /// Brings rules and watches in line with the policies, then evaluates the triggers that have just changed.
@@ -23,18 +23,13 @@ pub fn run(engine: &mut Engine) {
     if has_read_what_was_stored(engine) {
         take_the_lead(engine);
     }
+    rebuild_stale_policies(engine);
+
     let Engine { cx, work, .. } = engine;
-    let has_other_rules = cx.policies.has_stale();
-    while let Some(policy) = cx.policies.pop_stale() {
-        rules::rebuild(work, cx, &policy);
-    }
-    if cx.ledgers.take_change_of_kinds() || has_other_rules {
-        rules::align_watches(work, cx);
-        engine.has_new_trust = true;
-    }
     if std::mem::take(&mut engine.has_new_trust) {
+        let may_start = std::mem::take(&mut engine.may_start);
         if cx.leadership.leads() {
-            rules::start_ready(work, cx);
+            rules::start_ready(work, cx, &may_start);
         }
         generate::turns::wake_all(&mut work.generator);
         engine.is_bookkeeping_urgent = true;
@@ -42,6 +37,25 @@ pub fn run(engine: &mut Engine) {
     if cx.leadership.leads() {
         generate::evaluation::evaluate_fresh(&mut work.generator, cx);
     }
+}
+
+fn rebuild_stale_policies(engine: &mut Engine) {
+    let Engine { cx, work, .. } = engine;
+    let mut rebuilt = Vec::new();
+    while let Some(policy) = cx.policies.pop_stale() {
+        rebuilt.push(rules::rebuild(work, cx, policy));
+    }
+    if !rebuilt.is_empty() {
+        rules::align_trigger_watches(cx, &rebuilt);
+        engine.has_new_trust = true;
+    }
+    if cx.ledgers.take_change_of_kinds() || rebuilt.iter().any(|rebuilt| !rebuilt.is_new) {
+        rules::align_other_watches(work, cx);
+        engine.note_new_trust();
+    } else {
+        rebuilt.iter().for_each(|Rebuilt { policy, .. }| rules::add_other_watches(work, cx, policy));
+    }
+    engine.may_start.extend(rebuilt.into_iter().map(|rebuilt| rebuilt.policy));
 }
 
 fn has_read_what_was_stored(Engine { cx, .. }: &Engine) -> bool {

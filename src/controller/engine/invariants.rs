@@ -50,7 +50,7 @@ pub fn check_indexes(Engine { cx, work, .. }: &Engine) -> Result<(), String> {
 
 /// How many watches it should have open, the Lease's aside.
 pub fn count_watches(engine: &Engine) -> usize {
-    gauges::watches(engine).count()
+    engine.cx.cache.triggers.watcher().shared_watches().count_for(gauges::watches(engine).count())
 }
 
 /// Something that the leader is still to do by itself. With `may_retry`, what it reports as failing does not count.

@@ -1,7 +1,10 @@
 //! Everything that the controller knows in one term.
 
-use crate::controller::{
-    cache::Watcher, context::Context, status::Statuses, update_requests::UpdateRequests, work::Work,
+use std::collections::BTreeSet;
+
+use crate::{
+    controller::{cache::Watcher, context::Context, status::Statuses, update_requests::UpdateRequests, work::Work},
+    policy::PolicyId,
 };
 
 /// The parts, each of which keeps its own state private.
@@ -13,6 +16,8 @@ pub struct Engine {
     pub(super) startup: Startup,
     /// Some watch can be trusted more or less than before, so a rule may be able to start, or a wait may be over.
     pub(super) has_new_trust: bool,
+    /// The policies whose rules that may concern.
+    pub(super) may_start: BTreeSet<PolicyId>,
     /// Something has happened that a user or a worker is waiting to see written.
     pub(super) is_bookkeeping_urgent: bool,
 }
@@ -36,8 +41,16 @@ impl Engine {
             statuses: Statuses::default(),
             startup: Startup::Listing,
             has_new_trust: false,
+            may_start: BTreeSet::new(),
             is_bookkeeping_urgent: false,
         }
+    }
+
+    /// For a watch that does not say which rules are waiting for it.
+    pub(super) fn note_new_trust(&mut self) {
+        let waiting = self.cx.policies.rules().filter(|bound| !bound.is_running());
+        self.may_start.extend(waiting.map(|bound| bound.id().policy.clone()));
+        self.has_new_trust = true;
     }
 
     /// What `/readyz` says.

@@ -17,13 +17,13 @@ use crate::{
         work::{ItemView, Work, routing},
     },
     message::Secrecy,
-    policy::{Account, Call, Catalog, PolicyId, Unavailable},
+    policy::{Account, Call, Catalog, PolicyId, Read, Unavailable},
 };
 
 pub fn on_update(engine: &mut Engine, watch: &WatchId, update: Update) {
-    engine.has_new_trust |= match watch {
+    let has_new_trust = match watch {
         WatchId::Core(id) => on_core_update(engine, *id, update),
-        WatchId::Triggers(selection) => on_trigger_update(engine, selection, &update),
+        WatchId::Triggers(selection) => return on_trigger_update(engine, selection, &update),
         WatchId::Downstreams(kind) => {
             generate::downstreams::on_update(&mut engine.work.generator, &mut engine.cx, kind, update)
         }
@@ -33,6 +33,9 @@ pub fn on_update(engine: &mut Engine, watch: &WatchId, update: Update) {
             has_new_trust
         }
     };
+    if has_new_trust {
+        engine.note_new_trust();
+    }
 }
 
 pub fn on_answer(engine: &mut Engine, call: &Arc<Call>, answer: Result<Vec<Value>, Unavailable>, has_failed: bool) {
@@ -42,7 +45,7 @@ pub fn on_answer(engine: &mut Engine, call: &Arc<Call>, answer: Result<Vec<Value
 }
 
 pub fn on_fetch(engine: &mut Engine, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) {
-    if let Some(woken) = engine.cx.cache.lookups.note_fetched(selection, fetched) {
+    for woken in engine.cx.cache.lookups.note_fetched(selection, fetched) {
         routing::wake_readers(&mut engine.work, &mut engine.cx, woken);
     }
 }
@@ -52,8 +55,8 @@ pub fn on_review(engine: &mut Engine, account: &Account, wanted: Permission, rev
     routing::wake_readers(&mut engine.work, &mut engine.cx, Woken::by_an_answer(answered));
 }
 
-/// Returns whether the update changes how far the watch can be trusted.
-fn on_trigger_update(Engine { cx, work, .. }: &mut Engine, selection: &Selection, update: &Update) -> bool {
+fn on_trigger_update(engine: &mut Engine, selection: &Selection, update: &Update) {
+    let Engine { cx, work, .. } = engine;
     let cache = &mut cx.cache;
     let (has_new_trust, events) = cache.triggers.apply(selection, update, &mut cache.names, &cx.signing_key);
     // If this watch is the quicker, the namespace's downstreams would otherwise be deleted one by one.
@@ -68,8 +71,14 @@ fn on_trigger_update(Engine { cx, work, .. }: &mut Engine, selection: &Selection
     {
         cache.recent.note_update(old, trigger);
     }
-    routing::on_trigger_events(work, cx, selection, &events);
-    has_new_trust
+    if !events.is_empty() {
+        routing::on_trigger_events(work, cx, selection, &events);
+    }
+    if has_new_trust {
+        let listeners = cx.cache.triggers.get(selection).into_iter().flat_map(TriggerWatch::rules);
+        engine.may_start.extend(listeners.map(|rule| rule.policy.clone()));
+        engine.has_new_trust = true;
+    }
 }
 
 /// Returns whether the update changes how far the watch can be trusted.
@@ -112,8 +121,11 @@ fn on_core_object(engine: &mut Engine, id: CoreWatch, key: &ObjectKey, raw: Opti
         CoreWatch::Ledgers => on_ledger(cx, key, raw),
         CoreWatch::Registration => cx.registration.note_seen(raw),
         CoreWatch::Exceptions | CoreWatch::CelExceptions => {
-            if cx.cache.configuration.set_exception(key, raw) {
-                cx.policies.mark_stale_where(|_| true);
+            if let Some(versions) = cx.cache.configuration.set_exception(key, raw) {
+                let named =
+                    cx.policies.rules().filter(|bound| versions.iter().any(|version| version.names(bound.id())));
+                let named: Vec<PolicyId> = named.map(|bound| bound.id().policy.clone()).collect();
+                named.iter().for_each(|policy| cx.policies.mark_stale(policy));
                 warn_of_unreadable_exceptions(cx, |exception| exception == key);
             }
         }
@@ -189,6 +201,7 @@ fn on_crd(engine: &mut Engine, key: &ObjectKey, raw: Option<&Raw>) {
 }
 
 pub fn on_catalog(engine: &mut Engine, found: &Catalog) {
+    let earlier = engine.cx.cache.kinds.catalog().clone();
     if !engine.cx.cache.kinds.set_catalog(found) {
         return;
     }
@@ -197,10 +210,19 @@ pub fn on_catalog(engine: &mut Engine, found: &Catalog) {
         gone.iter().for_each(|policy| on_policy(engine, policy, None));
     }
     engine.cx.policies.mark_stale_where(|_| true);
+    let current = engine.cx.cache.kinds.catalog().clone();
+    let may_resolve_otherwise = |read: &Arc<Read>| match &**read {
+        Read::Objects(Selection { resource, .. }) => {
+            !earlier.of_kind(&resource.kind).eq(current.of_kind(&resource.kind))
+        }
+        Read::Call(call) => call.service.is_none(),
+    };
     // A kind that an expression or a lookup names may be known now, or no longer.
     let may_name_a_kind = |work: &Work, cx: &Context, item: &ItemView<'_>| {
         let lacks_verdict = work.generator.items().has_verdict(&item.id) == Some(false);
-        lacks_verdict || work.mutator.work(&item.id).is_some() || has_reads(work, cx, item)
+        lacks_verdict
+            || work.mutator.work(&item.id).is_some()
+            || cx.cache.lookups.reads_of(&item.id).iter().any(may_resolve_otherwise)
     };
     routing::inputs_changed(&mut engine.work, &mut engine.cx, Lane::Bulk, |_| true, may_name_a_kind);
 }

@@ -19,8 +19,16 @@ use crate::{
     policy::PolicyId,
 };
 
+/// How much a pass of the bookkeeping looks at.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pass {
+    Full,
+    /// It leaves out the records, and the statuses of the policies that have one for their generation.
+    Brief,
+}
+
 /// The first step of each pass of the bookkeeping.
-pub fn tend(engine: &mut Engine, alarm: &mut Alarm) {
+pub fn tend(engine: &mut Engine, pass: Pass, alarm: &mut Alarm) {
     note_readiness(engine, alarm);
     if !engine.cx.leadership.leads() {
         return;
@@ -29,7 +37,7 @@ pub fn tend(engine: &mut Engine, alarm: &mut Alarm) {
     let is_settled = !cx.leadership.is_warm() && work.is_settled(cx);
     cx.leadership.end_warm_up(is_settled, alarm);
     status::announce_failures(cx, alarm);
-    if cx.options.dry_run || cx.cache.configuration.is_beside_kyverno() {
+    if pass == Pass::Full && (cx.options.dry_run || cx.cache.configuration.is_beside_kyverno()) {
         statuses.announce_findings(work, cx, alarm);
     }
     if cx.options.dry_run {

@@ -44,15 +44,18 @@ impl DownstreamWatches {
     /// Returns the kinds whose watch it has stopped.
     fn align(&mut self, wanted: HashSet<Arc<Resource>>) -> Vec<Arc<Resource>> {
         let stopped = self.by_kind.extract_if(|kind, _| !wanted.contains(kind)).map(|(kind, _)| kind).collect();
-        for kind in wanted {
-            let start = || {
-                self.watcher
-                    .watch(WatchId::Downstreams(kind.clone()), Selection::all(&kind).labelled(DOWNSTREAM_SELECTOR))
-            };
-            self.by_kind.entry(kind.clone()).or_insert_with(start);
-        }
+        wanted.iter().for_each(|kind| self.add(kind));
         stopped
     }
+
+    fn add(&mut self, kind: &Arc<Resource>) {
+        let (id, selection) = (WatchId::Downstreams(kind.clone()), Selection::all(kind).labelled(DOWNSTREAM_SELECTOR));
+        self.by_kind.entry(kind.clone()).or_insert_with(|| self.watcher.watch(id, selection));
+    }
+}
+
+pub fn add_watches(generator: &mut Generator, kinds: &[Arc<Resource>]) {
+    kinds.iter().for_each(|kind| generator.watches.add(kind));
 }
 
 pub fn align_watches(generator: &mut Generator, cx: &Context) {

@@ -1,8 +1,8 @@
 //! The state of generating.
 
 use super::{
-    brake::Brakes, downstreams::DownstreamWatches, items::Items, rendering::RecentRenderings, repetition::Cycles,
-    slots::Slots, sources::UnlabelledSources,
+    brake::Brakes, downstreams::DownstreamWatches, items::Items, recent_renderings::RecentRenderings,
+    repetition::Cycles, slots::Slots, sources::UnlabelledSources,
 };
 use crate::{api::resource::ObjectKey, controller::cache::Watcher, plan::ItemId, policy::PolicyId};
 

@@ -17,7 +17,7 @@ fn is_retiring(cx: &Context, policy: &PolicyId, rule: &str) -> bool {
 
 /// Whether a rule should say what it would want of triggers that it does not serve, in case it is an heir.
 pub fn may_inherit(cx: &Context, rule: &RuleId) -> bool {
-    let mut others = cx.ledgers.iter().filter(|(policy, _)| may_pass(policy, &rule.policy));
+    let mut others = cx.ledgers.retiring().filter(|(policy, _)| may_pass(policy, &rule.policy));
     others.any(|(policy, ledger)| ledger.content().rules.keys().any(|name| is_retiring(cx, policy, name)))
 }
 

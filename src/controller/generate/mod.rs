@@ -27,6 +27,7 @@ mod observation;
 pub mod outcomes;
 pub mod progress;
 pub mod provenance;
+mod recent_renderings;
 mod removal_facts;
 mod rendering;
 mod repetition;

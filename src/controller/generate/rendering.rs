@@ -1,10 +1,8 @@
 //! Runs a rule for one item, from the caches. It changes nothing.
 
-use std::collections::VecDeque;
-
 use super::{handover, item::Item, provenance, slot::Slot, slots::Slots};
 use crate::{
-    ambient::{self, HashMap, HashSet},
+    ambient::{self, HashSet},
     api::{object::Digest, raw::TooDeep, resource::ObjectKey},
     controller::{
         cache::{Asked, CacheLookups, Maker},
@@ -12,13 +10,9 @@ use crate::{
         policies::BoundRule,
     },
     message::draft,
-    plan::{self, Desired, Fingerprint, Inputs, ItemId, Lineage, Owner, RandomSeed, Rendering},
+    plan::{self, Desired, Inputs, ItemId, Lineage, Owner, RandomSeed, Rendering},
     policy::{self, Entropy, Extent, Operations, Problem, Read, Rule, RuleId, Unavailable},
 };
-
-/// A trigger's rules are evaluated together, and its downstreams written together soon after.
-const RECENT_RENDERINGS: usize = 8;
-const LARGE_KIB: usize = 128;
 
 #[derive(Default)]
 pub struct Rendered {
@@ -215,30 +209,5 @@ impl Renderer<'_> {
             of_rule.filter_map(|claim| Some((*key, claim.seed.as_deref()?)))
         });
         stored.chain(claimed).map(|(key, seed)| (key.clone(), seed.clone())).collect()
-    }
-}
-
-/// Content is not kept with a claim. This only spares evaluating a rule again for each of its objects.
-#[derive(Default)]
-pub struct RecentRenderings(VecDeque<HashMap<ObjectKey, Desired>>);
-
-impl RecentRenderings {
-    pub fn remember(&mut self, desired: Vec<Desired>) {
-        if !desired.is_empty() {
-            let is_large = desired.iter().map(|object| usize::from(object.kibibytes())).sum::<usize>() > LARGE_KIB;
-            self.0.truncate(if is_large { 0 } else { RECENT_RENDERINGS - 1 });
-            self.0.push_front(desired.into_iter().map(|object| (object.key.clone(), object)).collect());
-        }
-    }
-
-    pub fn take(&mut self, key: &ObjectKey, wanted: Fingerprint) -> Option<Desired> {
-        let is_it = |objects: &&mut HashMap<ObjectKey, Desired>| {
-            objects.get(key).is_some_and(|object| object.fingerprint == wanted)
-        };
-        self.0.iter_mut().find(is_it)?.remove(key)
-    }
-
-    pub fn clear(&mut self) {
-        self.0.clear();
     }
 }

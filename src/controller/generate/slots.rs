@@ -16,7 +16,7 @@ use crate::{
         queue::{Finding, Lane, Party, Seat, Timers, WorkQueue, WorkerShares, Workers},
     },
     plan::{Observed, TriggerKind},
-    policy::RuleId,
+    policy::{PolicyId, RuleId},
 };
 
 /// A write holds several copies of its object, so large objects get fewer workers. Small ones are never held back.
@@ -28,8 +28,9 @@ const KIB_PER_TURN: usize = 16;
 /// What a downstream that has been set aside is waiting for.
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub enum Awaited {
-    /// A watch, a ledger, or other items' evaluations.
+    /// A watch, or other items' evaluations.
     Progress,
+    Ledger(PolicyId),
     Verdict(Uid),
     Resume,
 }
@@ -60,6 +61,8 @@ pub struct Slots {
     has_progressed: bool,
     /// Some of those that wait for progress wait for evaluations.
     awaits_evaluations: bool,
+    /// Those that wait for any ledger.
+    awaiting_ledgers: HashSet<ObjectKey>,
     kibibytes_in_flight: usize,
 }
 
@@ -102,12 +105,13 @@ impl Slots {
         &self.workers
     }
 
+    /// This and the next count the wait for a ledger too.
     pub fn awaiting_progress(&self) -> usize {
-        self.queue.waiting_for(&Awaited::Progress)
+        self.queue.waiting_for(&Awaited::Progress) + self.awaiting_ledgers.len()
     }
 
     pub fn awaits_progress(&self, key: &ObjectKey) -> bool {
-        self.queue.waits_for(key, &Awaited::Progress)
+        self.queue.waits_for(key, &Awaited::Progress) || self.awaiting_ledgers.contains(key)
     }
 
     pub fn is_busy(&self, key: &ObjectKey) -> bool {
@@ -210,6 +214,16 @@ impl Slots {
         self.push(key, lane);
     }
 
+    /// Puts those that are queued ahead of their party's others.
+    pub fn hasten(&mut self, keys: &[ObjectKey]) {
+        for key in keys.iter().rev() {
+            let party = || self.by_key.get(key).map_or(Party::Nobody, |slot| slot.party());
+            if let Some(stored) = self.by_key.stored_key(key) {
+                self.queue.hasten(stored, || (party(), stored.resource.clone()));
+            }
+        }
+    }
+
     /// For a downstream that may be queued in another party's turn than its own.
     pub fn move_to_its_party(&mut self, key: &ObjectKey) {
         if let Some(lane) = self.queue.cancel(key) {
@@ -237,6 +251,18 @@ impl Slots {
         self.awaits_evaluations = true;
     }
 
+    pub fn await_ledger(&mut self, key: &ObjectKey, policy: &PolicyId, lane: Lane) {
+        self.set_aside(key, Awaited::Ledger(policy.clone()), lane);
+        self.awaiting_ledgers.insert(key.clone());
+    }
+
+    pub fn wake_for_ledger(&mut self, policy: &PolicyId) {
+        for (key, lane) in self.queue.wake(&Awaited::Ledger(policy.clone())) {
+            self.awaiting_ledgers.remove(&key);
+            self.push(&key, lane);
+        }
+    }
+
     /// For when some rule has nothing left to evaluate.
     pub fn note_evaluations_done(&mut self) {
         self.has_progressed |= std::mem::take(&mut self.awaits_evaluations);
@@ -253,7 +279,7 @@ impl Slots {
     /// For when a policy or a watch has changed, which may end any wait.
     pub fn wake_all(&mut self) {
         self.note_progress();
-        for (key, _) in self.queue.wake_where(|awaited| *awaited != Awaited::Progress) {
+        for (key, _) in self.queue.wake_where(|awaited| matches!(awaited, Awaited::Verdict(_) | Awaited::Resume)) {
             self.push(&key, Lane::Bulk);
         }
     }
@@ -285,6 +311,7 @@ impl Slots {
         })?;
         let kibibytes = size_of(&next.key);
         self.queue.start(&next.key);
+        self.awaiting_ledgers.remove(&next.key);
         self.queue.charge(&next, KIB_PER_TURN + kibibytes);
         self.kibibytes_in_flight += kibibytes;
         let key = self.stored_key(&next.key).cloned().unwrap_or(next.key);

@@ -10,6 +10,7 @@ use super::{
     handover,
     outcomes::{set_failures, succeed},
     provenance,
+    recent_renderings::MANY_OBJECTS,
     slots::{Awaited, Turn},
     triggers,
 };
@@ -130,6 +131,10 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
             generator.slots.set_aside(key, Awaited::Verdict(maker.trigger), turn.lane);
             Step::Stop
         }
+        (Decision::Wait(Wait::Ledger), _) => {
+            generator.slots.await_ledger(key, &item.rule.policy, turn.lane);
+            Step::Stop
+        }
         (Decision::Keep(_), _) => {
             keep(generator, cx, turn, &item, item.trigger.clone());
             Step::Stop
@@ -154,7 +159,7 @@ fn stop_without_item(generator: &mut Generator, cx: &mut Context, turn: &Turn, d
         Decision::Nothing | Decision::Wait(Wait::Namespace) => succeed(generator, cx, key, Vec::new()),
         Decision::Wait(Wait::OwnEvaluation) => set_failures(generator, cx, key, Vec::new()),
         Decision::Wait(Wait::Until(until)) => slots.push_at(key, until),
-        Decision::Wait(Wait::Watches | Wait::Ledger) => slots.set_aside(key, Awaited::Progress, turn.lane),
+        Decision::Wait(Wait::Watches) => slots.set_aside(key, Awaited::Progress, turn.lane),
         Decision::Wait(Wait::Evaluations) => slots.await_evaluations(key, turn.lane),
         Decision::Wait(Wait::Resume(_)) => slots.set_aside(key, Awaited::Resume, turn.lane),
         // The brake has a list of what waits for it.
@@ -241,6 +246,10 @@ fn rendering_of(generator: &mut Generator, cx: &mut Context, turn: &Turn, winner
         return None;
     }
     evaluation::evaluate_for_write(generator, cx, id, turn.lane);
+    // The item's other objects are written while their content is at hand.
+    if let Some(item) = generator.items.get(id).filter(|item| item.claims().len() >= MANY_OBJECTS) {
+        generator.slots.hasten(item.claims());
+    }
     generator.renderings.take(&turn.key, wanted)
 }
 

@@ -83,8 +83,8 @@ pub fn wake_all(generator: &mut Generator) {
     generator.slots.wake_all();
 }
 
-pub fn ledger_stored(generator: &mut Generator) {
-    generator.slots.note_progress();
+pub fn ledger_stored(generator: &mut Generator, policy: &PolicyId) {
+    generator.slots.wake_for_ledger(policy);
 }
 
 /// For when a namespace has come, gone or begun to terminate.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     eligibility::Eligibility,
-    format::{Digests, PatchProgress, Progress, Revisions, RuleEntry, uid_digest},
+    format::{DIGEST_BYTES, Digests, PatchProgress, Progress, Revisions, RuleEntry, uid_digest},
     recall::{has_status, match_digest},
 };
 use crate::{
@@ -20,13 +20,14 @@ use crate::{
 
 /// Past this many, unfinished triggers are listed by digest, which earlier releases do not read.
 const MAX_OWED_BY_UID: usize = 256;
+/// The same, for all of a policy's rules together.
+const MAX_UIDS: usize = 10 * MAX_OWED_BY_UID;
 /// This and the next two are for all of a policy's rules together. Past this one, the checkpoint waits for the rest.
 const MAX_OWED_BY_DIGEST: usize = 20_000;
 const MAX_UNMATCHED: usize = 10_000;
 const MAX_REVISIONS: usize = 10_000;
 /// For all of a policy's rules together. Past it, requesters are known only until the next restart.
 const MAX_REQUESTER_BYTES: usize = 250_000;
-const DIGEST_BYTES: usize = 11;
 
 /// How far a rule has come with one of its triggers.
 pub struct TriggerProgress<'a> {
@@ -196,7 +197,7 @@ fn list_owed<'a>(
     let mut by_uid: Vec<&Trigger> =
         triggers.iter().filter(|progress| progress.is_active).map(|progress| progress.trigger).collect();
     by_uid.sort_by_key(|trigger| trigger.history.version);
-    let mut by_digest = by_uid.split_off(by_uid.len().min(MAX_OWED_BY_UID));
+    let mut by_digest = by_uid.split_off(by_uid.len().min(MAX_OWED_BY_UID).min(share_of(MAX_UIDS, bound, policies)));
     let unlisted = by_digest.split_off(by_digest.len().min(share_of(MAX_OWED_BY_DIGEST, bound, policies)));
     if bound.sees_every_trigger() {
         progress.owed.clear();

@@ -25,6 +25,8 @@ const FORMAT: &str = "v1";
 /// controller's rights, so it gets a format that such a release leaves alone.
 const FORMAT_WITH_ACCOUNT: &str = "v2";
 const FIELD: &str = "ledger.json";
+/// What one of [`Digests`] takes, rounded up.
+pub(super) const DIGEST_BYTES: usize = 11;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

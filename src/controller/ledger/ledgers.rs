@@ -1,6 +1,9 @@
 //! The ledgers of all policies, and which ConfigMap is whose.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{
     format::{Content, RuleEntry, Unreadable, key_of},
@@ -11,6 +14,7 @@ use crate::{
         raw::Raw,
         resource::{ObjectKey, Resource, Text},
     },
+    controller::queue::Alarm,
     policy::{Family, PolicyId, Problem, RuleId},
 };
 
@@ -22,6 +26,10 @@ pub struct Ledgers {
     /// Stands in for the ledger of a policy that has none.
     empty: Ledger,
     has_other_kinds: bool,
+    /// Every policy whose ledger may be owed a write, so that the many settled ones need not be looked at.
+    touched: BTreeSet<PolicyId>,
+    /// Every policy whose ledger holds a rule that has been deleted.
+    retiring: BTreeSet<PolicyId>,
 }
 
 impl Ledgers {
@@ -32,6 +40,8 @@ impl Ledgers {
             policies: BTreeMap::new(),
             empty: Ledger::default(),
             has_other_kinds: false,
+            touched: BTreeSet::new(),
+            retiring: BTreeSet::new(),
         }
     }
 
@@ -43,9 +53,11 @@ impl Ledgers {
         if !self.by_policy.contains_key(policy) {
             self.policies.insert(key_of(&self.namespace, policy).name, policy.clone());
         }
+        self.touched.insert(policy.clone());
         self.by_policy.entry(policy.clone()).or_default()
     }
 
+    #[cfg(test)]
     pub fn iter(&self) -> impl Iterator<Item = (&PolicyId, &Ledger)> {
         self.by_policy.iter()
     }
@@ -55,7 +67,28 @@ impl Ledgers {
     }
 
     pub fn is_any_being_stored(&self) -> bool {
-        self.by_policy.values().any(Ledger::is_being_stored)
+        self.touched.iter().any(|policy| self.get(policy).is_being_stored())
+    }
+
+    /// The policies whose ledgers are to be written now.
+    pub fn due(&mut self, is_stopping: bool, alarm: &mut Alarm) -> Vec<PolicyId> {
+        self.touched.retain(|policy| self.by_policy.get(policy).is_some_and(Ledger::has_news));
+        // What is stored only at a stop does not keep a ledger among the touched ones.
+        let candidates: Vec<&PolicyId> =
+            if is_stopping { self.by_policy.keys().collect() } else { self.touched.iter().collect() };
+        candidates.into_iter().filter(|policy| self.get(policy).is_due(is_stopping, alarm)).cloned().collect()
+    }
+
+    pub fn retiring(&self) -> impl Iterator<Item = (&PolicyId, &Ledger)> {
+        self.retiring.iter().map(|policy| (policy, self.get(policy)))
+    }
+
+    pub fn set_retiring(&mut self, policy: &PolicyId, is_retiring: bool) {
+        if is_retiring {
+            self.retiring.insert(policy.clone());
+        } else {
+            self.retiring.remove(policy);
+        }
     }
 
     /// Every kind that some rule has generated.
@@ -102,15 +135,15 @@ impl Ledgers {
 
     /// While we lead, the ledger in memory is the newer one. A ConfigMap that someone else has changed is overwritten.
     pub fn note_seen(&mut self, key: &ObjectKey, raw: &Raw) {
-        if let Some(ledger) = self.policies.get(&key.name).and_then(|policy| self.by_policy.get_mut(policy)) {
-            ledger.note_seen(raw);
+        if let Some(policy) = self.policies.get(&key.name).cloned() {
+            self.get_mut(&policy).note_seen(raw);
         }
     }
 
     /// Returns the policy, if the ConfigMap has kept it from running.
     pub fn note_gone(&mut self, key: &ObjectKey) -> Option<PolicyId> {
-        let policy = self.policies.get(&key.name)?;
-        self.by_policy.get_mut(policy)?.note_gone().then(|| policy.clone())
+        let policy = self.policies.get(&key.name)?.clone();
+        self.get_mut(&policy).note_gone().then_some(policy)
     }
 
     pub fn begin_write(&mut self, policy: &PolicyId) -> LedgerWrite {
@@ -121,6 +154,7 @@ impl Ledgers {
     pub fn retain(&mut self, exists: impl Fn(&PolicyId) -> bool) {
         self.by_policy.retain(|policy, _| exists(policy));
         self.policies.retain(|_, policy| exists(policy));
+        self.retiring.retain(&exists);
     }
 
     pub fn sweep(&mut self) {

@@ -8,6 +8,7 @@
 //! **Calls** `policies` and `cache`, to read them, and `queue`.
 
 mod alignment;
+mod budget;
 mod checkpoint;
 mod eligibility;
 mod format;

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     alignment::{self, Alignment, Past, PolicyFacts},
+    budget,
     format::{Content, RuleEntry},
     last_settings::LastSettings,
 };
@@ -44,6 +45,8 @@ pub struct Ledger {
     loss: Loss,
     /// Why it cannot be written.
     error: Option<String>,
+    /// The gravest consequence of what its last write had no room for.
+    shortfall: Option<&'static str>,
     /// Counts the changes that must be stored before any downstream is written.
     revision: u64,
     stored_revision: u64,
@@ -146,6 +149,10 @@ impl Ledger {
     /// Why the policy's downstreams cannot be written, if the ledger is the reason.
     pub fn obstacle(&self) -> Option<&str> {
         self.error.as_deref().filter(|_| !self.is_stored())
+    }
+
+    pub fn notice(&self) -> Option<String> {
+        self.shortfall.map(|effect| format!("its ledger is full, so after a restart {effect}: split the policy"))
     }
 
     pub fn has_unstored_progress(&self) -> bool {
@@ -340,28 +347,35 @@ impl Ledger {
         matches!(&self.storage, Storage::Stored { written, seen, .. } if seen.version > written.version && seen.data != written.data)
     }
 
-    #[cfg(test)]
-    pub fn has_pending_write(&self) -> bool {
-        self.save_at.is_some() || !self.is_stored() || self.was_overwritten() || !self.may_search(&mut Alarm::default())
+    /// Whether it is to be written, now or soon.
+    pub(super) fn has_news(&self) -> bool {
+        self.save_at.is_some() || !self.is_stored() || self.was_overwritten()
     }
 
-    pub fn is_due(&self, is_stopping: bool, alarm: &mut Alarm) -> bool {
+    #[cfg(test)]
+    pub fn has_pending_write(&self) -> bool {
+        self.has_news() || !self.may_search(&mut Alarm::default())
+    }
+
+    pub(super) fn is_due(&self, is_stopping: bool, alarm: &mut Alarm) -> bool {
         let has_progress = if is_stopping {
             self.save_at.is_some() || self.is_behind
         } else {
             self.save_at.is_some_and(|at| alarm.has_come(at))
         };
-        let has_news = has_progress || !self.is_stored() || self.was_overwritten();
-        has_news && self.unreadable().is_none() && self.throttle.is_clear(alarm)
+        let is_owed = has_progress || !self.is_stored() || self.was_overwritten();
+        is_owed && self.unreadable().is_none() && self.throttle.is_clear(alarm)
     }
 
     pub(super) fn begin_write(&mut self, policy: &PolicyId, key: ObjectKey) -> LedgerWrite {
         self.save_at = None;
         self.is_behind = false;
         self.has_unstored_progress = false;
+        let (content, shortfall) = budget::fit(&self.content, budget::MAX_BYTES);
+        self.shortfall = shortfall;
         LedgerWrite {
             policy: policy.clone(),
-            body: (!self.content.rules.is_empty()).then(|| self.content.to_config_map(&key)),
+            body: (!content.rules.is_empty()).then(|| content.to_config_map(&key)),
             stored_as: if let Storage::Stored { uid, .. } = &self.storage { Some(uid.clone()) } else { None },
             revision: self.revision,
             key,

@@ -26,7 +26,7 @@ use crate::{
     },
     message::{Draft, Message, Secrecy, draft},
     plan::{Inputs, ItemId, Presence},
-    policy::{Problem, Read, RuleId},
+    policy::{PolicyId, Problem, Read, RuleId},
 };
 
 /// How often a failed patch is tried again after our own patch has made its trigger stop matching.
@@ -88,8 +88,8 @@ pub fn end_turn(mutator: &mut Mutator, turn: &PatchTurn) {
     mutator.queue.finish(turn);
 }
 
-pub fn ledger_stored(mutator: &mut Mutator) {
-    mutator.queue.ledger_stored();
+pub fn ledger_stored(mutator: &mut Mutator, policy: &PolicyId) {
+    mutator.queue.ledger_stored(policy);
 }
 
 /// The job of the first rule from `position` on that has work due for the turn's trigger.

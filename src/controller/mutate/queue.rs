@@ -24,7 +24,7 @@ pub struct PatchTurn {
 #[derive(Default)]
 pub struct PatchQueue {
     /// All that a turn can wait for there is its policy's ledger.
-    turns: WorkQueue<PolicyTrigger>,
+    turns: WorkQueue<PolicyTrigger, PolicyId>,
     timers: Timers<ItemId>,
     bulk_running: usize,
     running_by_party: HashMap<(Party, Lane), usize>,
@@ -36,7 +36,7 @@ fn running_in(running_by_party: &HashMap<(Party, Lane), usize>, party: &Party, l
 
 impl PatchQueue {
     pub fn is_idle(&self) -> bool {
-        self.turns.is_idle() && self.turns.waiting_for(&()) == 0
+        self.turns.is_idle() && !self.turns.has_waiting()
     }
 
     pub fn running(&self) -> usize {
@@ -83,7 +83,7 @@ impl PatchQueue {
                     started.push(PatchTurn { of, lane });
                 } else {
                     self.turns.cancel(&of);
-                    self.turns.wait(&of, (), lane);
+                    self.turns.wait(&of, of.policy.clone(), lane);
                 }
             }
         }
@@ -111,8 +111,8 @@ impl PatchQueue {
         }
     }
 
-    pub(super) fn ledger_stored(&mut self) {
-        self.turns.wake(&()).into_iter().for_each(|(of, lane)| self.push_turn(of, lane));
+    pub(super) fn ledger_stored(&mut self, policy: &PolicyId) {
+        self.turns.wake(policy).into_iter().for_each(|(of, lane)| self.push_turn(of, lane));
     }
 
     pub(super) fn sweep(&mut self) {

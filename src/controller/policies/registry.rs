@@ -54,6 +54,10 @@ impl Policies {
         self.by_id.keys()
     }
 
+    pub fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
     pub fn contains(&self, id: &PolicyId) -> bool {
         self.by_id.contains_key(id)
     }

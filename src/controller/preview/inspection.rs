@@ -51,7 +51,8 @@ impl Inspection {
         let exists = client.get(&ObjectKey::new(&well_known::NAMESPACE, "", namespace.as_str())).await?.is_some();
         ensure!(exists, "there is no namespace {namespace}: name the controller's with --controller-namespace");
         let (key, dry_run) = (KeySecret::read(&client, namespace).await?, Arc::new(DryRun::new(keeps_bodies)));
-        let (shared, tasks) = runtime::start_dry_run(Arc::new(options), &client, &key, metrics, dry_run.clone());
+        let (shared, tasks) =
+            runtime::start_dry_run(Arc::new(options), &client, &key, metrics, Arc::default(), dry_run.clone());
         Ok(Self { shared, dry_run, _tasks: tasks })
     }
 

@@ -26,15 +26,17 @@ impl<T, G> Default for FairLane<T, G> {
 }
 
 impl<T: Clone, G: Clone + PartialEq> FairLane<T, G> {
-    pub fn push(&mut self, party: Party, group: G, entry: T) {
+    /// Where the entries of one of a party's groups go.
+    pub fn backlog(&mut self, party: Party, group: G) -> &mut VecDeque<T> {
         let Backlog { groups, .. } = self.parties.entry(party).or_insert_with_key(|party| {
             self.order.insert((self.level, party.clone()));
             Backlog { done: self.level, groups: Vec::new() }
         });
-        match groups.iter_mut().find(|(known, _)| *known == group) {
-            Some((_, entries)) => entries.push_back(entry),
-            None => groups.push((group, [entry].into())),
+        let place = groups.iter().position(|(known, _)| *known == group).unwrap_or(groups.len());
+        if place == groups.len() {
+            groups.push((group, VecDeque::new()));
         }
+        &mut groups[place].1
     }
 
     /// The first entry that may run. It stays in the lane for as long as it is current.

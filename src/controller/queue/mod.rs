@@ -18,7 +18,7 @@ mod work_queue;
 mod worker_shares;
 
 pub use alarm::Alarm;
-pub use pace::{Pace, Purpose};
+pub use pace::{COSTLY_STEPS, Pace, Purpose};
 pub use party::Party;
 pub use retry::Retry;
 pub use throttle::Throttle;

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::{party::Party, work_queue::Lane};
 
 /// About four milliseconds.
-const COSTLY_STEPS: usize = 100_000;
+pub const COSTLY_STEPS: usize = 100_000;
 /// About twice as long as a step takes.
 const REST_PER_STEP: Duration = Duration::from_nanos(80);
 const COUNTS_AS_COSTLY_FOR: Duration = Duration::from_secs(30);

@@ -1,6 +1,6 @@
 //! The work queue. Evaluations, downstreams and patches each have one.
 
-use std::{hash::Hash, time::Duration};
+use std::{collections::VecDeque, hash::Hash, time::Duration};
 
 use tokio::time::Instant;
 
@@ -72,11 +72,22 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + PartialEq> WorkQueue<K, W, G
             Some(Place::Running(again)) => return *again = Some(again.map_or(lane, |again| again.min(lane))),
             None => {}
         }
-        let (ticket, (party, group)) = (self.last_ticket.wrapping_add(1), whose());
+        self.enter(key, lane, whose(), VecDeque::push_back);
+    }
+
+    /// Puts a key that is queued ahead of the others in its group.
+    pub fn hasten(&mut self, key: &K, whose: impl FnOnce() -> (Party, G)) {
+        if let Some(lane) = self.cancel(key) {
+            self.enter(key.clone(), lane, whose(), VecDeque::push_front);
+        }
+    }
+
+    fn enter(&mut self, key: K, lane: Lane, (party, group): (Party, G), push: fn(&mut VecDeque<Entry<K>>, Entry<K>)) {
+        let ticket = self.last_ticket.wrapping_add(1);
         self.last_ticket = ticket;
         self.places.insert(key.clone(), Place::Queued(lane, ticket));
         self.depths[lane as usize] += 1;
-        self.lanes[lane as usize].push(party, group, Entry { key, ticket, queued_at: Instant::now() });
+        push(self.lanes[lane as usize].backlog(party, group), Entry { key, ticket, queued_at: Instant::now() });
     }
 
     /// It stays queued until it is started or cancelled.
@@ -132,6 +143,10 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + PartialEq> WorkQueue<K, W, G
 
     pub fn wake_where(&mut self, is_over: impl Fn(&W) -> bool) -> Vec<(K, Lane)> {
         self.waiting.extract_if(|awaited, _| is_over(awaited)).flat_map(|(_, keys)| keys).collect()
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty()
     }
 
     pub fn waiting_for(&self, awaited: &W) -> usize {

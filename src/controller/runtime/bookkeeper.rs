@@ -13,7 +13,10 @@ use super::{bookkeeping_calls as calls, executor::Executor, shared::Shared};
 use crate::controller::{
     cache::CoreWatch,
     context::Leadership,
-    engine::{Engine, upkeep},
+    engine::{
+        Engine,
+        upkeep::{self, Pass},
+    },
     queue::Alarm,
     update_requests::{incoming, publish},
     work::{checkpoints, retirement},
@@ -21,6 +24,10 @@ use crate::controller::{
 
 /// Under a stream of changes, passes are this far apart unless one is urgent.
 const SPACING: Duration = Duration::from_millis(100);
+/// A pass costs in proportion to the number of policies, so for each 25 even the urgent ones are a millisecond apart.
+const POLICIES_PER_MS: usize = 25;
+/// Working out a status and records costs far more, so many policies get theirs only in some passes.
+const FULL_PASS_PER_POLICY: Duration = Duration::from_millis(1);
 
 /// Each has its own calls in flight, so that one which hangs holds up no other.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,38 +62,50 @@ impl Duty {
 }
 
 pub async fn run(shared: Arc<Shared>, executor: Executor) {
-    let (mut in_flight, mut busy) = (FuturesUnordered::new(), BTreeSet::new());
+    let (mut in_flight, mut busy, mut next_full_pass) = (FuturesUnordered::new(), BTreeSet::new(), Instant::now());
     loop {
         let mut alarm = Alarm::default();
-        shared.poll(|engine| {
-            upkeep::tend(engine, &mut alarm);
+        let pass = if alarm.has_come(next_full_pass) { Pass::Full } else { Pass::Brief };
+        let policies = shared.poll(|engine| {
+            upkeep::tend(engine, pass, &mut alarm);
             for duty in Duty::ALL {
                 if !busy.contains(&duty)
-                    && let Some(calls) = begin(duty, &shared, &executor, engine, &mut alarm)
+                    && let Some(calls) = begin(duty, pass, &shared, &executor, engine, &mut alarm)
                 {
                     busy.insert(duty);
                     in_flight.push(calls.map(move |()| duty));
                 }
             }
+            engine.cx.policies.count()
         });
         // A pass can queue work: a brake lets go, or an UpdateRequest is started.
         shared.signals.workers.notify_one();
 
-        let (earliest, mut next_pass) = (Instant::now() + SPACING, alarm.moment());
+        let (now, pause) = (Instant::now(), FULL_PASS_PER_POLICY * u32::try_from(policies).unwrap_or(u32::MAX));
+        if pass == Pass::Full && pause > SPACING {
+            next_full_pass = now + pause;
+        }
+        let if_urgent = now + Duration::from_millis((policies / POLICIES_PER_MS) as u64);
+        let (if_changed, mut next_pass) = (if_urgent.max(now + SPACING), alarm.moment().map(|at| at.max(if_urgent)));
         loop {
-            let is_pass_coming = next_pass.is_some_and(|next| next <= earliest);
+            let is_coming_by = |time| next_pass.is_some_and(|next| next <= time);
             tokio::select! {
                 biased;
                 Some(duty) = in_flight.next() => {
                     busy.remove(&duty);
                     if duty.is_urgent() {
-                        break;
+                        next_pass = Some(if_urgent);
+                    } else {
+                        shared.signals.changed.notify_one();
                     }
-                    shared.signals.changed.notify_one();
                 }
-                () = shared.signals.urgent.notified() => break,
-                () = sleep_until(next_pass.unwrap_or(earliest)), if next_pass.is_some() => break,
-                () = shared.signals.changed.notified(), if !is_pass_coming => next_pass = Some(earliest),
+                () = shared.signals.urgent.notified(), if !is_coming_by(if_urgent) => next_pass = Some(if_urgent),
+                () = sleep_until(next_pass.unwrap_or(now)), if next_pass.is_some() => break,
+                () = shared.signals.changed.notified(), if !is_coming_by(if_changed) => next_pass = Some(if_changed),
+            }
+            // A timer would make an urgent pass wait for the next millisecond.
+            if next_pass.is_some_and(|next| next <= Instant::now()) {
+                break;
             }
         }
     }
@@ -95,6 +114,7 @@ pub async fn run(shared: Arc<Shared>, executor: Executor) {
 /// The calls that a duty has to make now, if there are any.
 fn begin<'a>(
     duty: Duty,
+    pass: Pass,
     shared: &'a Shared,
     executor: &'a Executor,
     engine: &mut Engine,
@@ -116,9 +136,13 @@ fn begin<'a>(
             calls::register(shared, how, body).boxed()
         }
         Duty::Statuses if !cx.cache.configuration.is_beside_kyverno() => {
-            calls::write_statuses(shared, some(statuses.writes_due(work, cx, alarm))?).boxed()
+            let writes = match pass {
+                Pass::Full => statuses.writes_due(work, cx, alarm),
+                Pass::Brief => statuses.first_writes_due(work, cx, alarm),
+            };
+            calls::write_statuses(shared, some(writes)?).boxed()
         }
-        Duty::Records if may_publish => {
+        Duty::Records if may_publish && pass == Pass::Full => {
             calls::write_records(shared, some(publish::batches_due(requests, work, cx, alarm))?).boxed()
         }
         Duty::SourceLabels => calls::label_sources(shared, work.generator.next_source_to_label()?).boxed(),

@@ -37,8 +37,8 @@ pub async fn store_ledgers(shared: &Shared, executor: &Executor, writes: Vec<Led
         let result = executor.store_ledger(&shared.client(&Scope::CONTROLLER), &write).await;
         shared.update(|Engine { cx, work, .. }| {
             if cx.policies.contains(&write.policy) && cx.ledgers.get_mut(&write.policy).end_write(&write, result) {
-                generate::turns::ledger_stored(&mut work.generator);
-                mutate::jobs::ledger_stored(&mut work.mutator);
+                generate::turns::ledger_stored(&mut work.generator, &write.policy);
+                mutate::jobs::ledger_stored(&mut work.mutator, &write.policy);
             }
         });
     };

@@ -24,10 +24,11 @@ use crate::{
         Client, Connection, RateLimit, Task, Term, kyverno_lease,
         lease::{Election, LeaseOptions},
         outbound::Outbound,
+        start_apart,
     },
     controller::{engine::core_watches, options::Options},
     policy::Scope,
-    telemetry::{Metrics, server},
+    telemetry::{Metrics, heartbeat::Heartbeat, server},
     webhook,
 };
 
@@ -53,7 +54,9 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, listen = %options.listen, "starting");
 
     let probe = Arc::new(Probe::new(Arc::new(Metrics::new()?)));
-    let _server = Task::spawn(server::serve(listener, probe.clone()));
+    let (listener, health) = (listener.into_std()?, probe.clone());
+    let serve = move |_| Ok(server::serve(TcpListener::from_std(listener)?, health));
+    let _server = start_apart(config.clone(), "probes", serve).await?;
     run_on(config, options, probe, stop).await
 }
 
@@ -69,12 +72,14 @@ pub async fn run_on(
     let replica = Replica { options: Arc::new(options), client, metrics, probe };
     let (key, webhook) = tokio::select! {
         biased;
-        prepared = replica.prepare() => prepared?,
+        prepared = replica.prepare(connection.clone()) => prepared?,
         () = &mut stop => return Ok(()),
     };
     if replica.options.dry_run {
         let dry_run = Arc::new(DryRun::new(false));
-        let (shared, _tasks) = start_dry_run(replica.options, &replica.client, &key, replica.metrics, dry_run.clone());
+        let (options, heartbeat) = (replica.options, replica.probe.heartbeat.clone());
+        let (shared, _tasks) =
+            start_dry_run(options, &replica.client, &key, replica.metrics, heartbeat, dry_run.clone());
         replica.probe.follow(&shared);
         tokio::select! { biased; () = dry_run.log_summaries(&shared) => {}, () = stop => {} }
         return Ok(());
@@ -94,19 +99,20 @@ pub fn start_dry_run(
     client: &Client,
     key: &KeySecret,
     metrics: Arc<Metrics>,
+    heartbeat: Arc<Heartbeat>,
     dry_run: Arc<DryRun>,
 ) -> (Arc<Shared>, [Task; 3]) {
     let shared = Shared::new(options, client.read_only(), key.signing_key.clone(), metrics);
-    let tasks = start_tasks(&shared, Executor::DryRun(dry_run));
+    let tasks = start_tasks(&shared, Executor::DryRun(dry_run), heartbeat);
     shared.update(core_watches::promote);
     (shared, tasks)
 }
 
-fn start_tasks(shared: &Arc<Shared>, executor: Executor) -> [Task; 3] {
+fn start_tasks(shared: &Arc<Shared>, executor: Executor, heartbeat: Arc<Heartbeat>) -> [Task; 3] {
     shared.update(core_watches::start);
     [
         Task::spawn(discovery::run(shared.clone())),
-        Task::spawn(workers::run(shared.clone(), executor.clone())),
+        Task::spawn(workers::run(shared.clone(), executor.clone(), heartbeat)),
         Task::spawn(bookkeeper::run(shared.clone(), executor)),
     ]
 }
@@ -127,7 +133,7 @@ struct Replica {
 }
 
 impl Replica {
-    async fn prepare(&self) -> anyhow::Result<(KeySecret, Option<webhook::Webhook>)> {
+    async fn prepare(&self, connection: impl Connection) -> anyhow::Result<(KeySecret, Option<webhook::Webhook>)> {
         let (client, Options { namespace, kyverno_namespace, tenancy, .. }) = (&self.client, &*self.options);
         let mut key = retry_for_ever(|| KeySecret::read(client, namespace)).await;
         // The key is stored at once where that is allowed, so that a standby's caches are built with the leader's.
@@ -135,7 +141,9 @@ impl Replica {
             key = retry_for_ever(|| key.store(client, namespace)).await;
         }
         let webhook = match &self.options.webhook {
-            Some(options) => Some(webhook::start(options, namespace, tenancy, client, self.probe.clone()).await?),
+            Some(options) => {
+                Some(webhook::start(options, namespace, tenancy, client, connection, self.probe.clone()).await?)
+            }
             None => None,
         };
         Ok((key, webhook))
@@ -148,6 +156,7 @@ impl Replica {
             name: options.lease_name.clone(),
             duration: options.lease_duration,
             kyverno_namespace: options.kyverno_namespace.clone(),
+            heartbeat: self.probe.heartbeat.clone(),
         };
         let watch_seconds = options.watch_seconds;
         Election::join(lease, connection, move |connection| {
@@ -173,7 +182,7 @@ impl Replica {
             probe.follow(&shared);
             let _authority =
                 authority.map(|authority| Task::spawn(follow_authority(shared.clone(), authority.clone())));
-            let _tasks = start_tasks(&shared, Executor::Live);
+            let _tasks = start_tasks(&shared, Executor::Live, probe.heartbeat.clone());
             key = tokio::select! {
                 biased;
                 stored = lead(&shared, &term, &key, &options.namespace) => stored,

@@ -1,15 +1,23 @@
 //! Answers the lookups of an evaluation that can wait for them, as a patch's can.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::shared::Shared;
+use super::{live_reads::LiveLookups, shared::Shared};
 use crate::{
-    cluster::Client,
-    controller::cache::{Cache, Permission, read_and_keep},
-    message::{Draft, draft},
-    policy::{Answer, LookupMemory, PolicyId, Projection, Question, Read, Scope, Unavailable},
+    api::{raw::Raw, selection::Selection},
+    cluster::{Client, Form, Page},
+    controller::{
+        cache::{Cache, HeldJson, Permission, read_and_keep},
+        queue::Party,
+    },
+    message::draft,
+    policy::{Answer, PolicyId, Projection, Question, Read, Scope, Unavailable},
 };
 
 const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
@@ -42,25 +50,54 @@ pub async fn answer(
     client: &Client,
     since: Instant,
 ) -> Result<Answer, Unavailable> {
-    match question {
-        Question::Live(Read::Call(call)) => client.answer(call).await.map(Answer::Found),
+    let held = shared.read(|engine| engine.cx.cache.lookups.reply_memory().begin(Party::of(policy)));
+    let mut reply = Reply { held, shared_reads: Arc::downgrade(&shared.live_lookups) };
+    let found = match question {
         Question::Live(Read::Objects(selection)) => {
-            let found = shared.live_reads.read(client, selection, since).await?;
-            let (mut objects, mut memory) = (Vec::new(), LookupMemory::default());
-            for raw in found.iter() {
-                let object = raw.parse(&selection.resource).map_err(|error| {
-                    Unavailable::Failed(draft!["cannot read one of the ", selection, ": ", Draft::words(error)])
-                })?;
-                objects.push(memory.admit(Projection::keep_parts(selection, object))?);
-            }
-            Ok(Answer::Found(objects))
+            let read = |client, selection| reply.read(client, selection);
+            return Ok(Answer::Found(shared.live_lookups.share(client, selection, since, read)?.await?));
         }
+        Question::Schemas(resource) => return Ok(Answer::Schemas(shared.schemas.of(client, resource).await?)),
+        Question::Live(Read::Call(call)) => client.answer(call).await?,
         Question::Cached(read) => {
             let ask = |cache: &mut Cache| {
                 read_and_keep(&mut cache.lookups, &mut cache.permissions, (policy, client.scope()), read)
             };
-            until_answered(shared, ask).await.map(Answer::Found)
+            until_answered(shared, ask).await?
         }
-        Question::Schemas(resource) => Ok(Answer::Schemas(shared.schemas.of(client, resource).await?)),
+    };
+    found.iter().try_for_each(|value| reply.push(value))?;
+    Ok(Answer::Found(Arc::new(reply.held)))
+}
+
+/// An answer that is being put together.
+struct Reply {
+    held: HeldJson,
+    shared_reads: Weak<LiveLookups>,
+}
+
+impl Reply {
+    /// The replies that are kept only in case another job asks the same give way to one that is needed.
+    fn push(&mut self, value: &Value) -> Result<(), Unavailable> {
+        self.held.push(value).or_else(|_| {
+            self.shared_reads.upgrade().inspect(|reads| reads.forget_finished());
+            self.held.push(value)
+        })
+    }
+
+    /// Each object of a list is cut down to what its reader needs as it arrives.
+    async fn read(mut self, client: Client, selection: Selection) -> Result<Arc<HeldJson>, Unavailable> {
+        let (projection, mut kept) = (Projection::of_parts(&selection), Ok(()));
+        let mut keep = |raw: Raw| {
+            kept = kept.clone().and_then(|()| match raw.parse(&selection.resource) {
+                Ok(object) => self.push(&projection.keep(object)),
+                Err(error) => Err(Unavailable::Failed(draft!["cannot read one of the ", &selection, ": ", error])),
+            });
+        };
+        match selection.key() {
+            Some(key) => client.get(&key).await?.into_iter().for_each(&mut keep),
+            None => drop(client.visit_page(&selection, Page { limit: 0, token: "", form: Form::Whole }, keep).await?),
+        }
+        kept.map(|()| Arc::new(self.held))
     }
 }

@@ -13,7 +13,7 @@ use crate::{
     controller::{
         engine::Engine,
         mutate::{Change, Ending, Job, PatchWork, Round, jobs},
-        queue::{Party, Purpose},
+        queue::{COSTLY_STEPS, Party, Purpose},
         report::and_more,
     },
     message::{Message, Secrecy, draft},
@@ -167,7 +167,9 @@ impl<'a> PatchRun<'a> {
                     self.entropy,
                 );
                 let steps = self.answers.take_steps();
-                self.shared.update(|engine| engine.cx.pace.note_evaluation(party.clone(), Purpose::Patch, steps));
+                if steps >= COSTLY_STEPS {
+                    self.shared.update(|engine| engine.cx.pace.note_evaluation(party.clone(), Purpose::Patch, steps));
+                }
                 let Some(question) = self.answers.take_question() else { return result };
                 question
             };

@@ -1,6 +1,9 @@
-//! What the HTTP endpoints and the webhook ask of the current term.
+//! What the HTTP endpoints and the webhook ask of the current term, from threads of their own.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -14,18 +17,22 @@ use crate::{
         update_requests::from_webhook,
     },
     policy::Catalog,
-    telemetry::{Metrics, server::Health},
+    telemetry::{Metrics, heartbeat::Heartbeat, server::Health},
     webhook::Knowledge,
 };
 
+/// After this, a scrape gets the gauges as they were at the last one.
+const WAIT_FOR_GAUGES: Duration = Duration::from_millis(100);
+
 pub struct Probe {
     pub metrics: Arc<Metrics>,
+    pub(super) heartbeat: Arc<Heartbeat>,
     term: Mutex<Weak<Shared>>,
 }
 
 impl Probe {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { metrics, term: Mutex::default() }
+        Self { metrics, heartbeat: Arc::default(), term: Mutex::default() }
     }
 
     pub(super) fn follow(&self, shared: &Arc<Shared>) {
@@ -62,14 +69,18 @@ impl Probe {
 }
 
 impl Health for Probe {
+    fn is_stuck(&self) -> bool {
+        self.heartbeat.is_stuck()
+    }
+
     fn is_ready(&self) -> bool {
-        self.read(Engine::is_ready).unwrap_or_default()
+        self.shared().is_some_and(|shared| shared.snapshot().is_ready)
     }
 
     fn metrics(&self) -> prometheus::Result<String> {
         if let Some(shared) = self.shared() {
             self.metrics.leader.set(shared.may_write().into());
-            shared.read(gauges::set);
+            shared.read_within(WAIT_FOR_GAUGES, gauges::set);
         }
         self.metrics.text()
     }
@@ -77,7 +88,7 @@ impl Health for Probe {
 
 impl Knowledge for Probe {
     fn catalog(&self) -> Option<Arc<Catalog>> {
-        self.read(|Engine { cx, .. }| cx.cache.kinds.is_known().then(|| cx.cache.kinds.catalog().clone()))?
+        self.shared()?.snapshot().catalog
     }
 
     fn rediscover(&self) {

@@ -1,12 +1,15 @@
 //! The engine behind one lock, with the three ways to get at it.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use super::live_reads::LiveReads;
+use super::live_reads::{LiveLookups, LiveReads};
 use crate::{
     api::{raw::Raw, selection::Selection},
     cluster::{ApiError, Client, schemas::SchemaCache, watch::Update},
@@ -17,18 +20,27 @@ use crate::{
         options::Options,
     },
     plan::SigningKey,
-    policy::{Account, Call, Scope, Unavailable},
+    policy::{Account, Call, Catalog, Scope, Unavailable},
     telemetry::Metrics,
 };
 
 pub struct Shared {
     engine: Mutex<Engine>,
+    snapshot: Mutex<Snapshot>,
     /// It is private, so that each caller has to say whose rights it uses.
     client: Client,
     pub signing_key: SigningKey,
     pub(super) live_reads: LiveReads,
+    pub(super) live_lookups: Arc<LiveLookups>,
     pub(super) schemas: SchemaCache,
     pub(super) signals: Signals,
+}
+
+/// What other threads may ask without waiting for an evaluation to end.
+#[derive(Clone, Default)]
+pub(super) struct Snapshot {
+    pub is_ready: bool,
+    pub catalog: Option<Arc<Catalog>>,
 }
 
 /// Each wakes one task.
@@ -50,7 +62,9 @@ impl Shared {
                 engine: Mutex::new(Engine::new(cx, watcher)),
                 client,
                 signing_key,
+                snapshot: Mutex::default(),
                 live_reads: LiveReads::default(),
+                live_lookups: Arc::default(),
                 schemas: SchemaCache::default(),
                 signals: Signals::default(),
             }
@@ -67,6 +81,15 @@ impl Shared {
 
     pub fn read<T>(&self, read: impl FnOnce(&Engine) -> T) -> T {
         read(&self.engine.lock())
+    }
+
+    /// For another thread. `None` if the engine stays busy for that long.
+    pub(super) fn read_within<T>(&self, patience: Duration, read: impl FnOnce(&Engine) -> T) -> Option<T> {
+        self.engine.try_lock_for(patience).map(|engine| read(&engine))
+    }
+
+    pub(super) fn snapshot(&self) -> Snapshot {
+        self.snapshot.lock().clone()
     }
 
     /// Records something, and wakes the tasks that may have to act on it.
@@ -89,7 +112,11 @@ impl Shared {
     pub(super) fn poll<T>(&self, poll: impl FnOnce(&mut Engine) -> T) -> T {
         let mut engine = self.engine.lock();
         catch_up::run(&mut engine);
-        poll(&mut engine)
+        let result = poll(&mut engine);
+        let kinds = &engine.cx.cache.kinds;
+        let catalog = kinds.is_known().then(|| kinds.catalog().clone());
+        *self.snapshot.lock() = Snapshot { is_ready: engine.is_ready(), catalog };
+        result
     }
 }
 

@@ -6,10 +6,13 @@ use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, interval, sleep, sleep_until};
 
 use super::{executor::Executor, patch_target::Gates, patcher, reconcile, shared::Shared};
-use crate::controller::{
-    engine::{Engine, upkeep},
-    generate::turns::{self, Turn},
-    mutate::{PatchTurn, jobs},
+use crate::{
+    controller::{
+        engine::{Engine, upkeep},
+        generate::turns::{self, Turn},
+        mutate::{PatchTurn, jobs},
+    },
+    telemetry::heartbeat::Heartbeat,
 };
 
 const SWEEP_EVERY: Duration = Duration::from_secs(10);
@@ -24,11 +27,12 @@ struct Due {
     next_timer: Option<Instant>,
 }
 
-pub async fn run(shared: Arc<Shared>, executor: Executor) {
+pub async fn run(shared: Arc<Shared>, executor: Executor, heartbeat: Arc<Heartbeat>) {
     let (gates, mut sweeps) = (Gates::default(), interval(SWEEP_EVERY));
     let (mut reconciling, mut patching) = (FuturesUnordered::new(), FuturesUnordered::new());
     let mut awaited_ledger = false;
     loop {
+        heartbeat.beat();
         let due = shared.poll(|engine| {
             let due = take_due(engine);
             wake_other_tasks(&shared, engine, &due, &mut awaited_ledger);
@@ -43,6 +47,7 @@ pub async fn run(shared: Arc<Shared>, executor: Executor) {
             _ = sweeps.tick() => {
                 shared.update(upkeep::sweep);
                 shared.live_reads.sweep();
+                shared.live_lookups.sweep();
             }
             () = sleep_until(due.next_timer.unwrap_or_else(Instant::now)), if due.next_timer.is_some() => {}
             // Patches come first because they are fewer, so that a backlog of downstreams cannot starve them.
@@ -71,7 +76,7 @@ fn take_due(Engine { cx, work, .. }: &mut Engine) -> Due {
 
 /// `awaited_ledger` says whether writes were waiting for a ledger at the last look.
 fn wake_other_tasks(shared: &Shared, engine: &mut Engine, due: &Due, awaited_ledger: &mut bool) {
-    let awaits_ledger = engine.cx.ledgers.is_any_being_stored();
+    let awaits_ledger = engine.cx.leadership.leads() && engine.cx.ledgers.is_any_being_stored();
     let has_begun_to_wait = !std::mem::replace(awaited_ledger, awaits_ledger) && awaits_ledger;
     if engine.take_urgency() || has_begun_to_wait {
         shared.signals.urgent.notify_one();

@@ -53,6 +53,7 @@ pub fn findings(work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm)
     findings.notice(generate::brake::message(&work.generator, cx, policy));
     findings.notice(work.generator.cycles().notice(policy, alarm));
     findings.notice(slowing::notices(work, cx, policy));
+    findings.notice(cx.ledgers.get(policy).notice());
     if !cx.sees_admission() {
         for rule in live.compiled.iter().flat_map(|compiled| &compiled.rules) {
             let needs = rule.admission.iter().map(|need| Problem::at(&need.field, NEEDS_ADMISSION));

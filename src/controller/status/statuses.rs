@@ -43,6 +43,18 @@ impl Statuses {
         cx.policies.all_live().filter_map(|(policy, live)| self.write_due(work, cx, policy, live, alarm)).collect()
     }
 
+    /// Only for the policies that have just started, or been found invalid, after an edit.
+    pub fn first_writes_due(&self, work: &Work, cx: &Context, alarm: &mut Alarm) -> Vec<StatusWrite> {
+        let edited =
+            cx.policies.all_live().filter(|(_, live)| live.condition()["observedGeneration"] != live.generation);
+        edited
+            .filter_map(|(policy, live)| {
+                let is_decided = cx.policies.invalid(policy).is_some() || has_started(cx, policy, alarm);
+                is_decided.then(|| self.write_due(work, cx, policy, live, alarm))?
+            })
+            .collect()
+    }
+
     fn write_due(
         &self,
         work: &Work,

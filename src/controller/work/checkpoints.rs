@@ -53,9 +53,7 @@ pub(super) fn save_start(work: &Work, cx: &mut Context, rule: &RuleId) {
 
 /// At a stop, every checkpoint that has moved is due, so that the next start replays nothing.
 pub fn begin_writes(work: &Work, cx: &mut Context, alarm: &mut Alarm) -> Vec<LedgerWrite> {
-    let is_stopping = cx.leadership == Leadership::Stopping;
-    let due = cx.ledgers.iter().filter(|(_, ledger)| ledger.is_due(is_stopping, alarm));
-    let due: Vec<PolicyId> = due.map(|(policy, _)| policy.clone()).collect();
+    let due = cx.ledgers.due(cx.leadership == Leadership::Stopping, alarm);
     let begin = |policy: PolicyId| {
         advance(work, cx, &policy);
         generate::progress::prune_ledger(&work.generator, cx, &policy);

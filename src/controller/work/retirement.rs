@@ -1,6 +1,6 @@
 //! Drops a deleted rule from its ledger once nothing of it is left to clean up.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use super::state::Work;
 use crate::{
@@ -11,14 +11,8 @@ use crate::{
         selection::Selection,
     },
     cluster::ApiError,
-    controller::{
-        cache::Watch,
-        context::Context,
-        generate::{self, Slot},
-        ledger::RuleEntry,
-        queue::Alarm,
-    },
-    policy::RuleId,
+    controller::{cache::Watch, context::Context, generate, ledger::RuleEntry, queue::Alarm},
+    policy::{PolicyId, RuleId},
 };
 
 /// Long enough for a role to be aggregated. After it, what we may not list is left where it is.
@@ -30,19 +24,22 @@ pub struct Search {
     pub selections: Vec<Selection>,
 }
 
+/// For when a policy's rules, or those in its ledger, have changed.
+pub(super) fn note_deleted_rules(cx: &mut Context, policy: &PolicyId) {
+    let mut recorded = cx.ledgers.get(policy).content().rules.keys();
+    let has_deleted_rules = recorded.any(|name| !cx.policies.may_have_rule(policy, name));
+    cx.ledgers.set_retiring(policy, has_deleted_rules);
+}
+
 /// One for each deleted rule for which the caches show nothing left to do.
 pub fn searches_due(work: &Work, cx: &Context, alarm: &mut Alarm) -> Vec<Search> {
-    let mut searches = Vec::new();
-    for (policy, ledger) in cx.ledgers.iter() {
-        for (name, entry) in ledger.content().rules.iter().filter(|(name, _)| !cx.policies.may_have_rule(policy, name))
-        {
-            let rule = RuleId { policy: policy.clone(), name: name.clone() };
-            if ledger.may_search(alarm) && looks_cleaned_up(work, cx, &rule, alarm) {
-                searches.push(Search { selections: selections(work, cx, &rule, entry), rule });
-            }
-        }
-    }
-    searches
+    let ledgers = cx.ledgers.retiring().filter(|(_, ledger)| ledger.may_search(alarm));
+    let rules = ledgers.flat_map(|(policy, ledger)| {
+        ledger.content().rules.keys().map(|name| RuleId { policy: policy.clone(), name: name.clone() })
+    });
+    let rules = rules.collect();
+    let search = |rule: RuleId| Some(Search { selections: selections(work, cx, &rule, cx.ledgers.rule(&rule)?), rule });
+    looking_cleaned_up(work, cx, rules, alarm).into_iter().filter_map(search).collect()
 }
 
 /// Records what a search has found. Each such object gets a turn. Returns whether the search succeeded.
@@ -66,8 +63,9 @@ pub fn note_found(work: &mut Work, cx: &mut Context, search: &Search, found: Res
 
 /// For after a search that succeeded.
 pub fn retire_if_cleaned_up(work: &Work, cx: &mut Context, rule: &RuleId) {
-    if looks_cleaned_up(work, cx, rule, &mut Alarm::default()) {
+    if !looking_cleaned_up(work, cx, [rule.clone()].into(), &mut Alarm::default()).is_empty() {
         cx.ledgers.forget_rule(rule);
+        note_deleted_rules(cx, &rule.policy);
     }
 }
 
@@ -78,24 +76,34 @@ fn kinds_to_search<'a>(cx: &'a Context, entry: &'a RuleEntry) -> impl Iterator<I
     recorded.filter_map(|kind| cx.cache.kinds.catalog().current(kind))
 }
 
-fn looks_cleaned_up(work: &Work, cx: &Context, rule: &RuleId, alarm: &mut Alarm) -> bool {
-    let Some(entry) = cx.ledgers.rule(rule).filter(|_| !cx.policies.may_have_rule(&rule.policy, &rule.name)) else {
-        return false;
-    };
+/// Those of the rules that are deleted, and of which the caches show nothing left. It takes one pass over the slots.
+fn looking_cleaned_up(work: &Work, cx: &Context, mut rules: BTreeSet<RuleId>, alarm: &mut Alarm) -> BTreeSet<RuleId> {
     let (generator, slots) = (&work.generator, work.generator.slots());
-    let is_searched = |kind: &Arc<Resource>| {
+    let mut is_searched = |kind: &Arc<Resource>| {
         let watch = generator.watches().get(kind);
         watch.is_some_and(|watch| {
             watch.is_synced() || watch.denied_since().is_some_and(|since| alarm.has_come(since + GIVE_UP_AFTER))
         })
     };
-    let is_unfinished = |(key, slot): (&ObjectKey, &Slot)| {
-        let is_its = slot.removable().is_some_and(|(_, owner)| *owner.rule == *rule);
-        // A write that is under way, and that nothing claims any more, may be this rule's.
-        (is_its && generate::awaits_clean_up(generator, cx, key, slot))
-            || (!slot.has_active_claim() && slots.queue().is_running(key))
-    };
-    kinds_to_search(cx, entry).all(is_searched) && !slots.iter().any(is_unfinished)
+    rules.retain(|rule| {
+        !cx.policies.may_have_rule(&rule.policy, &rule.name)
+            && cx.ledgers.rule(rule).is_some_and(|entry| kinds_to_search(cx, entry).all(&mut is_searched))
+    });
+    for (key, slot) in slots.iter() {
+        if rules.is_empty() {
+            break;
+        }
+        // A write that is under way, and that nothing claims any more, may be that of any rule which reaches it.
+        if !slot.has_active_claim() && slots.queue().is_running(key) {
+            rules.retain(|rule| rule.policy.is_namespaced() && rule.policy.namespace != key.namespace);
+        } else if let Some((_, owner)) = slot.removable()
+            && rules.contains(&*owner.rule)
+            && generate::awaits_clean_up(generator, cx, key, slot)
+        {
+            rules.remove(&*owner.rule);
+        }
+    }
+    rules
 }
 
 fn selections(work: &Work, cx: &Context, rule: &RuleId, entry: &RuleEntry) -> Vec<Selection> {

@@ -133,8 +133,13 @@ pub fn inputs_changed(
     which: impl Fn(&Work, &Context, &ItemView<'_>) -> bool,
 ) {
     let items = cx.policies.rules().filter(|bound| of(bound)).flat_map(|bound| work.items_of(bound.id()));
-    let chosen: Vec<ItemId> = items.filter(|item| which(work, cx, item)).map(|item| item.id).collect();
-    for id in chosen {
+    let chosen = items.filter(|item| which(work, cx, item)).map(|item| item.id).collect();
+    tell_items(work, cx, chosen, lane);
+}
+
+/// Something other than these items' triggers has changed.
+pub(super) fn tell_items(work: &mut Work, cx: &mut Context, items: Vec<ItemId>, lane: Lane) {
+    for id in items {
         if cx.policies.patches(&id.rule) {
             mutate::triggers::input_changed(&mut work.mutator, cx, &id, lane);
         } else {
@@ -167,9 +172,14 @@ pub fn namespace_changed(work: &mut Work, cx: &mut Context, change: &NamespaceCh
     }
     generate::triggers::namespace_seen(&mut work.generator, name);
     if change.has_new_labels {
-        inputs_changed(work, cx, Lane::Fresh, BoundRule::tests_namespace_labels, |_, _, item| {
-            item.trigger.key.namespace == *name
-        });
+        let mut items = Vec::new();
+        for bound in cx.policies.rules_reaching(name).filter(|bound| bound.tests_namespace_labels()) {
+            let watched = cx.cache.triggers.of(&bound.binding.triggers).flat_map(|(_, watch)| watch.uids_in(name));
+            items.extend(watched.map(|uid| ItemId::new(bound.id(), uid)).filter(|id| work.item(id).is_some()));
+            let one_offs = work.one_offs_of(bound.id()).filter(|item| item.trigger.key.namespace == *name);
+            items.extend(one_offs.map(|item| item.id));
+        }
+        tell_items(work, cx, items, Lane::Fresh);
     }
 }
 

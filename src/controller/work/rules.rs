@@ -1,13 +1,16 @@
 //! Replaces a policy's rules when it changes, gives them their watches, and starts them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
-use super::{checkpoints, routing, state::Work};
+use super::{checkpoints, retirement, routing, state::Work};
 use crate::{
-    ambient::{HashMap, HashSet},
+    ambient::HashSet,
     api::{identity::Uid, resource::ObjectKey, selection::Selection},
     controller::{
-        cache::{Interest, Sighting, Trigger, Via, Watch},
+        cache::{Interest, PolicyInterests, Sighting, Trigger, Via, Watch},
         context::Context,
         generate,
         ledger::PolicyFacts,
@@ -21,11 +24,23 @@ use crate::{
     policy::{PolicyId, Rule, RuleId},
 };
 
+pub struct Rebuilt {
+    pub policy: PolicyId,
+    /// It had no rule before, in memory or in its ledger.
+    pub is_new: bool,
+}
+
 /// Binds a policy's rules anew. A rule that goes on keeps its items, and is stopped until its watches suit it.
-pub fn rebuild(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
-    if !cx.policies.contains(policy) {
-        return;
+pub fn rebuild(work: &mut Work, cx: &mut Context, policy: PolicyId) -> Rebuilt {
+    let is_new = !cx.policies.has_rules(&policy) && cx.ledgers.get(&policy).content().rules.is_empty();
+    if cx.policies.contains(&policy) {
+        replace_rules(work, cx, &policy);
+        retirement::note_deleted_rules(cx, &policy);
     }
+    Rebuilt { policy, is_new }
+}
+
+fn replace_rules(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
     let bindings = match cx.ledgers.get(policy).unreadable().cloned().or_else(|| cx.cache.core.unread_kind(policy)) {
         Some(problem) => Err(problem),
         None => cx.policies.bind(policy, cx.cache.kinds.catalog(), cx.sees_admission()),
@@ -99,18 +114,31 @@ fn record(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
     }
 }
 
-/// Starts and stops the watches on triggers, downstreams and lookups, so that they are just what the rules need.
-pub fn align_watches(work: &mut Work, cx: &mut Context) {
-    let mut wanted: HashMap<Selection, BTreeMap<Arc<RuleId>, Interest>> = HashMap::default();
-    for bound in cx.policies.rules() {
-        for selection in &bound.binding.triggers {
-            wanted
-                .entry(selection.clone())
-                .or_default()
-                .insert(bound.id().clone(), Interest::of(&bound.rule, &bound.exceptions));
+/// Gives the rebuilt policies' rules their watches on triggers.
+pub fn align_trigger_watches(cx: &mut Context, rebuilt: &[Rebuilt]) {
+    let interests = rebuilt.iter().map(|Rebuilt { policy, is_new }| {
+        let mut by_selection = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for bound in cx.policies.rules_of(policy) {
+            for selection in &bound.binding.triggers {
+                let interest = Interest::of(&bound.rule, &bound.exceptions);
+                by_selection.entry(selection.clone()).or_default().insert(bound.id().clone(), interest);
+            }
         }
+        PolicyInterests { policy: policy.clone(), is_new: *is_new, by_selection }
+    });
+    cx.cache.triggers.align(interests);
+}
+
+/// Starts the watches on downstreams and lookups that a new policy needs. It takes no pass over the other policies.
+pub fn add_other_watches(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
+    for BoundRule { binding, .. } in cx.policies.rules_of(policy) {
+        generate::downstreams::add_watches(&mut work.generator, &binding.targets);
+        cx.cache.lookups.add_fixed(&binding.reads);
     }
-    cx.cache.triggers.align(wanted);
+}
+
+/// Starts and stops the watches on downstreams and lookups, so that they are just what the rules need.
+pub fn align_other_watches(work: &mut Work, cx: &mut Context) {
     generate::downstreams::align_watches(&mut work.generator, cx);
     if let Some(woken) = cx.cache.lookups.set_fixed(cx.policies.rules().flat_map(|bound| &bound.binding.reads)) {
         routing::wake_readers(work, cx, woken);
@@ -131,14 +159,14 @@ pub fn have_watches_answered(work: &Work, cx: &Context, bound: &BoundRule) -> bo
         && binding.reads.iter().all(|read| cx.cache.lookups.watch_for(read).is_none_or(Watch::has_answered))
 }
 
-/// Starts the rules whose watches have answered, and again those that have gained or lost a watch.
-pub fn start_ready(work: &mut Work, cx: &mut Context) {
+/// Starts these policies' rules if their watches have answered, and again those that have gained or lost a watch.
+pub fn start_ready(work: &mut Work, cx: &mut Context, policies: &BTreeSet<PolicyId>) {
     // A policy's rules start together, so that each trigger gets all its objects at once.
     let is_ready = |policy: &&PolicyId| {
         cx.policies.rules_of(policy).all(|bound| bound.is_running() || have_watches_answered(work, cx, bound))
     };
     let mut due = Vec::new();
-    for bound in cx.policies.ids().filter(is_ready).flat_map(|policy| cx.policies.rules_of(policy)) {
+    for bound in policies.iter().filter(is_ready).flat_map(|policy| cx.policies.rules_of(policy)) {
         let served = cx.cache.triggers.of(&bound.binding.triggers).filter(|(_, watch)| watch.serves(bound.id()));
         let usable: Vec<Selection> = served.map(|(selection, _)| selection.clone()).collect();
         if !bound.is_running() || usable != bound.watches() {
@@ -187,7 +215,8 @@ fn start(work: &mut Work, cx: &mut Context, rule: &Arc<RuleId>, watches: Vec<Sel
     for trigger in triggers {
         routing::trigger_seen(work, cx, rule, &Sighting { trigger, old: None, via: Via::Start });
     }
-    routing::inputs_changed(work, cx, Lane::Bulk, |bound| bound.id() == rule, |_, _, item| item.is_one_off);
+    let one_offs = work.one_offs_of(rule).map(|item| item.id).collect();
+    routing::tell_items(work, cx, one_offs, Lane::Bulk);
     checkpoints::save_start(work, cx, rule);
 }
 

@@ -64,6 +64,10 @@ impl Work {
         generating.chain(patching)
     }
 
+    pub fn one_offs_of<'a>(&'a self, rule: &'a Arc<RuleId>) -> impl Iterator<Item = ItemView<'a>> {
+        self.items_of(rule).filter(|item| item.is_one_off).take(self.count_one_offs(rule))
+    }
+
     pub fn one_off(&self, id: &ItemId) -> Option<OneOff> {
         match self.generator.items().get(id) {
             Some(item) => item.as_one_off(),

@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::lookup::{LookupMemory, Lookups, Read, Unavailable};
+use super::lookup::{LookupMemory, Lookups, Read, Unavailable, parse_found};
 use crate::{
     api::resource::{ObjectKey, Resource},
     message::draft,
@@ -31,7 +31,8 @@ pub enum Question {
 }
 
 pub enum Answer {
-    Found(Vec<Value>),
+    /// Each value as JSON. Many jobs may share it, and only the one that is being evaluated has it parsed.
+    Found(Arc<dyn AsRef<[Box<str>]> + Send + Sync>),
     Schemas(Arc<Schemas>),
 }
 
@@ -51,13 +52,18 @@ impl Answers {
     }
 
     pub fn add(&mut self, question: Question, answer: Result<Answer, Unavailable>) {
-        if let Ok(Answer::Found(found)) = &answer {
-            found.iter().for_each(|object| self.memory.count(object));
-            if let Question::Live(read) | Question::Cached(read) = &question {
-                self.exposure.note_found(read, found);
+        let answer = answer.and_then(|answer| self.inspect(&question, &answer).map(|()| answer));
+        self.known.insert(question, answer);
+    }
+
+    /// Counts the memory that an evaluation will need for it, and notes what a message must hide of it.
+    fn inspect(&mut self, question: &Question, answer: &Answer) -> Result<(), Unavailable> {
+        if let (Question::Live(read) | Question::Cached(read), Answer::Found(found)) = (question, answer) {
+            for json in (**found).as_ref() {
+                self.exposure.note_found(read, &[self.memory.parse(json)?]);
             }
         }
-        self.known.insert(question, answer);
+        Ok(())
     }
 
     /// Drops what may be out of date. A POST may have had an effect, so it is not made again.
@@ -82,7 +88,9 @@ impl Answers {
     /// The objects that were looked up by name, and not found.
     pub fn absent(&self) -> impl Iterator<Item = ObjectKey> {
         self.known.iter().filter_map(|entry| match entry {
-            (Question::Live(Read::Objects(selection)), Ok(Answer::Found(found))) if found.is_empty() => selection.key(),
+            (Question::Live(Read::Objects(selection)), Ok(Answer::Found(found))) if (**found).as_ref().is_empty() => {
+                selection.key()
+            }
             _ => None,
         })
     }
@@ -100,7 +108,7 @@ impl Answers {
         if let Some(answer) = self.known.get(&question) {
             return answer.as_ref().map_err(Clone::clone);
         }
-        self.memory.check()?;
+        self.memory.check_room_for("")?;
         if self.known.len() >= MAX_ANSWERS {
             return Err(Unavailable::Failed(draft!["it makes more than ", MAX_ANSWERS, " lookups: read less"]));
         }
@@ -110,7 +118,7 @@ impl Answers {
 
     fn found(&self, question: Question) -> Result<Vec<Value>, Unavailable> {
         match self.ask(question)? {
-            Answer::Found(found) => Ok(found.clone()),
+            Answer::Found(found) => (**found).as_ref().iter().map(|json| parse_found(json)).collect(),
             Answer::Schemas(_) => Ok(Vec::new()),
         }
     }

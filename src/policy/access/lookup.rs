@@ -11,6 +11,8 @@ use super::{
 };
 use crate::{
     api::{
+        object::Digest,
+        raw::TooDeep,
         resource::{Resource, is_namespace_name, is_path_segment, url_escape},
         selection::Selection,
     },
@@ -104,18 +106,19 @@ pub struct LookupMemory(usize);
 
 impl LookupMemory {
     const MAX_BYTES: usize = 48 << 20;
+    const LONGEST_OBJECT: usize = 3 << 19;
 
-    pub fn admit(&mut self, object: Value) -> Result<Value, Unavailable> {
-        self.count(&object);
-        self.check().map(|()| object)
+    pub fn parse(&mut self, json: &str) -> Result<Value, Unavailable> {
+        self.check_room_for(json)?;
+        let object = parse_found(json)?;
+        self.0 = self.0.saturating_add(expr::footprint(&object).unwrap_or_default());
+        self.check_room_for("").map(|()| object)
     }
 
-    pub fn count(&mut self, object: &Value) {
-        self.0 = self.0.saturating_add(expr::footprint(object).unwrap_or_default());
-    }
-
-    pub fn check(self) -> Result<(), Unavailable> {
-        if self.0 <= Self::MAX_BYTES {
+    /// Only a text that is longer than any stored object is judged before it is parsed, since the estimate errs high.
+    pub fn check_room_for(self, json: &str) -> Result<(), Unavailable> {
+        let needed = if json.len() > Self::LONGEST_OBJECT { expr::parsed_footprint(json) } else { 0 };
+        if self.0.saturating_add(needed) <= Self::MAX_BYTES {
             return Ok(());
         }
         Err(Unavailable::Failed(draft![
@@ -135,6 +138,11 @@ impl LookupMemory {
     }
 }
 
+/// For JSON that we wrote ourselves, of which only the depth can be wrong.
+pub(super) fn parse_found(json: &str) -> Result<Value, Unavailable> {
+    serde_json::from_str(json).map_err(|_| Unavailable::Failed(draft!["cannot read a lookup's result: ", TooDeep]))
+}
+
 pub trait Lookups {
     /// Called at the end of each evaluation, with the steps that its expressions took.
     fn note_evaluation(&self, _steps: usize) {}
@@ -145,6 +153,14 @@ pub trait Lookups {
     fn cached(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
         self.read(read)
     }
+
+    /// What a query has made of this read's present answer, in any evaluation. Finding one counts as making the read.
+    fn shared_result(&self, _: &Read, _query: Digest) -> Option<Arc<Value>> {
+        None
+    }
+
+    /// Offers what a query has just made of a read, for [`Self::shared_result`].
+    fn share_result(&self, _: &Read, _query: Digest, _: &Value) {}
 
     /// The schemas of the kind's group and version.
     fn schemas(&self, _: &Arc<Resource>) -> Result<Arc<Schemas>, Unavailable> {

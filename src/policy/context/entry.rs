@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     api::{
+        object::Digest,
         policy::{Any, ContextEntry},
         resource::{ObjectKey, is_namespace_name, is_path_segment, well_known},
         selection::Selection,
@@ -36,6 +37,8 @@ pub struct Entry {
     pub name: String,
     source: EntrySource,
     query: Option<Query>,
+    /// Identifies the query, if its result for a list depends on that list alone.
+    query_digest: Option<Digest>,
     /// What the query reads of each object, if it is given a list. Empty if that may be anything.
     item_parts: Arc<[Vec<String>]>,
     default: Option<Template>,
@@ -108,12 +111,14 @@ impl Entry {
             }
             _ => return Err(Problem::at("", "give exactly one of variable, configMap, apiCall and globalReference")),
         };
+        let digest = Digest::of(query);
         let query = query.as_deref().filter(|text| !text.is_empty()).map(Query::compile).transpose();
         let query = query.map_err(|error| Problem::at("jmesPath", error).under(field))?;
         Ok(Self {
             name: entry.name.clone(),
             source,
             item_parts: query.as_ref().and_then(Query::item_reads).unwrap_or_default().into(),
+            query_digest: query.as_ref().is_some_and(|query| !query.has_placeholders()).then_some(digest),
             query,
             default: template(default, "default").map_err(|problem| problem.under(field))?,
         })
@@ -189,10 +194,15 @@ impl Entry {
             EntrySource::ApiCall(call) => self.narrowed(call.render(frame, None).map_err(failed)?),
             EntrySource::Global(name) => return search(global::by_reference(frame.run, &text(name)?).map_err(failed)?),
         };
-        match data_of(&read, frame.run.read(&read)) {
+        let look_up = || match data_of(&read, frame.run.read(&read)) {
             Ok(data) => search(data),
             Err(Lack::Answer(message)) => default()?.ok_or_else(|| failed(message)),
             Err(Lack::Error(message)) => Err(failed(message)),
+        };
+        match (&read, self.query_digest) {
+            // A list is never absent, so the entry's default plays no part.
+            (Read::Objects(list), Some(query)) if list.name.is_empty() => frame.run.search_once(&read, query, look_up),
+            _ => look_up(),
         }
     }
 }

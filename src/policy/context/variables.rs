@@ -94,6 +94,35 @@ impl<'a> EvaluationState<'a> {
         schemas.map_err(|why| Problem::at("", draft!["cannot read the schema of ", &**resource, ": ", why]))
     }
 
+    /// Runs `search`, which makes a read and applies a query to it, unless another evaluation has done the same.
+    pub fn search_once(
+        &self,
+        read: &Read,
+        query: Digest,
+        search: impl FnOnce() -> Result<Value, expr::Error>,
+    ) -> Result<Value, expr::Error> {
+        // A message can quote nothing of a Secret only if the evaluation has had that Secret in hand.
+        if !matches!(read, Read::Objects(selection) if !selection.resource.is_secret()) {
+            return search();
+        }
+        let Environment { lookups, settings, .. } = self.environment;
+        let query = Digest::of(&(query, &settings.default_registry));
+        if let Some(result) = lookups.shared_result(read, query) {
+            return self.budget.copy_result(&result);
+        }
+        let was_volatile = self.volatile.replace(false);
+        let result = search();
+        if let (Ok(value), false) = (&result, self.volatile.get()) {
+            lookups.share_result(read, query, value);
+        }
+        self.volatile.update(|is_volatile| is_volatile || was_volatile);
+        result
+    }
+
+    pub fn steps(&self) -> usize {
+        self.budget.steps()
+    }
+
     pub fn charge_copy(&self, value: &Value) -> Result<(), expr::Error> {
         self.budget.charge_copy(value)
     }

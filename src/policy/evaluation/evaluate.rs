@@ -81,6 +81,7 @@ pub struct Evaluation {
     pub pending: bool,
     /// `random()` or the time was read.
     pub volatile: bool,
+    pub steps: usize,
     /// What a message may say of the wanted objects. The problems here have passed it.
     pub secrecy: Secrecy,
     keys: HashSet<ObjectKey>,
@@ -121,7 +122,7 @@ pub fn evaluate(rule: &Rule, request: Request<'_>, environment: Environment<'_>,
     out.excepted = verdict == Ok(Applicability::Excepted);
     out.errors.extend(verdict.err());
     hide_secret_data(rule, request, &run, &mut out);
-    Evaluation { pending: run.pending.get(), volatile: run.volatile.get(), ..out }
+    Evaluation { pending: run.pending.get(), volatile: run.volatile.get(), steps: run.steps(), ..out }
 }
 
 /// What may be said of an evaluation, as far as it has come.

@@ -24,15 +24,20 @@ impl Default for Projection {
 }
 
 impl Projection {
-    /// What a selection's reader needs of one of its objects. The labels tell a rule's own downstreams.
-    pub fn keep_parts(selection: &Selection, object: Value) -> Value {
+    /// What a selection's reader needs of each of its objects. The labels tell a rule's own downstreams.
+    pub fn of_parts(selection: &Selection) -> Self {
         if selection.parts.is_empty() {
-            return object;
+            return Self::Whole;
         }
         let mut projection = Self::default();
         projection.add(&["metadata", "labels"]);
         selection.parts.iter().for_each(|path| projection.add(path));
-        projection.apply(&object)
+        projection
+    }
+
+    /// Like [`Self::apply`], without copying an object that is kept whole.
+    pub fn keep(&self, object: Value) -> Value {
+        if *self == Self::Whole { object } else { self.apply(&object) }
     }
 
     pub fn add(&mut self, path: &[impl AsRef<str>]) {
@@ -68,6 +73,17 @@ impl Projection {
                 for (key, other) in others {
                     fields.entry(key.clone()).and_modify(|part| part.merge(other)).or_insert_with(|| other.clone());
                 }
+            }
+        }
+    }
+
+    /// Whether it keeps all that the other does.
+    pub fn contains(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Whole, _) => true,
+            (Self::Fields(_), Self::Whole) => false,
+            (Self::Fields(fields), Self::Fields(others)) => {
+                others.iter().all(|(key, other)| fields.get(key).is_some_and(|part| part.contains(other)))
             }
         }
     }
