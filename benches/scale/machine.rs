@@ -35,6 +35,10 @@ pub fn cpu_seconds(process: u32) -> f64 {
     after_name.skip(11).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS_PER_SECOND
 }
 
+pub fn open_files(process: u32) -> usize {
+    fs::read_dir(format!("/proc/{process}/fd")).unwrap().count()
+}
+
 /// Resident memory in MiB.
 #[derive(Clone, Copy)]
 pub struct Memory {

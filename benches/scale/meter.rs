@@ -20,10 +20,18 @@ pub struct Cost {
 impl Cost {
     /// `phase` returns the time to report.
     pub fn of(cluster: &Cluster, phase: impl FnOnce() -> Duration) -> Self {
+        Self::amid_calls(cluster, || {
+            let time = phase();
+            cluster.settle();
+            time
+        })
+    }
+
+    /// For a phase after which the controller does not fall silent.
+    pub fn amid_calls(cluster: &Cluster, phase: impl FnOnce() -> Duration) -> Self {
         let process = cluster.controller().process.id();
         let (mark, cpu_before) = (cluster.audit().mark(), cpu_seconds(process));
         let time = phase();
-        cluster.settle();
         let (calls, memory) = (cluster.audit().since(mark), Memory::of(process));
         Self { time, calls, cpu_seconds: cpu_seconds(process) - cpu_before, memory }
     }

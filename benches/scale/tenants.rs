@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use crate::clients::{Clients, visit_downstreams};
 use crate::fixtures::*;
 use crate::support::api::Api;
+use crate::writes::time_until_written;
 
 /// The label by which a namespace opts in.
 pub const TENANT: &str = "tenant";
@@ -81,6 +82,11 @@ impl Downstream {
 
 pub fn addresses(downstreams: &[Downstream], tenants: &[String]) -> Vec<Address> {
     tenants.iter().flat_map(|tenant| downstreams.iter().map(|downstream| downstream.at(tenant))).collect()
+}
+
+/// From the creation of a new tenant until it has these downstreams.
+pub fn time_to_serve(cluster: &Cluster, wanted: &[Downstream], tenant: &str) -> Duration {
+    time_until_written(cluster, &addresses(wanted, &[tenant.into()]), || add_tenant(&cluster.api, tenant))
 }
 
 /// Reads the cluster, and counts the downstreams that are missing, differ or should not be there.

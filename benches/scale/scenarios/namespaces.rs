@@ -10,7 +10,7 @@ use crate::meter::{Cost, median};
 use crate::report::{Report, time};
 use crate::subject;
 use crate::support::wait::poll;
-use crate::tenants::{Downstream, PROMPTLY, TENANT, add_tenant, add_tenants, addresses, count_wrong, names};
+use crate::tenants::{Downstream, PROMPTLY, TENANT, add_tenants, addresses, count_wrong, names, time_to_serve};
 use crate::writes::{Awaited, time_until_written};
 
 const SAMPLES: usize = 30;
@@ -102,7 +102,7 @@ fn run_with(size: usize, report: &mut Report, submit: fn(&Cluster, &Workload, &A
     report.phase_beside_floor("Rotate", &cost, floor.rotate);
 
     let wanted = work.after_rotation();
-    let cost = Cost::of(&cluster, || median(work.newcomers.iter().map(|name| serve(&cluster, &wanted, name))));
+    let cost = Cost::of(&cluster, || median(work.newcomers.iter().map(|name| time_to_serve(&cluster, &wanted, name))));
     report.phase_beside_floor(&format!("New namespace, median of {SAMPLES}"), &cost, floor.new_namespace);
 
     let repair = |object: Address| {
@@ -119,7 +119,7 @@ fn run_with(size: usize, report: &mut Report, submit: fn(&Cluster, &Workload, &A
     report.phase("Restart", &restart);
     report.check_no_calls(&restart.calls.writes(), "Writes on a restart");
     // A controller that had not resumed would have written nothing either.
-    let served_in = serve(&cluster, &wanted, "after-restart");
+    let served_in = time_to_serve(&cluster, &wanted, "after-restart");
     report.check(served_in <= PROMPTLY, format!("A namespace made after the restart is served in {}", time(served_in)));
 }
 
@@ -130,14 +130,10 @@ fn backfill(cluster: &Cluster, work: &Workload, submit: impl FnOnce(), report: &
     let start = Instant::now();
     submit();
     awaited.wait_for(all.len() / 10);
-    let served_in = serve(cluster, &wanted, "latecomer");
+    let served_in = time_to_serve(cluster, &wanted, "latecomer");
     let overtaken = all.len() - awaited.written();
     awaited.wait();
     let claim = format!("A namespace made during the backfill is served in {}", time(served_in));
     report.check(served_in <= PROMPTLY, format!("{claim}, ahead of {overtaken} downstreams"));
     start.elapsed()
-}
-
-fn serve(cluster: &Cluster, wanted: &[Downstream], tenant: &str) -> Duration {
-    time_until_written(cluster, &addresses(wanted, &[tenant.into()]), || add_tenant(&cluster.api, tenant))
 }

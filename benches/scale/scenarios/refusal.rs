@@ -5,8 +5,7 @@ use std::time::{Duration, Instant};
 use super::WRONG;
 use crate::clients::Clients;
 use crate::fixtures::*;
-use crate::machine::cpu_seconds;
-use crate::meter::{Cost, memory};
+use crate::meter::Cost;
 use crate::report::{Report, time};
 use crate::subject;
 use crate::tenants::{Downstream, add_tenants, addresses, count_wrong, names};
@@ -25,16 +24,9 @@ pub fn run(size: usize, report: &mut Report) {
     let wanted: Vec<_> = names("settings", 0..RULES).iter().map(|name| Downstream::config_map(name)).collect();
     let (refused, accepted) = (addresses(&wanted, closed), addresses(&wanted, open));
 
-    let process = cluster.controller().process.id();
-    let (mark, cpu_before, start) = (cluster.settle(), cpu_seconds(process), Instant::now());
+    let (mark, start) = (cluster.settle(), Instant::now());
     let submit = || drop(cluster.submit_policy("settings", wanted.iter().map(Downstream::data_rule)));
-    // Retries keep the controller from falling silent, so this does not wait for that.
-    let backfill = Cost {
-        time: time_until_written(&cluster, &accepted, submit),
-        calls: cluster.audit().since(mark),
-        cpu_seconds: cpu_seconds(process) - cpu_before,
-        memory: memory(&cluster),
-    };
+    let backfill = Cost::amid_calls(&cluster, || time_until_written(&cluster, &accepted, submit));
     report.phase("The others converge", &backfill);
     report.check_none(count_wrong(&cluster.api, &wanted, open), WRONG);
     let policy = CLUSTER_POLICY.named("settings");
