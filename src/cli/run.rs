@@ -16,7 +16,7 @@ use crate::{
 };
 
 pub const DENIED_KINDS: &str = "ResourceQuota";
-pub const LOOKUP_MIB: u16 = 32;
+pub const CACHE_MIB: u16 = 32;
 
 #[derive(Args)]
 pub struct RunOptions {
@@ -58,9 +58,9 @@ pub struct RunOptions {
     /// Downstreams that are reconciled at the same time
     #[arg(long, default_value_t = 48, value_parser = value_parser!(u16).range(1..=1024))]
     workers: u16,
-    /// The memory for the sources and lookups that watches follow, and as much again for all other replies to lookups
-    #[arg(long, value_name = "MIB", default_value_t = LOOKUP_MIB, value_parser = value_parser!(u16).range(1..))]
-    lookup_memory: u16,
+    /// The memory for each of: large triggers, the sources and lookups that watches follow, and other replies to lookups
+    #[arg(long, value_name = "MIB", default_value_t = CACHE_MIB, value_parser = value_parser!(u16).range(1..))]
+    cache_memory: u16,
     /// The Lease that replicas compete for; beside Kyverno, kyverno-background-controller
     #[arg(long, value_name = "NAME", default_value = "offshoot", value_parser = name)]
     lease_name: String,
@@ -156,7 +156,7 @@ pub fn namespace_or_all(text: &str) -> Result<String, &'static str> {
     if text == "*" { Ok(text.into()) } else { namespace(text) }
 }
 
-pub fn lookup_bytes(mebibytes: u16) -> usize {
+pub fn cache_bytes(mebibytes: u16) -> usize {
     usize::from(mebibytes) << 20
 }
 
@@ -180,7 +180,7 @@ impl RunOptions {
             allowed_service_addresses: self.allow_service_addresses,
             rate_limit: RateLimit { per_second: self.qps, burst: self.burst },
             workers: self.workers.into(),
-            lookup_bytes: lookup_bytes(self.lookup_memory),
+            cache_bytes: cache_bytes(self.cache_memory),
             lease_name: self.lease_name,
             kyverno_namespace: self.kyverno_namespace,
             dry_run: self.dry_run,

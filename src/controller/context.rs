@@ -45,7 +45,7 @@ impl Context {
         Self {
             leadership: Leadership::default(),
             took_the_lead: 0,
-            cache: Cache::new(watcher, &options.namespace, options.lookup_bytes),
+            cache: Cache::new(watcher, &options.namespace, options.cache_bytes),
             policies: Policies::new(options.tenancy.clone()),
             ledgers: Ledgers::new(&options.namespace),
             reports: Reports {

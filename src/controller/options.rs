@@ -17,8 +17,8 @@ pub struct Options {
     pub allowed_service_addresses: Vec<AddressRange>,
     pub rate_limit: RateLimit,
     pub workers: usize,
-    /// For the sources and lookups that watches follow, and as much again for all other replies to lookups.
-    pub lookup_bytes: usize,
+    /// For each of: large triggers, the sources and lookups that watches follow, and other replies to lookups.
+    pub cache_bytes: usize,
     pub lease_name: String,
     pub kyverno_namespace: String,
     pub dry_run: bool,
@@ -49,7 +49,7 @@ impl Options {
             brake: BrakeOptions { limit: 100, wait: None },
             webhook: None,
             workers: 1,
-            lookup_bytes: 1 << 20,
+            cache_bytes: 1 << 20,
             lease_duration: Duration::from_secs(15),
             watch_seconds: 60,
         }

@@ -136,8 +136,8 @@ impl Cluster {
         (self.running() > 0).then(|| self.replicas.iter().position(|replica| replica.probe.leads()).unwrap_or(0))
     }
 
-    pub fn leader(&self) -> Option<&Probe> {
-        self.replicas.iter().map(|replica| &*replica.probe).find(|probe| probe.leads())
+    pub fn leader(&self) -> Option<Arc<Probe>> {
+        self.replicas.iter().map(|replica| &replica.probe).find(|probe| probe.leads()).cloned()
     }
 
     pub fn crash_leader(&mut self) {

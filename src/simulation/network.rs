@@ -106,6 +106,8 @@ pub struct Network {
     pub last_slow_reply: Option<Instant>,
     /// An admission webhook never answers for the writes whose path holds this.
     pub hanging: Option<&'static str>,
+    /// The conversion webhook is down for the kind whose paths hold this, so every call is told to come back later.
+    pub broken: Option<&'static str>,
 }
 
 #[derive(Default)]
@@ -161,6 +163,12 @@ impl Wire {
                 self.plane.lock().network.note_slow_reply(Instant::now() + CLIENT_DEADLINE);
             }
             std::future::pending::<()>().await;
+        }
+        if self.plane.lock().network.broken.is_some_and(|path| uri.contains(path)) {
+            let mut response = respond(Reply::failure(429, "TooManyRequests", "conversion webhook failed"));
+            // This tells it from flow control's answer, which is plain text.
+            response.headers_mut().insert(http::header::CONTENT_TYPE, "application/json".parse()?);
+            return Ok(response);
         }
         if uri.contains("watch=true") {
             return self.watch(&uri);

@@ -9,17 +9,30 @@ use tokio::time::{Instant, sleep, sleep_until};
 pub const STUCK_AFTER: Duration = Duration::from_secs(45);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
-/// The time of the last beat. Before the first there is no work that could be stuck.
 #[derive(Default)]
-pub struct Heartbeat(Mutex<Option<Instant>>);
+pub struct Heartbeat {
+    /// Before the first beat there is no work that could be stuck.
+    last: Mutex<Option<Instant>>,
+    #[cfg(test)]
+    frozen_at: std::sync::OnceLock<Instant>,
+}
 
 impl Heartbeat {
     pub fn beat(&self) {
-        *self.0.lock() = Some(Instant::now());
+        let now = Instant::now();
+        #[cfg(test)]
+        let now = self.frozen_at.get().copied().unwrap_or(now);
+        *self.last.lock() = Some(now);
+    }
+
+    /// The simulation has one thread, so it cannot block the work and go on. It stops the beats instead.
+    #[cfg(test)]
+    pub fn freeze(&self) {
+        self.frozen_at.get_or_init(Instant::now);
     }
 
     fn deadline(&self) -> Instant {
-        self.0.lock().unwrap_or_else(Instant::now) + STUCK_AFTER
+        self.last.lock().unwrap_or_else(Instant::now) + STUCK_AFTER
     }
 
     pub fn is_stuck(&self) -> bool {

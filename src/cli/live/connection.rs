@@ -14,7 +14,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::{installation::Installation, records::Record};
 use crate::{
-    cli::run::{DENIED_KINDS, LOOKUP_MIB, account_name, kinds, lookup_bytes, namespace, namespace_or_all},
+    cli::run::{CACHE_MIB, DENIED_KINDS, account_name, cache_bytes, kinds, namespace, namespace_or_all},
     cluster::{Client, RateLimit, kyverno_lease::KYVERNO_LEASE},
     controller::{Inspection, Options},
     plan::BrakeOptions,
@@ -109,7 +109,7 @@ impl DryRunFlags {
     pub async fn start(&self, session: &Session, keeps_bodies: bool) -> Result<Inspection> {
         let given = |value: &Option<String>, flag| value.clone().or_else(|| session.controller.flag(flag));
         let denied = given(&self.namespaced_deny_kinds, "--namespaced-deny-kinds");
-        let lookup_memory = session.controller.flag("--lookup-memory").and_then(|mebibytes| mebibytes.parse().ok());
+        let cache_memory = session.controller.flag("--cache-memory").and_then(|mebibytes| mebibytes.parse().ok());
         let options = Options {
             namespace: session.controller.namespace.clone(),
             exception_namespace: given(&self.exception_namespace, "--exception-namespace"),
@@ -120,7 +120,7 @@ impl DryRunFlags {
             allowed_service_addresses: Vec::new(),
             rate_limit: RATE,
             workers: 16,
-            lookup_bytes: lookup_bytes(lookup_memory.unwrap_or(LOOKUP_MIB)),
+            cache_bytes: cache_bytes(cache_memory.unwrap_or(CACHE_MIB)),
             watch_seconds: WATCH_SECONDS,
             dry_run: true,
             // Under this name, rules that need admission requests are loaded too.

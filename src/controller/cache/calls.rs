@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::{
-    reply_memory::{HeldJson, ReplyMemory},
+    memory::{HeldJson, MemoryPool},
     watch::Watcher,
 };
 use crate::{
@@ -23,7 +23,7 @@ const CALLS_AT_ONCE: usize = 16;
 
 pub struct Calls {
     watcher: Watcher,
-    memory: ReplyMemory,
+    memory: MemoryPool,
     open: HashMap<Arc<Call>, OpenCall>,
     polled_paths: HashMap<PolicyId, usize>,
     turns: HashMap<Party, Arc<Semaphore>>,
@@ -41,7 +41,7 @@ fn polls_the_api_server(call: &Call) -> bool {
 }
 
 impl Calls {
-    pub fn new(watcher: Watcher, memory: ReplyMemory) -> Self {
+    pub fn new(watcher: Watcher, memory: MemoryPool) -> Self {
         let (open, polled_paths, turns) = Default::default();
         Self { watcher, memory, open, polled_paths, turns }
     }

@@ -134,7 +134,7 @@ impl LookupWatches {
                 self.max_bytes >> 20,
                 " MiB of memory, and the ",
                 selection,
-                " take the most: select fewer objects, name their fields in jmesPath, or raise --lookup-memory"
+                " take the most: select fewer objects, name their fields in jmesPath, or raise --cache-memory"
             ])),
         };
         self.found(selection)?.map(text).collect()

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::{
     calls::Calls,
     lookup_watches::{Applied, Grace, LookupWatches, MAX_OPENED_PER_POLICY, widenings},
-    reply_memory::ReplyMemory,
+    memory::MemoryPool,
     shared_results::SharedResults,
     watch::{Watch, Watcher},
 };
@@ -27,7 +27,7 @@ const KEEP_FOR: Duration = Duration::from_secs(3600);
 pub struct LookupCache {
     watches: LookupWatches,
     calls: Calls,
-    reply_memory: ReplyMemory,
+    reply_memory: MemoryPool,
     results: SharedResults,
     readers: HashMap<Arc<Read>, HashSet<ItemId>>,
     /// The same the other way round. Each item's reads are sorted.
@@ -58,7 +58,7 @@ fn selection_of(read: &Read) -> Option<&Selection> {
 impl LookupCache {
     /// The watches' objects may take `max_bytes`, and so may all other replies.
     pub fn new(watcher: Watcher, max_bytes: usize) -> Self {
-        let reply_memory = ReplyMemory::new(max_bytes);
+        let reply_memory = MemoryPool::new(max_bytes);
         Self {
             watches: LookupWatches::new(watcher.clone(), max_bytes),
             calls: Calls::new(watcher, reply_memory.clone()),
@@ -86,7 +86,7 @@ impl LookupCache {
         }
     }
 
-    pub fn reply_memory(&self) -> &ReplyMemory {
+    pub fn reply_memory(&self) -> &MemoryPool {
         &self.reply_memory
     }
 

@@ -16,14 +16,15 @@ mod kinds;
 mod lookup_objects;
 mod lookup_watches;
 mod lookups;
+mod memory;
 mod namespaces;
 mod permission;
 mod permissions;
 mod recent;
-mod reply_memory;
 mod shared_results;
 mod store;
 mod trigger;
+mod trigger_watch;
 mod triggers;
 mod watch;
 
@@ -34,14 +35,15 @@ pub use interner::Interner;
 pub use kinds::Kinds;
 pub use lookup_watches::Grace;
 pub use lookups::{LookupCache, Woken};
+pub use memory::HeldJson;
 pub use namespaces::{NamespaceChange, Namespaces};
 pub use permission::{Permission, Review};
 pub use permissions::Permissions;
 pub use recent::RecentEvents;
-pub use reply_memory::HeldJson;
 pub use store::Store;
 pub use trigger::{Maker, OneOff, Sighting, Trigger, Via, change_digest};
-pub use triggers::{Interest, PolicyInterests, TriggerEvent, TriggerWatch, Triggers};
+pub use trigger_watch::{Interest, TriggerEvent, TriggerWatch};
+pub use triggers::{PolicyInterests, Triggers};
 pub use watch::{Sink, Watch, WatchId, Watcher};
 
 /// The parts, each of which keeps its own state private.
@@ -58,14 +60,14 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(watcher: &Watcher, own_namespace: &str, lookup_bytes: usize) -> Self {
+    pub fn new(watcher: &Watcher, own_namespace: &str, cache_bytes: usize) -> Self {
         Self {
             core: CoreWatches::new(watcher.clone()),
             configuration: Configuration::new(own_namespace),
             kinds: Kinds::default(),
             namespaces: Namespaces::default(),
-            triggers: Triggers::new(watcher.clone(), own_namespace),
-            lookups: LookupCache::new(watcher.clone(), lookup_bytes),
+            triggers: Triggers::new(watcher.clone(), own_namespace, cache_bytes),
+            lookups: LookupCache::new(watcher.clone(), cache_bytes),
             permissions: Permissions::new(watcher.clone()),
             recent: RecentEvents::default(),
             names: Interner::default(),

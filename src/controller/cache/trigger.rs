@@ -4,18 +4,23 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::memory::{MemoryPool, Share};
 use crate::{
     api::{
         identity::Uid,
         labels,
         object::{Digest, take},
-        raw::Raw,
+        raw::{Raw, TooDeep},
         resource::ObjectKey,
     },
-    controller::queue::Lane,
-    plan::{APPLY_MANAGER, ClaimEnd, History, MANAGER, Observed, PATCH_MANAGER, SigningKey, Stamp},
+    controller::queue::{Lane, Party},
+    message::{Draft, draft},
+    plan::{APPLY_MANAGER, ClaimEnd, History, Inputs, MANAGER, Observed, PATCH_MANAGER, SigningKey, Stamp},
     policy::{Admission, Operations, PolicyId, Projection},
 };
+
+/// A view of up to this size is always kept, like the rest of a trigger's record.
+const SMALL_VIEW_BYTES: usize = 16 << 10;
 
 /// A trigger's identity, its digests, and the parts of it that rules read.
 #[derive(Debug)]
@@ -30,10 +35,25 @@ pub struct Trigger {
     status_digest: u32,
     /// The parts that rules read, as JSON, which takes a tenth of the memory of its parsed form.
     pub view: Box<str>,
-    pub is_too_deep: bool,
+    /// `None` unless the view is large, or would have been.
+    room: Option<Box<Room>>,
+    is_too_deep: bool,
     /// It has been deleted, and a finalizer or its grace period holds it.
     pub is_terminating: bool,
     pub maker: Maker,
+}
+
+#[derive(Debug)]
+enum Room {
+    Taken {
+        _share: Share,
+    },
+    /// There was none for so many bytes, so the view has only the parts that are `kept`.
+    Lacking {
+        bytes: usize,
+        kept: Projection,
+        limit_in_mebibytes: usize,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -109,6 +129,7 @@ impl Trigger {
             revision,
             status_digest,
             view,
+            room: None,
             is_too_deep,
             is_terminating: raw.is_terminating(),
             maker,
@@ -132,6 +153,7 @@ impl Trigger {
             revision: 0,
             status_digest: 0,
             view: "{}".into(),
+            room: None,
             is_too_deep: false,
             is_terminating: false,
             maker: Maker::Other,
@@ -154,6 +176,51 @@ impl Trigger {
             && (self.history.version, self.digest, self.status_digest)
                 == (listed.history.version, listed.digest, listed.status_digest)
             && (&self.view, &self.maker) == (&listed.view, &listed.maker)
+    }
+
+    pub(super) fn is_large(&self) -> bool {
+        self.room.is_some() || self.view.len() > SMALL_VIEW_BYTES
+    }
+
+    /// Takes room for a large view. If there is none, it keeps `essential`, and the parts that are small of `wanted`.
+    pub(super) fn fit<'a>(
+        &mut self,
+        pool: &MemoryPool,
+        essential: Projection,
+        wanted: impl Iterator<Item = &'a Projection>,
+    ) {
+        let (bytes, mut share) = (self.view.len(), pool.share_for(Party::Tenant(self.key.namespace.clone())));
+        if share.grow(bytes) {
+            return self.room = Some(Box::new(Room::Taken { _share: share }));
+        }
+        let (object, mut kept) = (self.object(), essential);
+        for projection in wanted {
+            if !kept.contains(projection) && projection.apply(&object).to_string().len() <= SMALL_VIEW_BYTES {
+                kept.merge(projection);
+            }
+        }
+        self.view = kept.apply(&object).to_string().into();
+        self.room = Some(Box::new(Room::Lacking { bytes, kept, limit_in_mebibytes: pool.limit_in_mebibytes() }));
+    }
+
+    pub(super) fn lacking_bytes(&self) -> usize {
+        if let Some(Room::Lacking { bytes, .. }) = self.room.as_deref() { *bytes } else { 0 }
+    }
+
+    /// Why a rule cannot be evaluated with this view, if it cannot.
+    pub fn obstacle(&self, Inputs { rule, exceptions, .. }: &Inputs) -> Option<Draft> {
+        if self.is_too_deep {
+            return Some(draft!["cannot read the trigger: ", TooDeep]);
+        }
+        let Room::Lacking { kept, limit_in_mebibytes, .. } = self.room.as_deref()? else { return None };
+        let mut needed = exceptions.iter().map(|exception| &exception.projection).chain([&rule.projection]);
+        needed.any(|projection| !kept.contains(projection)).then(|| {
+            draft![
+                "what rules read of large triggers takes more than ",
+                *limit_in_mebibytes,
+                " MiB of memory: read fewer of their fields, match fewer of them, or raise --cache-memory"
+            ]
+        })
     }
 
     pub fn object(&self) -> Value {

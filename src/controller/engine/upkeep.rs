@@ -111,6 +111,7 @@ pub fn sweep(Engine { cx, work, requests, .. }: &mut Engine) {
     cx.reports.tenant_events.sweep();
     cx.ledgers.sweep();
     cx.pace.sweep();
+    cx.cache.triggers.sweep();
     cx.cache.recent.sweep();
     cx.cache.names.sweep();
 }

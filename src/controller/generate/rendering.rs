@@ -3,7 +3,7 @@
 use super::{handover, item::Item, provenance, slot::Slot, slots::Slots};
 use crate::{
     ambient::{self, HashSet},
-    api::{object::Digest, raw::TooDeep, resource::ObjectKey},
+    api::{object::Digest, resource::ObjectKey},
     controller::{
         cache::{Asked, CacheLookups, Maker},
         context::Context,
@@ -107,8 +107,9 @@ impl Renderer<'_> {
     fn fill(&self, result: &mut Rendered) {
         let (item, rule) = (self.item, &self.inputs.rule);
         let operations = if result.is_dormant { Operations::ANY_LIVE } else { item.operations() };
-        if item.trigger().is_too_deep {
-            result.rendering.evaluation.errors.push(Problem::at("", draft!["cannot read the trigger: ", TooDeep]));
+        let mut views = [&**item.trigger()].into_iter().chain(item.old());
+        if let Some(obstacle) = views.find_map(|view| view.obstacle(&self.inputs)) {
+            result.rendering.evaluation.errors.push(Problem::at("", obstacle));
         } else {
             result.rendering = self.render(operations);
         }

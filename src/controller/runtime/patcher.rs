@@ -16,7 +16,7 @@ use super::{
 use crate::{
     api::{
         identity::Version,
-        raw::{Raw, TooDeep},
+        raw::Raw,
         resource::{ObjectKey, Text, well_known},
         selection::Selection,
     },
@@ -88,8 +88,9 @@ impl Patcher<'_> {
         }
         let permitted = live_lookups::permit(shared, &job.inputs.scope, &job.permissions).await;
         permitted.map_err(|denial| Ending::Denied(Secrecy::NONE.clear(draft!["match: ", denial])))?;
-        if job.trigger.is_too_deep {
-            return Err(Ending::failed(draft!["cannot read the trigger: ", TooDeep]));
+        let old = job.change.as_ref().and_then(|change| change.old.as_ref());
+        if let Some(obstacle) = [&job.trigger].into_iter().chain(old).find_map(|view| view.obstacle(&job.inputs)) {
+            return Err(Ending::failed(obstacle));
         }
         self.read_triggers_namespace()
             .await

@@ -26,7 +26,7 @@ const WAIT_FOR_GAUGES: Duration = Duration::from_millis(100);
 
 pub struct Probe {
     pub metrics: Arc<Metrics>,
-    pub(super) heartbeat: Arc<Heartbeat>,
+    pub heartbeat: Arc<Heartbeat>,
     term: Mutex<Weak<Shared>>,
 }
 

@@ -1,6 +1,7 @@
 //! Situations written by hand, for outcomes that a random history leaves open or seldom reaches.
 
 mod deleting;
+mod economy;
 mod looping;
 mod neighbours;
 mod patching;

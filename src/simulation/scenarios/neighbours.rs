@@ -1,21 +1,14 @@
-//! A healthy policy beside one that is costly, hangs or reads a lot.
+//! A healthy policy beside one that is costly, hangs, is refused, has a broken kind or reads too much.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::stage::*;
+use crate::telemetry::{heartbeat::STUCK_AFTER, server::Health};
 
 /// A watch event, an evaluation and a call or two, as this stage sees them.
 const PROMPTLY: Duration = Duration::from_millis(300);
-
-fn for_label(label: &str) -> Value {
-    json!({"kinds": ["Namespace"], "selector": {"matchLabels": {label: "yes"}}})
-}
-
-fn labelled(label: &str) -> Value {
-    json!({"metadata": {"labels": {label: "yes"}}})
-}
 
 /// A new namespace is served, an edit reaches it, and its downstream goes when it stops matching.
 async fn assert_healthy(stage: &Stage, name: &str) {
@@ -71,6 +64,133 @@ fn writes_that_hang_hold_up_no_other_policy() {
     }
 }
 
+#[test]
+fn writes_that_are_refused_hold_up_no_other_policy() {
+    play(async |stage| {
+        start_healthy(stage).await;
+        (0..100).for_each(|count| stage.create(&namespace(&format!("refused-{count}")), labelled("refused")));
+        stage
+            .apply("refused", [with(generate_rule("bad", for_label("refused")), [("/generate/data/dada", json!({}))])]);
+        for round in 0..4 {
+            assert_healthy(stage, &format!("late-{round}")).await;
+            wait(2).await;
+        }
+        assert!(stage.message(&cluster_policy("refused")).contains("unknown field"));
+    });
+}
+
+#[test]
+fn a_broken_kind_holds_up_no_other_policy() {
+    play(async |stage| {
+        start_healthy(stage).await;
+        stage.define_widgets("example.com", &["v1"]);
+        let apply = |stage: &Stage, size: u32| {
+            let as_widget = [
+                ("/generate/apiVersion", json!("example.com/v1")),
+                ("/generate/kind", json!("Widget")),
+                ("/generate/data", json!({"spec": {"size": size}})),
+            ];
+            stage.apply("broken", [with(generate_rule("out", for_teams()), as_widget)]);
+        };
+        apply(stage, 1);
+        stage.settle().await;
+
+        stage.cluster.plane().network.broken = Some("/widgets");
+        stage.cluster.plane().strike_watches("widgets.example.com", WatchFault::Break);
+        apply(stage, 2);
+        for round in 0..4 {
+            wait(7).await;
+            assert_healthy(stage, &format!("late-{round}")).await;
+        }
+        assert!(stage.message(&cluster_policy("broken")).contains("conversion webhook failed"));
+
+        stage.cluster.plane().network.broken = None;
+        let widget = Key::new("widgets.example.com", "team-d", "out");
+        stage.until("it recovers", || stage.field(&widget, "/spec/size") == 2).await;
+    });
+}
+
+#[test]
+fn a_lookup_that_takes_too_much_memory_fails_alone_and_deletes_nothing() {
+    play(async |stage| {
+        let reading = |namespace: &str| {
+            let call = json!({"urlPath": format!("/api/v1/namespaces/{namespace}/secrets")});
+            let count = ("/generate/data/data/value", json!("n{{length(found.items)}}"));
+            with(
+                generate_rule(namespace, for_teams()),
+                [("/context", json!([{"name": "found", "apiCall": call}])), count],
+            )
+        };
+        stage.apply("greedy", [reading("team-a")]);
+        stage.apply("modest", [reading("team-b")]);
+        stage.settle().await;
+
+        let large = ["first", "second", "third"].map(|name| secret("team-a", name));
+        large.iter().for_each(|key| stage.create(key, json!({"data": {"text": "eHh4".repeat(100_000)}})));
+        stage.until("it says why", || stage.message(&cluster_policy("greedy")).contains("--cache-memory")).await;
+        stage.create(&secret("team-b", "small"), json!({}));
+        stage.settle().await;
+        assert_eq!(stage.field(&config_map("team-c", "team-b"), "/data/value"), "n1");
+        assert_eq!((stage.message(&cluster_policy("modest")), stage.calls("DELETE")), ("Ready".into(), 0));
+
+        large[1..].iter().for_each(|key| stage.delete(key));
+        stage.until("it recovers", || stage.message(&cluster_policy("greedy")) == "Ready").await;
+        stage.settle().await;
+        assert_eq!(stage.field(&config_map("team-c", "team-a"), "/data/value"), "n1");
+    });
+}
+
+#[test]
+fn a_rule_that_reads_too_much_of_its_triggers_fails_alone_and_deletes_nothing() {
+    play(async |stage| {
+        let making = |name: &str, value: &str| {
+            let changes = [
+                ("/generate/name", json!(format!("{name}-{{{{request.name}}}}"))),
+                ("/generate/data/data/value", json!(value)),
+            ];
+            with(generate_rule("out", json!({"kinds": ["Secret"], "names": ["large-*"]})), changes)
+        };
+        let (names, sized) = (["large-0", "large-1", "large-2"], |size| json!({"data": {"text": "eHh4".repeat(size)}}));
+        names.iter().for_each(|name| stage.create(&secret("team-a", name), sized(1)));
+        stage.apply("greedy", [making("greedy", "n{{length(request.object.data.text)}}")]);
+        stage.apply("modest", [making("modest", "{{request.object.metadata.labels.tier || 'none'}}")]);
+        stage.settle().await;
+        let values = |policy: &str| {
+            names.map(|name| stage.field(&config_map("team-a", &format!("{policy}-{name}")), "/data/value"))
+        };
+
+        let grown = with(sized(100_000), [("/metadata/labels/tier", json!("gold"))]);
+        names.iter().for_each(|name| stage.patch(&secret("team-a", name), grown.clone()));
+        stage.until("it says why", || stage.message(&cluster_policy("greedy")).contains("--cache-memory")).await;
+        wait(30).await;
+        assert_eq!(values("greedy"), ["n400000", "n400000", "n4"]);
+        assert_eq!(values("modest"), ["gold"; 3]);
+        assert_eq!((stage.message(&cluster_policy("modest")), stage.calls("DELETE")), ("Ready".into(), 0));
+
+        stage.patch(&secret("team-a", names[0]), sized(2));
+        stage.until("it recovers", || values("greedy") == ["n8", "n400000", "n400000"]).await;
+    });
+}
+
+#[test]
+fn a_leader_whose_work_is_stuck_fails_its_probe_and_leaves_the_lease_to_a_standby() {
+    play(async |stage| {
+        let (stuck, lease) =
+            (stage.cluster.leader().unwrap(), Key::new("leases.coordination.k8s.io", HOME, "offshoot"));
+        let holder = stage.field(&lease, "/spec/holderIdentity");
+        stage.cluster.start_replica();
+        wait(100).await;
+        assert!(!stuck.is_stuck() && stage.field(&lease, "/spec/holderIdentity") == holder, "idle is not stuck");
+
+        stuck.heartbeat.freeze();
+        wait(STUCK_AFTER.as_secs() + 2).await;
+        assert!(stuck.is_stuck() && !stuck.leads());
+        stage.apply("policy", [generate_rule("out", for_teams())]);
+        wait(2).await;
+        assert!(stage.exists(&config_map("team-a", "out")) && stage.field(&lease, "/spec/holderIdentity") != holder);
+    });
+}
+
 fn create_list(stage: &Stage) {
     stage.create(&config_map("team-a", "list"), json!({"data": {"text": json!(vec![json!({}); 15_000]).to_string()}}));
 }
@@ -98,58 +218,6 @@ fn costly_expressions_hold_up_no_other_policy() {
         assert_healthy(stage, "late").await;
         assert!(made() < triggers.len(), "the costly policy was not made to wait");
         stage.until("its own work is done", || made() == triggers.len() && stage.message(&policy) == "Ready").await;
-    });
-}
-
-fn evaluations(stage: &Stage) -> f64 {
-    let page = stage.cluster.leader().unwrap().metrics.text().unwrap();
-    let series = page.lines().filter(|line| line.starts_with("kyverno_policy_results_total"));
-    series.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum()
-}
-
-#[test]
-fn a_listing_lookup_wakes_its_readers_only_for_what_they_read() {
-    play(async |stage| {
-        let (web, out) = (deployment("team-a", "web"), config_map("team-b", "out"));
-        let query = "items[?spec.paused] | length(@)";
-        let context =
-            json!([{"name": "paused", "apiCall": {"urlPath": "/apis/apps/v1/deployments", "jmesPath": query}}]);
-        let changes = [("/context", context), ("/generate/data/data/value", json!("n{{paused}}"))];
-        stage.create(&web, json!({"spec": {"replicas": 1}}));
-        stage.apply("policy", [with(generate_rule("out", for_teams()), changes)]);
-        stage.settle().await;
-        let before = evaluations(stage);
-
-        stage.patch(&web, json!({"spec": {"replicas": 2}}));
-        stage.settle().await;
-        assert_eq!((evaluations(stage), stage.field(&out, "/data/value")), (before, "n0".into()));
-
-        stage.patch(&web, json!({"spec": {"paused": true}}));
-        stage.settle().await;
-        assert_eq!((evaluations(stage), stage.field(&out, "/data/value")), (before + 4.0, "n1".into()));
-    });
-}
-
-#[test]
-fn a_widened_watch_fetches_a_large_object_only_once_a_rule_reads_it() {
-    play(async |stage| {
-        let context = json!([{"name": "own", "configMap": {"namespace": "team-a", "name": "{{request.name}}"}}]);
-        let changes = [("/context", context), ("/generate/data/data/value", json!("n{{length(own.data.text)}}"))];
-        let (names, sized) =
-            ((0..12).map(|count| format!("app-{count}")), |bytes| json!({"data": {"text": "x".repeat(bytes)}}));
-        names.clone().chain(["late".into()]).for_each(|name| stage.create(&config_map("team-a", &name), sized(9_000)));
-        names.for_each(|name| stage.create(&namespace(&name), labelled("app")));
-        stage.apply("policy", [with(generate_rule("out", for_label("app")), changes)]);
-        stage.settle().await;
-        let reads = || stage.cluster.plane().calls.iter().filter(|call| call.uri.ends_with("/configmaps/late")).count();
-        assert_eq!((stage.field(&config_map("app-11", "out"), "/data/value"), reads()), ("n9000".into(), 0));
-
-        stage.create(&namespace("late"), labelled("app"));
-        stage.settle().await;
-        assert_eq!((stage.field(&config_map("late", "out"), "/data/value"), reads()), ("n9000".into(), 1));
-        stage.patch(&config_map("team-a", "late"), sized(9_001));
-        stage.settle().await;
-        assert_eq!((stage.field(&config_map("late", "out"), "/data/value"), reads()), ("n9001".into(), 1));
     });
 }
 

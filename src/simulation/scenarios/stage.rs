@@ -73,6 +73,14 @@ pub fn for_teams() -> Value {
     json!({"kinds": ["Namespace"], "names": ["team-*"]})
 }
 
+pub fn for_label(label: &str) -> Value {
+    json!({"kinds": ["Namespace"], "selector": {"matchLabels": {label: "yes"}}})
+}
+
+pub fn labelled(label: &str) -> Value {
+    json!({"metadata": {"labels": {label: "yes"}}})
+}
+
 /// A synchronized rule that serves existing triggers, and makes a ConfigMap of its own name beside each.
 pub fn generate_rule(name: &str, resources: Value) -> Value {
     json!({
