@@ -58,7 +58,7 @@ pub struct RunOptions {
     /// Downstreams that are reconciled at the same time
     #[arg(long, default_value_t = 48, value_parser = value_parser!(u16).range(1..=1024))]
     workers: u16,
-    /// The memory for each of: large triggers, the sources and lookups that watches follow, and other replies to lookups
+    /// The memory for the sources and lookups that watches follow, and as much again for large triggers and other lookups
     #[arg(long, value_name = "MIB", default_value_t = CACHE_MIB, value_parser = value_parser!(u16).range(1..))]
     cache_memory: u16,
     /// The Lease that replicas compete for; beside Kyverno, kyverno-background-controller

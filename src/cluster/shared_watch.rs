@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Semaphore, SemaphorePermit, mpsc, watch};
 
 use super::task::Task;
 use crate::{
@@ -17,6 +17,9 @@ use crate::{
 /// A few narrow watches cost less than the events of every other namespace. The simulation has only four namespaces.
 const NARROW_WATCHES: usize = if cfg!(test) { 1 } else { 8 };
 
+/// For each kind. The API server answers 429 to thousands of lists that arrive together, as they would at a start.
+const LISTS_AT_ONCE: usize = 16;
+
 /// The objects are boxed because a channel sets aside room for 32 messages.
 pub enum Event {
     Seen(Box<Raw>),
@@ -25,11 +28,11 @@ pub enum Event {
     End(Version),
 }
 
-#[derive(Default)]
 pub struct SharedWatch {
     state: Mutex<State>,
     /// Its first call is under way.
     is_starting: watch::Sender<bool>,
+    turns_to_list: Arc<Semaphore>,
 }
 
 #[derive(Default)]
@@ -50,7 +53,14 @@ struct Place {
 }
 
 impl SharedWatch {
-    /// `start` is called once, when there are enough members.
+    /// Its members take turns to list with those of another shared watch on the same kind, if there is one.
+    pub fn new(of_same_kind: Option<&Self>) -> Self {
+        let turns_to_list =
+            of_same_kind.map_or_else(|| Arc::new(Semaphore::new(LISTS_AT_ONCE)), |other| other.turns_to_list.clone());
+        Self { state: Mutex::default(), is_starting: watch::Sender::default(), turns_to_list }
+    }
+
+    /// `start` is called if there are enough members, and nothing feeds the watch yet.
     pub fn add_member(self: &Arc<Self>, namespace: Text, start: impl FnOnce() -> Task) -> Member {
         let mut state = self.state.lock();
         state.last_number += 1;
@@ -97,6 +107,11 @@ impl SharedWatch {
         self.is_starting.send_replace(false);
     }
 
+    /// For when it is not allowed. Only a new member has it tried again, so that an idle controller makes no call.
+    pub fn give_up(&self) {
+        self.state.lock().task = None;
+    }
+
     /// How many watches it needs itself, and how many it spares its members.
     #[cfg(test)]
     pub fn count_watches(&self) -> (usize, usize) {
@@ -116,6 +131,10 @@ impl Member {
     /// A list that is made after this is recent enough to join with.
     pub async fn until_started(&self) {
         let _ = self.shared.is_starting.subscribe().wait_for(|is_starting| !is_starting).await;
+    }
+
+    pub async fn turn_to_list(&self) -> Option<SemaphorePermit<'_>> {
+        self.shared.turns_to_list.acquire().await.ok()
     }
 
     /// For a follower that has seen every change up to `version`. It may be given some of those again.
@@ -148,7 +167,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_member_joins_only_when_it_has_seen_what_it_was_not_given() {
-        let shared = Arc::new(SharedWatch::default());
+        let shared = Arc::new(SharedWatch::new(None));
         let [busy, quiet] = ["busy", "quiet"].map(|name| shared.add_member(name.into(), || Task::spawn(async {})));
         let change = |version: u64| {
             let object = json!({"metadata": {"namespace": "busy", "resourceVersion": version.to_string()}});

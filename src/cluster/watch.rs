@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures::StreamExt;
+use futures::{StreamExt, future::OptionFuture};
 use kube::core::WatchEvent;
 use parking_lot::Mutex;
 use tokio::{
@@ -88,8 +88,9 @@ impl SharedWatches {
         let everywhere = selection.clone().within("");
         let mut all = self.0.lock();
         let shared = all.get(&everywhere).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let shared = Arc::default();
             all.retain(|_, other| other.strong_count() > 0);
+            let of_same_kind = all.iter().find(|(other, _)| other.resource == everywhere.resource);
+            let shared = Arc::new(SharedWatch::new(of_same_kind.and_then(|(_, other)| other.upgrade()).as_deref()));
             all.insert(everywhere.clone(), Arc::downgrade(&shared));
             shared
         });
@@ -122,6 +123,7 @@ async fn feed(client: Client, selection: Selection, shared: Weak<SharedWatch>) {
         let result = follower.watch_from_now(&shared).await;
         shared.upgrade().inspect(|shared| shared.close());
         if result.is_err_and(|error| error.is_denied()) {
+            shared.upgrade().inspect(|shared| shared.give_up());
             return;
         }
         follower.pause().await;
@@ -167,8 +169,11 @@ impl Follower {
             member.until_started().await;
         }
         loop {
+            let turn = OptionFuture::from(member.as_ref().map(Member::turn_to_list)).await;
             // It is boxed because thousands of these tasks spend their lives in a watch.
-            match Box::pin(self.list()).await {
+            let listed = Box::pin(self.list()).await;
+            drop(turn);
+            match listed {
                 Ok(version) => self.keep_watching(version, member.as_ref()).await,
                 Err(error) if error.is_denied() => Box::pin(self.poll(&error, true)).await,
                 Err(error) => self.fail(&error).await,

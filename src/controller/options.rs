@@ -17,7 +17,7 @@ pub struct Options {
     pub allowed_service_addresses: Vec<AddressRange>,
     pub rate_limit: RateLimit,
     pub workers: usize,
-    /// For each of: large triggers, the sources and lookups that watches follow, and other replies to lookups.
+    /// For the sources and lookups that watches follow, and as much again for large triggers and other lookups.
     pub cache_bytes: usize,
     pub lease_name: String,
     pub kyverno_namespace: String,

@@ -30,8 +30,10 @@ pub struct Calls {
 }
 
 struct OpenCall {
-    answer: Result<HeldJson, Unavailable>,
+    answer: Result<Arc<HeldJson>, Unavailable>,
     is_failing: bool,
+    /// The size of its last reply, if there was no room for that.
+    lacking_bytes: Option<usize>,
     opened_by: PolicyId,
     _task: Task,
 }
@@ -61,15 +63,20 @@ impl Calls {
     /// Each value as JSON.
     pub fn answer(&self, call: &Call) -> Result<Vec<&str>, Unavailable> {
         let held = self.open.get(call).ok_or(Unavailable::Pending)?.answer.as_ref().map_err(Clone::clone)?;
-        Ok(held.as_ref().iter().map(|json| &**json).collect())
+        Ok(held.objects().iter().map(|json| &**json).collect())
     }
 
     pub fn open(&mut self, call: &Arc<Call>, policy: &PolicyId) {
         *self.polled_paths.entry(policy.clone()).or_default() += usize::from(polls_the_api_server(call));
         let turns = self.turns.entry(Party::of(policy)).or_insert_with(|| Arc::new(Semaphore::new(CALLS_AT_ONCE)));
         let task = self.watcher.poll(call.clone(), turns.clone());
-        let open =
-            OpenCall { answer: Err(Unavailable::Pending), is_failing: false, opened_by: policy.clone(), _task: task };
+        let open = OpenCall {
+            answer: Err(Unavailable::Pending),
+            is_failing: false,
+            lacking_bytes: None,
+            opened_by: policy.clone(),
+            _task: task,
+        };
         self.open.insert(call.clone(), open);
     }
 
@@ -88,9 +95,14 @@ impl Calls {
         failing
     }
 
+    /// It also closes the calls for whose replies there is room now, so that their readers make them again.
     pub fn retain(&mut self, is_used: impl Fn(&Arc<Call>) -> bool) {
-        let unused: Vec<Arc<Call>> = self.open.keys().filter(|call| !is_used(call)).cloned().collect();
-        unused.iter().for_each(|call| self.close(call));
+        let mut free = self.memory.free_bytes();
+        let mut take_room = |bytes| free.checked_sub(bytes).map(|left| free = left).is_some();
+        let over =
+            self.open.iter().filter(|(call, open)| !is_used(call) || open.lacking_bytes.is_some_and(&mut take_room));
+        let over: Vec<Arc<Call>> = over.map(|(call, _)| call.clone()).collect();
+        over.iter().for_each(|call| self.close(call));
         self.polled_paths.retain(|_, count| *count > 0);
         self.turns.retain(|_, turns| Arc::strong_count(turns) > 1);
     }
@@ -105,14 +117,18 @@ impl Calls {
         open.is_failing = has_failed;
         let is_same = match (&open.answer, &answer) {
             (Ok(held), Ok(found)) => {
-                found.iter().map(|value| value.to_string().into_boxed_str()).eq(held.as_ref().iter().cloned())
+                found.iter().map(|value| value.to_string().into_boxed_str()).eq(held.objects().iter().cloned())
             }
             (earlier, latest) => earlier.as_ref().err() == latest.as_ref().err(),
         };
         if !is_same {
             // The old answer makes room for the new.
             open.answer = Err(Unavailable::Pending);
-            open.answer = answer.and_then(|found| self.memory.hold(Party::of(&open.opened_by), &found));
+            open.lacking_bytes = None;
+            open.answer = answer.and_then(|found| {
+                let size = || found.iter().map(|value| value.to_string().len()).sum();
+                self.memory.hold(Party::of(&open.opened_by), &found).inspect_err(|_| open.lacking_bytes = Some(size()))
+            });
         }
         !is_same
     }

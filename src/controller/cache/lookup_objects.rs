@@ -45,6 +45,10 @@ pub struct Bytes {
 }
 
 impl Found {
+    fn unread(version: Version) -> Self {
+        Self { content: Content::Unread, version, digest: 0, is_spare: false }
+    }
+
     fn bytes(&self) -> Bytes {
         match &self.content {
             Content::Json(json) => {
@@ -152,7 +156,7 @@ impl LookupObjects {
         } else if size <= SMALL_OBJECT_BYTES && self.bytes.spare + size <= SPARE_BYTES {
             Found { is_spare: true, ..self.read(raw) }
         } else {
-            Found { content: Content::Unread, version: raw.version(), digest: 0, is_spare: false }
+            Found::unread(raw.version())
         };
         self.put(place_of(raw), found)
     }
@@ -175,6 +179,28 @@ impl LookupObjects {
         let gone = self.by_place.end_list();
         gone.iter().for_each(|(_, old)| self.bytes.subtract(old.bytes()));
         gone.into_iter().map(|(place, _)| place).collect()
+    }
+
+    /// Drops the content of the objects that are chosen, if it is widened. Returns a selection of each.
+    fn leave_out(&mut self, mut is_chosen: impl FnMut(&Selection, Bytes) -> bool) -> Vec<Selection> {
+        let mut chosen = Vec::new();
+        for ((namespace, name), found) in self.by_place.iter_mut().filter(|_| self.is_widened) {
+            let object = self.selection.clone().within(namespace.clone()).named(name.clone());
+            if is_chosen(&object, found.bytes()) {
+                self.bytes.subtract(std::mem::replace(found, Found::unread(found.version)).bytes());
+                chosen.push(object);
+            }
+        }
+        chosen
+    }
+
+    pub fn release_unread(&mut self, is_read: impl Fn(&Selection) -> bool) {
+        self.leave_out(|object, bytes| bytes.kept + bytes.evicted > 0 && !is_read(object));
+    }
+
+    /// The evicted objects for which there is room are fetched when they are next read.
+    pub fn readmit(&mut self, mut take_room: impl FnMut(usize) -> bool) -> Vec<Selection> {
+        self.leave_out(|_, bytes| bytes.evicted > 0 && take_room(bytes.evicted))
     }
 
     /// Gives up all objects, or only the largest where they have different readers. Returns a selection of them.

@@ -13,6 +13,7 @@ use crate::{
         selection::Selection,
     },
     cluster::{ApiError, Task, watch::Update},
+    controller::queue::Party,
     message::{Draft, draft},
     policy::{PolicyId, Unavailable},
 };
@@ -52,8 +53,15 @@ struct LookupWatch {
     revision: u64,
     /// Nothing was reading from it at the last sweep.
     is_unused: bool,
-    /// `None` for a watch on what a rule reads whatever its trigger. Those count against no limit.
-    opened_by: Option<PolicyId>,
+    opened_by: PolicyId,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// A rule reads it whatever its trigger. Such watches do not count towards [`MAX_OPENED_PER_POLICY`].
+    EveryTrigger,
+    OneTrigger,
 }
 
 /// What an update has done to the cache.
@@ -132,9 +140,9 @@ impl LookupWatches {
             Content::Evicted(_) => Err(Unavailable::Failed(draft![
                 "sources and lookups take more than ",
                 self.max_bytes >> 20,
-                " MiB of memory, and the ",
+                " MiB of memory, which leaves no room for the ",
                 selection,
-                " take the most: select fewer objects, name their fields in jmesPath, or raise --cache-memory"
+                ": select fewer objects, name their fields in jmesPath, or raise --cache-memory"
             ])),
         };
         self.found(selection)?.map(text).collect()
@@ -176,16 +184,17 @@ impl LookupWatches {
     }
 
     pub fn is_over_limit(&self, policy: &PolicyId) -> bool {
-        self.watches.values().filter(|found| found.opened_by.as_ref() == Some(policy)).count() >= MAX_OPENED_PER_POLICY
+        let counts = |found: &&LookupWatch| found.purpose == Purpose::OneTrigger && found.opened_by == *policy;
+        self.watches.values().filter(counts).count() >= MAX_OPENED_PER_POLICY
     }
 
-    pub fn open(&mut self, wanted: &Selection, policy: Option<&PolicyId>) {
+    pub fn open(&mut self, wanted: &Selection, policy: &PolicyId, purpose: Purpose) {
         let selection = self.widen_if_crowded(wanted);
         let watch = self.watcher.watch(WatchId::Lookup(selection.clone()), selection.clone());
         let objects = LookupObjects::new(selection.clone(), selection != *wanted);
         self.watches.insert(
             selection,
-            LookupWatch { watch, objects, revision: 0, is_unused: false, opened_by: policy.cloned() },
+            LookupWatch { watch, objects, revision: 0, is_unused: false, opened_by: policy.clone(), purpose },
         );
     }
 
@@ -206,25 +215,40 @@ impl LookupWatches {
         if self.watches.contains_key(&wider) { exact } else { wider }
     }
 
-    /// Closes the watches that cover none of these selections, and those for whose evicted objects there is room now.
-    /// Their readers open them anew.
-    pub fn retain<'a>(&mut self, wanted: impl Iterator<Item = &'a Selection>, grace: Grace) {
+    /// Closes the watches that cover none of these selections. Returns the evicted ones for which there is room now.
+    pub fn retain<'a>(&mut self, wanted: impl Iterator<Item = &'a Selection>, grace: Grace) -> Vec<Selection> {
         let wanted: HashSet<&Selection> = wanted.collect();
         self.fetches.retain(|selection, _| wanted.contains(selection));
         let used: HashSet<Selection> =
-            wanted.into_iter().filter_map(|selection| self.covering(selection)).map(|(open, _)| open.clone()).collect();
+            wanted.iter().filter_map(|selection| self.covering(selection)).map(|(open, _)| open.clone()).collect();
         self.watches.retain(|selection, found| {
             let was_unused = std::mem::replace(&mut found.is_unused, !used.contains(selection));
             !found.is_unused || (grace == Grace::OneSweep && !was_unused)
         });
-        let count_kept =
-            |watches: &HashMap<_, LookupWatch>| watches.values().map(|found| found.objects.bytes().kept).sum();
-        let mut room = self.max_bytes.saturating_sub(count_kept(&self.watches));
-        self.watches.retain(|_, found| {
-            let evicted = found.objects.bytes().evicted;
-            evicted == 0 || room.checked_sub(evicted).map(|left| room = left).is_none()
+        self.count_kept();
+        let is_short = self.watches.values().any(|found| found.objects.bytes().evicted > 0);
+        if is_short { self.readmit(&wanted) } else { Vec::new() }
+    }
+
+    fn count_kept(&mut self) {
+        self.kept_bytes = self.watches.values().map(|found| found.objects.bytes().kept).sum();
+    }
+
+    /// Lets go of what is no longer read, and gives the room to what was evicted. Its readers have to ask again.
+    fn readmit(&mut self, wanted: &HashSet<&Selection>) -> Vec<Selection> {
+        let is_read = |object: &Selection| widenings(object).iter().any(|wider| wanted.contains(wider));
+        self.watches.values_mut().for_each(|found| found.objects.release_unread(is_read));
+        self.count_kept();
+        let (mut room, mut readmitted) = (self.max_bytes.saturating_sub(self.kept_bytes), Vec::new());
+        let mut take_room = |bytes: usize| room.checked_sub(bytes).map(|left| room = left).is_some();
+        self.watches.retain(|selection, LookupWatch { objects, .. }| {
+            let is_replaced = objects.is_evicted() && take_room(objects.bytes().evicted);
+            readmitted.extend(is_replaced.then(|| selection.clone()));
+            readmitted.extend(objects.readmit(&mut take_room));
+            !is_replaced
         });
-        self.kept_bytes = count_kept(&self.watches);
+        self.count_kept();
+        readmitted
     }
 
     /// Every change to a watch's objects goes through here, so that none can miss being counted.
@@ -243,13 +267,22 @@ impl LookupWatches {
         }
     }
 
-    /// While the cache is over its limit, evicts from the watch that holds the most. Returns what has been evicted.
+    /// The largest watch of the party that holds the most, so that many small watches cannot push out another's large one.
+    fn next_to_evict(&self) -> Option<Selection> {
+        let mut by_party = HashMap::<Party, usize>::default();
+        for found in self.watches.values() {
+            *by_party.entry(Party::of(&found.opened_by)).or_default() += found.objects.bytes().kept;
+        }
+        let weight = |found: &LookupWatch| (by_party.get(&Party::of(&found.opened_by)), found.objects.bytes().kept);
+        self.watches.iter().max_by_key(|(_, found)| weight(found)).map(|(selection, _)| selection.clone())
+    }
+
+    /// Evicts while the cache is over its limit. Returns what has been evicted.
     pub fn make_room(&mut self) -> Vec<Selection> {
         let mut evicted = Vec::new();
         while self.kept_bytes > self.max_bytes
-            && let Some((largest, _)) = self.watches.iter().max_by_key(|(_, found)| found.objects.bytes().kept)
+            && let Some(largest) = self.next_to_evict()
         {
-            let largest = largest.clone();
             evicted.extend(self.change(&largest, LookupObjects::evict));
             self.revise(&largest);
         }

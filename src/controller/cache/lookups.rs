@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     calls::Calls,
-    lookup_watches::{Applied, Grace, LookupWatches, MAX_OPENED_PER_POLICY, widenings},
+    lookup_watches::{Applied, Grace, LookupWatches, MAX_OPENED_PER_POLICY, Purpose, widenings},
     memory::MemoryPool,
     shared_results::SharedResults,
     watch::{Watch, Watcher},
@@ -56,9 +56,8 @@ fn selection_of(read: &Read) -> Option<&Selection> {
 }
 
 impl LookupCache {
-    /// The watches' objects may take `max_bytes`, and so may all other replies.
-    pub fn new(watcher: Watcher, max_bytes: usize) -> Self {
-        let reply_memory = MemoryPool::new(max_bytes);
+    /// The watches' objects may take `max_bytes`. All other replies draw on `reply_memory`.
+    pub fn new(watcher: Watcher, max_bytes: usize, reply_memory: MemoryPool) -> Self {
         Self {
             watches: LookupWatches::new(watcher.clone(), max_bytes),
             calls: Calls::new(watcher, reply_memory.clone()),
@@ -171,7 +170,7 @@ impl LookupCache {
             return;
         }
         match read {
-            Read::Objects(selection) => self.watches.open(selection, Some(policy)),
+            Read::Objects(selection) => self.watches.open(selection, policy, Purpose::OneTrigger),
             Read::Call(call) => self.calls.open(call, policy),
         }
     }
@@ -221,17 +220,17 @@ impl LookupCache {
     }
 
     /// Watches what every trigger will read, so that a missing right shows before the first trigger does.
-    pub fn add_fixed<'a>(&mut self, reads: impl IntoIterator<Item = &'a Read>) {
-        for read in reads {
+    pub fn add_fixed<'a>(&mut self, reads: impl Iterator<Item = (&'a PolicyId, &'a Read)>) {
+        for (policy, read) in reads {
             let Some(selection) = selection_of(read) else { continue };
             if self.fixed.insert(read.clone()) && self.watches.watch_for(selection).is_none() {
-                self.watches.open(selection, None);
+                self.watches.open(selection, policy, Purpose::EveryTrigger);
             }
         }
     }
 
     /// Like [`Self::add_fixed`], in the place of all earlier ones.
-    pub fn set_fixed<'a>(&mut self, reads: impl Iterator<Item = &'a Read>) -> Option<Woken> {
+    pub fn set_fixed<'a>(&mut self, reads: impl Iterator<Item = (&'a PolicyId, &'a Read)>) -> Option<Woken> {
         let earlier = std::mem::take(&mut self.fixed);
         self.add_fixed(reads);
         // A watch that is polled or denied would go on making calls for a policy that is gone.
@@ -243,14 +242,16 @@ impl LookupCache {
         let before = self.watches.watches().len() + self.calls.len();
         self.kept.retain(|_, (_, used)| used.elapsed() < KEEP_FOR);
         let wanted = self.readers.keys().map(|read| &**read).chain(&self.fixed).chain(self.kept.keys());
-        self.watches.retain(wanted.filter_map(selection_of), grace);
+        let readmitted = self.watches.retain(wanted.filter_map(selection_of), grace);
         self.results.retain(|selection, revision| self.watches.revision_of(selection) == Some(revision));
         self.calls.retain(|call| {
             let read = Read::Call(call.clone());
             self.readers.contains_key(&read) || self.kept.contains_key(&read)
         });
         let has_room = self.watches.watches().len() + self.calls.len() < before;
-        has_room.then(|| self.readers_where(|read| !self.is_open(read)))
+        let waiting = has_room.then(|| self.readers_where(|read| !self.is_open(read)));
+        let woken = readmitted.iter().map(|selection| self.readers_of_evicted(selection)).chain(waiting);
+        Some(Woken::by_an_answer(woken.flat_map(|woken| woken.items))).filter(|woken| !woken.items.is_empty())
     }
 
     /// Returns whether the update changes how far the watch can be trusted, and whom it wakes.
@@ -277,13 +278,15 @@ impl LookupCache {
         self.readers_where(|read| selection_of(read).is_some_and(|asked| widenings(asked).contains(selection)))
     }
 
-    fn make_room(&mut self) -> Vec<Woken> {
-        let evicted = self.watches.make_room();
-        let readers = |selection: &Selection| match selection.key() {
+    fn readers_of_evicted(&self, selection: &Selection) -> Woken {
+        match selection.key() {
             Some(_) => Woken::by_an_answer(self.readers_of_any(widenings(selection).map(Read::Objects))),
             None => self.readers_within(selection),
-        };
-        evicted.iter().map(readers).collect()
+        }
+    }
+
+    fn make_room(&mut self) -> Vec<Woken> {
+        self.watches.make_room().iter().map(|selection| self.readers_of_evicted(selection)).collect()
     }
 
     pub fn note_fetched(&mut self, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) -> Vec<Woken> {

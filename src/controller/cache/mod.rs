@@ -61,13 +61,14 @@ pub struct Cache {
 
 impl Cache {
     pub fn new(watcher: &Watcher, own_namespace: &str, cache_bytes: usize) -> Self {
+        let pool = memory::MemoryPool::new(cache_bytes);
         Self {
             core: CoreWatches::new(watcher.clone()),
             configuration: Configuration::new(own_namespace),
             kinds: Kinds::default(),
             namespaces: Namespaces::default(),
-            triggers: Triggers::new(watcher.clone(), own_namespace, cache_bytes),
-            lookups: LookupCache::new(watcher.clone(), cache_bytes),
+            triggers: Triggers::new(watcher.clone(), own_namespace, pool.clone()),
+            lookups: LookupCache::new(watcher.clone(), cache_bytes, pool),
             permissions: Permissions::new(watcher.clone()),
             recent: RecentEvents::default(),
             names: Interner::default(),

@@ -98,6 +98,10 @@ impl<K: Ord, V> Store<K, V> {
         self.0.iter().map(|(key, entry)| (key, &entry.value))
     }
 
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&K, &mut V)> {
+        self.0.iter_mut().map(|(key, entry)| (key, &mut entry.value))
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &V> + Clone {
         self.0.values().map(|entry| &entry.value)
     }

@@ -19,8 +19,8 @@ use crate::{
     policy::{Admission, Operations, PolicyId, Projection},
 };
 
-/// A view of up to this size is always kept, like the rest of a trigger's record.
-const SMALL_VIEW_BYTES: usize = 16 << 10;
+/// This much of a view counts towards no budget, like the rest of a trigger's record.
+const SMALL_VIEW_BYTES: usize = 4 << 10;
 
 /// A trigger's identity, its digests, and the parts of it that rules read.
 #[derive(Debug)]
@@ -45,9 +45,7 @@ pub struct Trigger {
 
 #[derive(Debug)]
 enum Room {
-    Taken {
-        _share: Share,
-    },
+    Taken(Share),
     /// There was none for so many bytes, so the view has only the parts that are `kept`.
     Lacking {
         bytes: usize,
@@ -175,7 +173,16 @@ impl Trigger {
         self.history.version.is_known()
             && (self.history.version, self.digest, self.status_digest)
                 == (listed.history.version, listed.digest, listed.status_digest)
-            && (&self.view, &self.maker) == (&listed.view, &listed.maker)
+            && self.maker == listed.maker
+            && self.has_view_of(listed)
+    }
+
+    pub fn has_view_of(&self, other: &Self) -> bool {
+        self.view == other.view && self.kept_for_lack_of_room() == other.kept_for_lack_of_room()
+    }
+
+    fn kept_for_lack_of_room(&self) -> Option<&Projection> {
+        if let Some(Room::Lacking { kept, .. }) = self.room.as_deref() { Some(kept) } else { None }
     }
 
     pub(super) fn is_large(&self) -> bool {
@@ -186,12 +193,20 @@ impl Trigger {
     pub(super) fn fit<'a>(
         &mut self,
         pool: &MemoryPool,
+        replaced: Option<&Self>,
         essential: Projection,
         wanted: impl Iterator<Item = &'a Projection>,
     ) {
-        let (bytes, mut share) = (self.view.len(), pool.share_for(Party::Tenant(self.key.namespace.clone())));
-        if share.grow(bytes) {
-            return self.room = Some(Box::new(Room::Taken { _share: share }));
+        let (bytes, mut share) = (
+            self.view.len().saturating_sub(SMALL_VIEW_BYTES),
+            pool.share_for(Party::Tenant(self.key.namespace.clone())),
+        );
+        let freed = match replaced.and_then(|replaced| replaced.room.as_deref()) {
+            Some(Room::Taken(share)) => share.bytes(),
+            Some(Room::Lacking { .. }) | None => 0,
+        };
+        if share.grow(bytes, freed) {
+            return self.room = Some(Box::new(Room::Taken(share)));
         }
         let (object, mut kept) = (self.object(), essential);
         for projection in wanted {
@@ -203,8 +218,8 @@ impl Trigger {
         self.room = Some(Box::new(Room::Lacking { bytes, kept, limit_in_mebibytes: pool.limit_in_mebibytes() }));
     }
 
-    pub(super) fn lacking_bytes(&self) -> usize {
-        if let Some(Room::Lacking { bytes, .. }) = self.room.as_deref() { *bytes } else { 0 }
+    pub(super) fn lacking_bytes(&self) -> Option<usize> {
+        if let Some(Room::Lacking { bytes, .. }) = self.room.as_deref() { Some(*bytes) } else { None }
     }
 
     /// Why a rule cannot be evaluated with this view, if it cannot.
@@ -216,9 +231,9 @@ impl Trigger {
         let mut needed = exceptions.iter().map(|exception| &exception.projection).chain([&rule.projection]);
         needed.any(|projection| !kept.contains(projection)).then(|| {
             draft![
-                "what rules read of large triggers takes more than ",
+                "large triggers and the replies to lookups take more than ",
                 *limit_in_mebibytes,
-                " MiB of memory: read fewer of their fields, match fewer of them, or raise --cache-memory"
+                " MiB of memory: read fewer fields of the trigger, match fewer objects, or raise --cache-memory"
             ]
         })
     }

@@ -195,14 +195,11 @@ impl TriggerWatch {
         self.watch = watch;
     }
 
-    /// The memory that a new list would need for the large triggers that have had no room. Zero while none is of use.
-    pub(super) fn count_lacking_bytes(&mut self) -> usize {
+    /// The least memory with which a new list would give some large trigger the room that it lacks.
+    pub(super) fn least_lacking_bytes(&mut self) -> Option<usize> {
         self.may_have_large = self.may_have_large && self.objects.values().any(|trigger| trigger.is_large());
-        if self.may_have_large && self.is_current() {
-            self.objects.values().map(|trigger| trigger.lacking_bytes()).sum()
-        } else {
-            0
-        }
+        let lacking = self.objects.values().filter_map(|trigger| trigger.lacking_bytes());
+        (self.may_have_large && self.is_current()).then(|| lacking.min())?
     }
 
     /// Returns whether the update changes how far the watch can be trusted, and what it shows of triggers.
@@ -255,13 +252,14 @@ impl TriggerWatch {
         if !trigger.is_large() {
             return Arc::new(trigger);
         }
-        if let Some(known) = self.objects.get(&trigger.uid).filter(|known| known.is_repeated_by(&trigger)) {
+        let known = self.objects.get(&trigger.uid);
+        if let Some(known) = known.filter(|known| known.is_repeated_by(&trigger)) {
             return known.clone();
         }
         let (interests, mut essential) =
             (self.listeners.values().map(|listener| &listener.interest), Projection::default());
         interests.clone().for_each(|interest| interest.matcher.add_reads(&mut essential));
-        trigger.fit(memory, essential, interests.map(|interest| &interest.projection));
+        trigger.fit(memory, known.map(|known| &**known), essential, interests.map(|interest| &interest.projection));
         self.may_have_large = true;
         Arc::new(trigger)
     }

@@ -38,11 +38,11 @@ pub struct Triggers {
 }
 
 impl Triggers {
-    pub fn new(watcher: Watcher, own_namespace: &str, max_bytes: usize) -> Self {
+    pub fn new(watcher: Watcher, own_namespace: &str, memory: MemoryPool) -> Self {
         Self {
             watcher,
             own_namespace: own_namespace.into(),
-            memory: MemoryPool::new(max_bytes),
+            memory,
             watches: HashMap::default(),
             by_policy: HashMap::default(),
         }
@@ -111,9 +111,8 @@ impl Triggers {
     pub fn sweep(&mut self) {
         let mut free = self.memory.free_bytes();
         for (selection, watch) in &mut self.watches {
-            let lacking = watch.count_lacking_bytes();
-            if (1..=free).contains(&lacking) {
-                free -= lacking;
+            if let Some(left) = watch.least_lacking_bytes().and_then(|bytes| free.checked_sub(bytes)) {
+                free = left;
                 watch.replace_watch(self.watcher.watch(WatchId::Triggers(selection.clone()), selection.clone()));
             }
         }

@@ -46,7 +46,7 @@ pub fn seen(generator: &mut Generator, cx: &mut Context, rule: &Rule, sighting: 
     let was_unmatched = to_recall.is_some_and(|entry| recall::was_unmatched(entry, &trigger.uid));
     let was_matched = to_recall.is_some_and(|entry| recall::was_matched(entry, &trigger.uid));
     let has_new_view = known.is_none_or(|known| {
-        known.view != trigger.view || known.maker != trigger.maker || known.is_terminating != trigger.is_terminating
+        !known.has_view_of(trigger) || known.maker != trigger.maker || known.is_terminating != trigger.is_terminating
     });
 
     let item = generator.items.get_or_insert(&id, || Item::watched(rule, trigger.clone(), was_unmatched));

@@ -28,7 +28,7 @@ const CUTS: [(Cut, &str); 6] = [
         |content, _| rules(content).for_each(forget_operations_and_requesters),
         "it does not know who asked for each trigger, or how",
     ),
-    (|content, _| rules(content).for_each(forget_unfinished_work), "its unfinished work is taken to be done"),
+    (|content, _| rules(content).for_each(forget_unfinished_work), "its unfinished work can be lost or repeated"),
 ];
 
 /// What to store, and the gravest consequence of what had to be left out.
@@ -68,7 +68,7 @@ fn forget_operations_and_requesters(rule: &mut RuleEntry) {
     rule.requesters.clear();
 }
 
-/// The latest checkpoint then stands for every kind, so that nothing is done twice.
+/// The latest checkpoint then stands for every kind, so that as little as possible is done twice.
 fn forget_unfinished_work(rule: &mut RuleEntry) {
     let progress = &mut rule.progress;
     let checkpoints = std::mem::take(&mut progress.checkpoints).into_values();

@@ -9,7 +9,7 @@ use crate::{
     },
     controller::cache::{Cache, Permission, Trigger},
     plan::Inputs,
-    policy::{Admission, Binding, Exception, Rule, RuleId, Scope},
+    policy::{Admission, Binding, Exception, PolicyId, Read, Rule, RuleId, Scope},
 };
 
 pub struct BoundRule {
@@ -82,6 +82,11 @@ impl BoundRule {
 
     pub fn tests_namespace_labels(&self) -> bool {
         self.rule.tests_namespace_labels() || self.exceptions.iter().any(|exception| exception.tests_namespace_labels())
+    }
+
+    /// What it reads whatever its trigger, each with its policy.
+    pub fn fixed_reads(&self) -> impl Iterator<Item = (&PolicyId, &Read)> {
+        self.binding.reads.iter().map(|read| (&self.id().policy, read))
     }
 
     pub fn lacks_a_kind(&self) -> bool {

@@ -50,10 +50,11 @@ pub async fn answer(
     client: &Client,
     since: Instant,
 ) -> Result<Answer, Unavailable> {
-    let held = shared.read(|engine| engine.cx.cache.lookups.reply_memory().begin(Party::of(policy)));
-    let mut reply = Reply { held, shared_reads: Arc::downgrade(&shared.live_lookups) };
+    let memory = shared.read(|engine| engine.cx.cache.lookups.reply_memory().clone());
     let found = match question {
         Question::Live(Read::Objects(selection)) => {
+            let reply =
+                Reply { held: memory.begin(Party::of(policy)), shared_reads: Arc::downgrade(&shared.live_lookups) };
             let read = |client, selection| reply.read(client, selection);
             return Ok(Answer::Found(shared.live_lookups.share(client, selection, since, read)?.await?));
         }
@@ -66,8 +67,11 @@ pub async fn answer(
             until_answered(shared, ask).await?
         }
     };
-    found.iter().try_for_each(|value| reply.push(value))?;
-    Ok(Answer::Found(Arc::new(reply.held)))
+    let held = memory.hold(Party::of(policy), &found).or_else(|_| {
+        shared.live_lookups.forget_finished();
+        memory.hold(Party::of(policy), &found)
+    });
+    Ok(Answer::Found(held?))
 }
 
 /// An answer that is being put together.

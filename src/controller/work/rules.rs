@@ -131,16 +131,16 @@ pub fn align_trigger_watches(cx: &mut Context, rebuilt: &[Rebuilt]) {
 
 /// Starts the watches on downstreams and lookups that a new policy needs. It takes no pass over the other policies.
 pub fn add_other_watches(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
-    for BoundRule { binding, .. } in cx.policies.rules_of(policy) {
-        generate::downstreams::add_watches(&mut work.generator, &binding.targets);
-        cx.cache.lookups.add_fixed(&binding.reads);
+    for bound in cx.policies.rules_of(policy) {
+        generate::downstreams::add_watches(&mut work.generator, &bound.binding.targets);
+        cx.cache.lookups.add_fixed(bound.fixed_reads());
     }
 }
 
 /// Starts and stops the watches on downstreams and lookups, so that they are just what the rules need.
 pub fn align_other_watches(work: &mut Work, cx: &mut Context) {
     generate::downstreams::align_watches(&mut work.generator, cx);
-    if let Some(woken) = cx.cache.lookups.set_fixed(cx.policies.rules().flat_map(|bound| &bound.binding.reads)) {
+    if let Some(woken) = cx.cache.lookups.set_fixed(cx.policies.rules().flat_map(BoundRule::fixed_reads)) {
         routing::wake_readers(work, cx, woken);
     }
 }

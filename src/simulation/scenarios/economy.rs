@@ -54,6 +54,38 @@ fn a_widened_watch_fetches_a_large_object_only_once_a_rule_reads_it() {
     });
 }
 
+#[test]
+fn what_a_query_makes_of_a_list_is_computed_once_unless_it_is_random() {
+    play(async |stage| {
+        let querying = |name: &str, query: &str| {
+            let call = json!({"urlPath": "/apis/apps/v1/deployments", "jmesPath": query});
+            let changes = [
+                ("/context", json!([{"name": "found", "apiCall": call}])),
+                ("/generate/data/data/value", json!("n{{found}}")),
+            ];
+            stage.apply(name, [with(generate_rule(name, for_teams()), changes)]);
+        };
+        stage.create(
+            &deployment("team-a", "web"),
+            json!({"spec": {"text": json!(vec![json!({}); 15_000]).to_string()}}),
+        );
+        (0..60).for_each(|count| stage.create(&namespace(&format!("team-{count}")), json!({})));
+
+        // A policy rests after each evaluation that costs this much.
+        querying("costly", "length(parse_json(items[0].spec.text))");
+        wait(1).await;
+        assert!(
+            (0..60)
+                .all(|count| stage.field(&config_map(&format!("team-{count}"), "costly"), "/data/value") == "n15000")
+        );
+
+        querying("random", "random('[a-z]{16}')");
+        stage.settle().await;
+        let [first, second] = ["team-a", "team-b"].map(|team| stage.field(&config_map(team, "random"), "/data/value"));
+        assert!(first.is_string() && first != second);
+    });
+}
+
 fn lists_of(stage: &Stage, path: &str) -> usize {
     let is_list = |uri: &str| uri.split('?').next() == Some(path) && !uri.contains("continue=");
     stage.cluster.plane().calls.iter().filter(|call| call.method == "GET" && is_list(&call.uri)).count()

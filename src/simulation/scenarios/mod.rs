@@ -3,6 +3,7 @@
 mod deleting;
 mod economy;
 mod looping;
+mod memory;
 mod neighbours;
 mod patching;
 mod repeating;

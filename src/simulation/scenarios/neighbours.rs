@@ -1,4 +1,4 @@
-//! A healthy policy beside one that is costly, hangs, is refused, has a broken kind or reads too much.
+//! A healthy policy beside one that is costly, hangs, is refused or has a broken kind.
 
 use std::time::Duration;
 
@@ -107,68 +107,6 @@ fn a_broken_kind_holds_up_no_other_policy() {
         stage.cluster.plane().network.broken = None;
         let widget = Key::new("widgets.example.com", "team-d", "out");
         stage.until("it recovers", || stage.field(&widget, "/spec/size") == 2).await;
-    });
-}
-
-#[test]
-fn a_lookup_that_takes_too_much_memory_fails_alone_and_deletes_nothing() {
-    play(async |stage| {
-        let reading = |namespace: &str| {
-            let call = json!({"urlPath": format!("/api/v1/namespaces/{namespace}/secrets")});
-            let count = ("/generate/data/data/value", json!("n{{length(found.items)}}"));
-            with(
-                generate_rule(namespace, for_teams()),
-                [("/context", json!([{"name": "found", "apiCall": call}])), count],
-            )
-        };
-        stage.apply("greedy", [reading("team-a")]);
-        stage.apply("modest", [reading("team-b")]);
-        stage.settle().await;
-
-        let large = ["first", "second", "third"].map(|name| secret("team-a", name));
-        large.iter().for_each(|key| stage.create(key, json!({"data": {"text": "eHh4".repeat(100_000)}})));
-        stage.until("it says why", || stage.message(&cluster_policy("greedy")).contains("--cache-memory")).await;
-        stage.create(&secret("team-b", "small"), json!({}));
-        stage.settle().await;
-        assert_eq!(stage.field(&config_map("team-c", "team-b"), "/data/value"), "n1");
-        assert_eq!((stage.message(&cluster_policy("modest")), stage.calls("DELETE")), ("Ready".into(), 0));
-
-        large[1..].iter().for_each(|key| stage.delete(key));
-        stage.until("it recovers", || stage.message(&cluster_policy("greedy")) == "Ready").await;
-        stage.settle().await;
-        assert_eq!(stage.field(&config_map("team-c", "team-a"), "/data/value"), "n1");
-    });
-}
-
-#[test]
-fn a_rule_that_reads_too_much_of_its_triggers_fails_alone_and_deletes_nothing() {
-    play(async |stage| {
-        let making = |name: &str, value: &str| {
-            let changes = [
-                ("/generate/name", json!(format!("{name}-{{{{request.name}}}}"))),
-                ("/generate/data/data/value", json!(value)),
-            ];
-            with(generate_rule("out", json!({"kinds": ["Secret"], "names": ["large-*"]})), changes)
-        };
-        let (names, sized) = (["large-0", "large-1", "large-2"], |size| json!({"data": {"text": "eHh4".repeat(size)}}));
-        names.iter().for_each(|name| stage.create(&secret("team-a", name), sized(1)));
-        stage.apply("greedy", [making("greedy", "n{{length(request.object.data.text)}}")]);
-        stage.apply("modest", [making("modest", "{{request.object.metadata.labels.tier || 'none'}}")]);
-        stage.settle().await;
-        let values = |policy: &str| {
-            names.map(|name| stage.field(&config_map("team-a", &format!("{policy}-{name}")), "/data/value"))
-        };
-
-        let grown = with(sized(100_000), [("/metadata/labels/tier", json!("gold"))]);
-        names.iter().for_each(|name| stage.patch(&secret("team-a", name), grown.clone()));
-        stage.until("it says why", || stage.message(&cluster_policy("greedy")).contains("--cache-memory")).await;
-        wait(30).await;
-        assert_eq!(values("greedy"), ["n400000", "n400000", "n4"]);
-        assert_eq!(values("modest"), ["gold"; 3]);
-        assert_eq!((stage.message(&cluster_policy("modest")), stage.calls("DELETE")), ("Ready".into(), 0));
-
-        stage.patch(&secret("team-a", names[0]), sized(2));
-        stage.until("it recovers", || values("greedy") == ["n8", "n400000", "n400000"]).await;
     });
 }
 
