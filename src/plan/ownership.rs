@@ -100,7 +100,7 @@ impl Occupant {
         Self {
             names_the_policy: observed.owner.as_ref().is_some_and(|owner| owner.is_of(policy)),
             was_ours: proven.is_some() || observed.written_by_us || former.is_some(),
-            is_tenants: proven.is_some_and(|owner| owner.rule.policy.is_namespaced()) && !policy.is_namespaced(),
+            is_tenants: proven.is_some_and(|owner| policy.distrusts(&owner.rule.policy)),
             is_inherited,
         }
     }
@@ -146,7 +146,7 @@ pub fn carryover(observed: &Observed, former: Option<&FormerStamp>, desired: &De
     if let Some(owner) = observed.proven_owner() {
         let stays_pinned = owner.pinned && observed.seed() == desired.stamp.seed.as_ref();
         // Kyverno and the other language would have drawn other random values. A tenant's policy would have chosen them.
-        let is_tenants = owner.rule.policy.is_namespaced() && !policy.is_namespaced();
+        let is_tenants = policy.distrusts(&owner.rule.policy);
         let has_foreign_values = !is_tenants && (observed.unstamped || owner.rule.policy.family != policy.family);
         return Carryover {
             taken: owner.taken,

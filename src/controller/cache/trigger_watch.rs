@@ -91,7 +91,7 @@ pub(super) struct Reading<'a> {
 
 pub struct TriggerWatch {
     watch: Watch,
-    listeners: BTreeMap<Arc<RuleId>, Listener>,
+    listeners: BTreeMap<Arc<RuleId>, Box<Listener>>,
 
     objects: Store<Uid, Arc<Trigger>>,
     /// The namespaced ones.
@@ -181,7 +181,7 @@ impl TriggerWatch {
             let has_matched_all = provider
                 .is_none_or(|provider| provider.has_matched_all && provider.interest.matcher == interest.matcher);
             needs_list |= !has_list;
-            self.listeners.insert(rule, Listener { interest, has_list, has_matched_all });
+            self.listeners.insert(rule, Box::new(Listener { interest, has_list, has_matched_all }));
         }
         needs_list
     }
@@ -233,7 +233,7 @@ impl TriggerWatch {
     /// The parts to keep of an object, or `None` if no rule is concerned with it.
     fn projection_for(&mut self, resource: &Resource, raw: &Raw) -> Option<Projection> {
         let (outline, mut is_wanted, mut projection) = (raw.outline(), false, Projection::default());
-        for Listener { interest, has_matched_all, .. } in self.listeners.values_mut() {
+        for Listener { interest, has_matched_all, .. } in self.listeners.values_mut().map(Box::as_mut) {
             let matches = interest.matcher.could_match(resource, &outline);
             *has_matched_all &= matches;
             is_wanted |= matches || interest.keeps_all;

@@ -15,8 +15,6 @@ const CLOCK_SKEW_SECONDS: i64 = 5;
 
 /// Whether the rule passes over a trigger because it is a downstream.
 pub fn is_skipped(slots: &Slots, cx: &Context, rule: &Rule, trigger: &Trigger) -> bool {
-    // What a tenant's policy made is the tenant's doing, and exempts nothing from a cluster policy.
-    let may_exempt = |maker: &PolicyId| !maker.is_namespaced() || rule.id.policy.is_namespaced();
     let slot = || slots.get(&trigger.key);
     // A claim stands for a repair that is about to be made, which one that fails or is suspended is not.
     let claimants = || {
@@ -35,7 +33,8 @@ pub fn is_skipped(slots: &Slots, cx: &Context, rule: &Rule, trigger: &Trigger) -
             Maker::Us { doubt: Some(doubt), .. } => {
                 let has_receipt =
                     doubt.receipts.iter().any(|receipt| cx.ledgers.get(&doubt.policy).has_receipt(*receipt));
-                may_exempt(&doubt.policy) && (has_receipt || claimants().any(|policy| *policy == doubt.policy))
+                !rule.id.policy.distrusts(&doubt.policy)
+                    && (has_receipt || claimants().any(|policy| *policy == doubt.policy))
             }
         }
 }

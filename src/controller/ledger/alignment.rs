@@ -67,7 +67,7 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
     let mut has_toggled = false;
     for bound in &facts.rules {
         let is_new = is_reborn || !content.rules.contains_key(&bound.id().name);
-        let entry = content.rules.entry(bound.id().name.clone()).or_default();
+        let entry = content.rules.entry(bound.id().name.clone()).or_default().as_mut();
         if is_new {
             let RuleEntry { kinds, adopted_origins, .. } = std::mem::take(entry);
             *entry = RuleEntry { born, kinds, adopted_origins, ..RuleEntry::default() };

@@ -50,7 +50,7 @@ fn size(content: &Content) -> usize {
 }
 
 fn rules(content: &mut Content) -> impl Iterator<Item = &mut RuleEntry> {
-    content.rules.values_mut()
+    content.rules.values_mut().map(Box::as_mut)
 }
 
 fn trim<'a>(sets: impl IntoIterator<Item = &'a mut Digests>, excess: usize) {
@@ -91,7 +91,7 @@ mod tests {
         rule.progress.owed = rule.passed_over.clone();
         rule.progress.unmatched = Some(digests(200));
         rule.progress.more_owed = digests(200);
-        let rules = (0..20).map(|number| (format!("rule-{number}").into(), rule.clone())).collect();
+        let rules = (0..20).map(|number| (format!("rule-{number}").into(), Box::new(rule.clone()))).collect();
         Content { rules, receipts: digests(4_000), executions: digests(2_000), ..Content::default() }
     }
 

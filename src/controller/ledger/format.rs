@@ -41,7 +41,8 @@ pub struct Content {
     /// The UID of the policy's CRD.
     pub crd: Uid,
     pub delete_stateful: bool,
-    pub rules: BTreeMap<Text, RuleEntry>,
+    /// Boxed, because a map sets aside room for eleven, and most policies have one.
+    pub rules: BTreeMap<Text, Box<RuleEntry>>,
     /// The receipts for what the server did to our writes, and an [`adoption_digest`] of each adopted object.
     pub receipts: Digests,
     /// The Jobs and Pods that must not be made again.

@@ -63,7 +63,7 @@ impl Ledgers {
     }
 
     pub fn rule(&self, rule: &RuleId) -> Option<&RuleEntry> {
-        self.get(&rule.policy).content().rules.get(&rule.name)
+        self.get(&rule.policy).content().rules.get(&rule.name).map(Box::as_ref)
     }
 
     pub fn is_any_being_stored(&self) -> bool {

@@ -246,8 +246,8 @@ impl Ledger {
     }
 
     pub fn set_progress(&mut self, rule: &Text, entry: RuleEntry) {
-        self.has_unstored_progress |= self.content.rules.get(rule) != Some(&entry);
-        self.content.rules.insert(rule.clone(), entry);
+        self.has_unstored_progress |= self.content.rules.get(rule).is_none_or(|stored| **stored != entry);
+        self.content.rules.insert(rule.clone(), Box::new(entry));
     }
 
     /// Returns whether the kind is new to the rule.

@@ -62,10 +62,8 @@ pub struct Unattributed {
 }
 
 impl OwnWrite {
-    /// What a tenant's policy wrote is the tenant's doing, and exempts nothing from a cluster policy.
     fn is_ignored_by(&self, rule: &Rule) -> bool {
-        let is_tenants = self.rule.policy.is_namespaced() && !rule.id.policy.is_namespaced();
-        self.rule == rule.id || (rule.skip_generated_triggers && !is_tenants)
+        self.rule == rule.id || (rule.skip_generated_triggers && !rule.id.policy.distrusts(&self.rule.policy))
     }
 }
 

@@ -29,7 +29,14 @@ struct Entry {
     live: Option<LivePolicy>,
     /// Why none of its rules runs.
     invalid: Option<Problem>,
-    rules: BTreeMap<Text, BoundRule>,
+    /// Boxed, because a map sets aside room for eleven, and most policies have one.
+    rules: BTreeMap<Text, Box<BoundRule>>,
+}
+
+impl Entry {
+    fn rules(&self) -> impl Iterator<Item = &BoundRule> + Clone {
+        self.rules.values().map(Box::as_ref)
+    }
 }
 
 /// What a watch event on a policy calls for.
@@ -75,15 +82,15 @@ impl Policies {
     }
 
     pub fn rule(&self, id: &RuleId) -> Option<&BoundRule> {
-        self.by_id.get(&id.policy)?.rules.get(&id.name)
+        self.by_id.get(&id.policy)?.rules.get(&id.name).map(Box::as_ref)
     }
 
     pub fn rules(&self) -> impl Iterator<Item = &BoundRule> {
-        self.by_id.values().flat_map(|entry| entry.rules.values())
+        self.by_id.values().flat_map(Entry::rules)
     }
 
     pub fn rules_of(&self, id: &PolicyId) -> impl Iterator<Item = &BoundRule> + Clone + use<'_> {
-        self.by_id.get(id).into_iter().flat_map(|entry| entry.rules.values())
+        self.by_id.get(id).into_iter().flat_map(Entry::rules)
     }
 
     /// The rules of the cluster-wide policies, and of the policies in a namespace.
@@ -94,7 +101,7 @@ impl Policies {
             let from = self.by_id.range(PolicyId::new(Family::Classic, home, "")..);
             from.take_while(move |(id, _)| *id.namespace == *home)
         });
-        entries.flat_map(|(_, entry)| entry.rules.values())
+        entries.flat_map(|(_, entry)| entry.rules())
     }
 
     pub fn has_rules(&self, id: &PolicyId) -> bool {
@@ -111,9 +118,7 @@ impl Policies {
     }
 
     pub fn is_running(&self, id: &PolicyId) -> bool {
-        self.by_id
-            .get(id)
-            .is_some_and(|entry| entry.invalid.is_none() && entry.rules.values().all(BoundRule::is_running))
+        self.by_id.get(id).is_some_and(|entry| entry.invalid.is_none() && entry.rules().all(BoundRule::is_running))
     }
 
     pub fn is_suspended(&self, id: &PolicyId) -> bool {
@@ -250,9 +255,9 @@ impl Policies {
             if let Some(old) = entry.rules.get_mut(&name) {
                 old.revise(rule, binding, exceptions, scope.clone());
             } else {
-                entry.rules.insert(name.clone(), BoundRule::new(rule, binding, exceptions, scope.clone()));
+                entry.rules.insert(name.clone(), Box::new(BoundRule::new(rule, binding, exceptions, scope.clone())));
             }
-            lacks_a_kind |= is_edited && entry.rules.get(&name).is_some_and(BoundRule::lacks_a_kind);
+            lacks_a_kind |= is_edited && entry.rules.get(&name).is_some_and(|bound| bound.lacks_a_kind());
         }
         lacks_a_kind
     }

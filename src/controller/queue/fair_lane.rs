@@ -1,6 +1,9 @@
 //! One lane of a work queue, in which the party that has had the least work done goes next.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    hash::Hash,
+};
 
 use super::party::Party;
 use crate::ambient::HashMap;
@@ -12,6 +15,8 @@ pub struct FairLane<T, G> {
     order: BTreeSet<(u64, Party)>,
     /// The most that a party had had done when it was served. Each counts from here at least, so none can save up.
     level: u64,
+    /// How many parties have each group.
+    party_counts: HashMap<G, usize>,
 }
 
 struct Backlog<T, G> {
@@ -21,11 +26,11 @@ struct Backlog<T, G> {
 
 impl<T, G> Default for FairLane<T, G> {
     fn default() -> Self {
-        Self { parties: HashMap::default(), order: BTreeSet::new(), level: 0 }
+        Self { parties: HashMap::default(), order: BTreeSet::new(), level: 0, party_counts: HashMap::default() }
     }
 }
 
-impl<T: Clone, G: Clone + PartialEq> FairLane<T, G> {
+impl<T: Clone, G: Clone + Eq + Hash> FairLane<T, G> {
     /// Where the entries of one of a party's groups go.
     pub fn backlog(&mut self, party: Party, group: G) -> &mut VecDeque<T> {
         let Backlog { groups, .. } = self.parties.entry(party).or_insert_with_key(|party| {
@@ -34,9 +39,15 @@ impl<T: Clone, G: Clone + PartialEq> FairLane<T, G> {
         });
         let place = groups.iter().position(|(known, _)| *known == group).unwrap_or(groups.len());
         if place == groups.len() {
+            *self.party_counts.entry(group.clone()).or_default() += 1;
             groups.push((group, VecDeque::new()));
         }
         &mut groups[place].1
+    }
+
+    /// Every group that may have an entry.
+    pub fn groups(&self) -> impl Iterator<Item = &G> {
+        self.party_counts.keys()
     }
 
     /// The first entry that may run. It stays in the lane for as long as it is current.
@@ -48,8 +59,14 @@ impl<T: Clone, G: Clone + PartialEq> FairLane<T, G> {
         let mut drained = Vec::new();
         let found = self.order.iter().find_map(|(done, party)| {
             let Backlog { groups, .. } = self.parties.get_mut(party)?;
-            groups.retain_mut(|(_, entries)| {
+            groups.retain_mut(|(group, entries)| {
                 while entries.pop_front_if(|entry| !is_current(entry)).is_some() {}
+                if entries.is_empty()
+                    && let Some(others) =
+                        self.party_counts.remove(group).map(|count| count - 1).filter(|left| *left > 0)
+                {
+                    self.party_counts.insert(group.clone(), others);
+                }
                 !entries.is_empty()
             });
             drained.extend(groups.is_empty().then(|| (*done, party.clone())));

@@ -64,7 +64,7 @@ impl<K, W, G> Default for WorkQueue<K, W, G> {
     }
 }
 
-impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + PartialEq> WorkQueue<K, W, G> {
+impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + Eq + Hash> WorkQueue<K, W, G> {
     pub fn push(&mut self, key: K, lane: Lane, whose: impl FnOnce() -> (Party, G)) {
         match self.places.get_mut(&key) {
             Some(Place::Queued(queued, _)) if *queued <= lane => return,
@@ -88,6 +88,11 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + PartialEq> WorkQueue<K, W, G
         self.places.insert(key.clone(), Place::Queued(lane, ticket));
         self.depths[lane as usize] += 1;
         push(self.lanes[lane as usize].backlog(party, group), Entry { key, ticket, queued_at: Instant::now() });
+    }
+
+    /// Every group that may have a key in the lane.
+    pub fn groups(&self, lane: Lane) -> impl Iterator<Item = &G> {
+        self.lanes[lane as usize].groups()
     }
 
     /// It stays queued until it is started or cancelled.

@@ -82,6 +82,8 @@ pub struct WorkerShares {
     records: HashMap<Party, HashMap<Arc<Resource>, Record>>,
     /// Those that have been written since a turn for them was last slow.
     sound_kinds: HashSet<Arc<Resource>>,
+    /// Those for which some party has another standing than `Untried`, or has had.
+    tried_kinds: HashSet<Arc<Resource>>,
     running: HashMap<Group, usize>,
     total: usize,
 }
@@ -103,6 +105,11 @@ impl WorkerShares {
 
     fn count(&self, group: &Group) -> usize {
         self.running.get(group).copied().unwrap_or_default()
+    }
+
+    /// Whether it is plain that no party has room, which spares asking for each of thousands.
+    pub fn is_full_for_all(&self, workers: Workers, kind: &Arc<Resource>) -> bool {
+        !self.tried_kinds.contains(kind) && self.count(&Group::Untried(kind.clone())) >= workers.quarter()
     }
 
     pub fn has_room(&self, workers: Workers, party: &Party, kind: &Arc<Resource>, lane: Lane) -> bool {
@@ -146,6 +153,9 @@ impl WorkerShares {
                 }
             }
             Finding::Nothing => {}
+        }
+        if record.standing != Standing::Untried {
+            self.tried_kinds.insert(kind.clone());
         }
     }
 

@@ -84,6 +84,11 @@ impl PolicyId {
         !self.namespace.is_empty()
     }
 
+    /// What a tenant's policy writes is the tenant's doing, so a cluster policy gives it no more credit than that.
+    pub fn distrusts(&self, writer: &Self) -> bool {
+        !self.is_namespaced() && writer.is_namespaced()
+    }
+
     /// As the commands print it.
     pub fn with_kind(&self) -> String {
         format!("{}/{self}", self.family.resource(self.is_namespaced()).kind.to_lowercase())
