@@ -1,7 +1,11 @@
 //! Kyverno's policy and UpdateRequest metrics, for the dashboards that read them. A policy's series go with it.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
+use parking_lot::Mutex;
 use prometheus::{
     HistogramOpts, HistogramVec, IntCounterVec, IntGaugeVec, Opts, Registry, Result,
     core::{Collector, MetricVec, MetricVecBuilder},
@@ -16,6 +20,8 @@ const OF_RUN: [&str; 6] =
 const OF_CEL_RUN: [&str; 6] =
     ["policy_name", "policy_namespace", "resource_kind", "resource_request_operation", "execution_cause", "result"];
 const CAUSE: &str = "background_scan";
+/// For cluster-wide policies, and again for namespaced ones, so that tenants cannot take the platform's.
+const MAX_NAMED_POLICIES: usize = 500;
 
 pub struct KyvernoMetrics {
     classic: Runs,
@@ -24,6 +30,8 @@ pub struct KyvernoMetrics {
     changes: IntCounterVec,
     rules: IntGaugeVec,
     requests: IntGaugeVec,
+    /// The policies that have series of their own: the cluster-wide ones, and the namespaced ones.
+    named: Mutex<[BTreeSet<PolicyId>; 2]>,
 }
 
 struct Runs {
@@ -44,6 +52,11 @@ pub struct Run<'a> {
 fn of_policy(policy: &PolicyId) -> [&str; 5] {
     let (namespace, scope) = if policy.is_namespaced() { (&*policy.namespace, "namespaced") } else { ("-", "cluster") };
     [&policy.name, namespace, scope, "true", "audit"]
+}
+
+fn of_unnamed(policy: &PolicyId) -> [&str; 5] {
+    let [_, _, scope, background, validation] = of_policy(policy);
+    ["", "-", scope, background, validation]
 }
 
 fn rule_type(rule: &Rule) -> &'static str {
@@ -95,7 +108,18 @@ impl KyvernoMetrics {
             )?,
             requests: gauges("updaterequest_total", "UpdateRequests that are in hand.", &["resource_namespace"])?,
             changes,
+            named: Mutex::default(),
         })
+    }
+
+    /// The values of [`OF_POLICY`], and the rule's name. The names are empty once too many policies have series.
+    fn labels<'a>(&self, policy: &'a PolicyId, rule: &'a str) -> ([&'a str; 5], &'a str) {
+        let named = &mut self.named.lock()[usize::from(policy.is_namespaced())];
+        if named.contains(policy) || (named.len() < MAX_NAMED_POLICIES && named.insert(policy.clone())) {
+            (of_policy(policy), rule)
+        } else {
+            (of_unnamed(policy), "")
+        }
     }
 
     fn runs(&self, family: Family) -> &Runs {
@@ -107,11 +131,12 @@ impl KyvernoMetrics {
     }
 
     pub fn count(&self, Run { rule, kind, operation, result, took }: Run<'_>) {
-        let (policy, runs) = (of_policy(&rule.id.policy), self.runs(rule.id.policy.family));
+        let (policy, rule_name) = self.labels(&rule.id.policy, &rule.id.name);
+        let runs = self.runs(rule.id.policy.family);
         let labels = if rule.is_cel() {
             vec![policy[0], policy[1], kind, operation, CAUSE, result]
         } else {
-            [&policy[..], &[kind, operation, &rule.id.name, rule_type(rule), result, CAUSE]].concat()
+            [&policy[..], &[kind, operation, rule_name, rule_type(rule), result, CAUSE]].concat()
         };
         runs.results.with_label_values(&labels).inc();
         runs.seconds.with_label_values(&labels).observe(took.as_secs_f64());
@@ -120,28 +145,54 @@ impl KyvernoMetrics {
     /// `change` is `created` or `updated`.
     pub fn count_change(&self, policy: &PolicyId, change: &str) {
         if policy.family.is_classic() {
-            self.changes.with_label_values(&[&of_policy(policy)[..], &[change]].concat()).inc();
+            self.changes.with_label_values(&[&self.labels(policy, "").0[..], &[change]].concat()).inc();
         }
     }
 
     /// Deletions are counted under no name, so that deleted policies leave no series behind.
     pub fn forget(&self, policy: &PolicyId) {
-        let runs = self.runs(policy.family);
-        remove_series(&runs.results, policy);
-        remove_series(&runs.seconds, policy);
+        if self.named.lock()[usize::from(policy.is_namespaced())].remove(policy) {
+            let runs = self.runs(policy.family);
+            remove_series(&runs.results, policy);
+            remove_series(&runs.seconds, policy);
+            if policy.family.is_classic() {
+                remove_series(&self.changes, policy);
+            }
+        }
         if policy.family.is_classic() {
-            remove_series(&self.changes, policy);
-            let [_, _, scope, background, validation] = of_policy(policy);
-            self.changes.with_label_values(&["", "-", scope, background, validation, "deleted"]).inc();
+            self.changes.with_label_values(&[&of_unnamed(policy)[..], &["deleted"]].concat()).inc();
         }
     }
 
     pub fn set_gauges<'a>(&self, rules: impl Iterator<Item = (&'a Rule, bool)>, namespace: &str, requests: usize) {
         self.rules.reset();
         for (rule, ready) in rules.filter(|(rule, _)| !rule.is_cel()) {
-            let rest = [&*rule.id.name, rule_type(rule), if ready { "true" } else { "false" }];
-            self.rules.with_label_values(&[&of_policy(&rule.id.policy)[..], &rest].concat()).set(1);
+            let (policy, rule_name) = self.labels(&rule.id.policy, &rule.id.name);
+            let rest = [rule_name, rule_type(rule), if ready { "true" } else { "false" }];
+            self.rules.with_label_values(&[&policy[..], &rest].concat()).inc();
         }
         self.requests.with_label_values(&[namespace]).set(requests.try_into().unwrap_or(i64::MAX));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tenants_cannot_add_series_without_end_or_take_those_of_the_platform() {
+        let metrics = KyvernoMetrics::new(&Registry::new()).unwrap();
+        let of_tenant = |number: usize| PolicyId::new(Family::Classic, format!("team-{number}").as_str(), "own");
+        let created =
+            |labels: [&str; 5]| metrics.changes.with_label_values(&[&labels[..], &["created"]].concat()).get();
+        (0..2_000).for_each(|number| metrics.count_change(&of_tenant(number), "created"));
+        assert_eq!(metrics.changes.collect()[0].get_metric().len(), 501);
+        assert_eq!(created(of_unnamed(&of_tenant(0))), 1_500);
+
+        metrics.forget(&of_tenant(0));
+        for policy in [PolicyId::new(Family::Classic, "", "platform"), of_tenant(2_000)] {
+            metrics.count_change(&policy, "created");
+            assert_eq!(created(of_policy(&policy)), 1);
+        }
     }
 }

@@ -295,6 +295,7 @@ impl Slots {
     }
 
     pub fn start_turn(&mut self, lane: Lane, workers: Workers, may_run: impl Fn(&Party) -> bool) -> Option<Turn> {
+        self.workers.note_batch(workers);
         let is_full = |kind| self.workers.is_full_for_all(workers, kind);
         if self.queue.running() >= workers.0 || self.queue.groups(lane).all(is_full) {
             return None;

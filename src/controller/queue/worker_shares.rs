@@ -86,6 +86,8 @@ pub struct WorkerShares {
     tried_kinds: HashSet<Arc<Resource>>,
     running: HashMap<Group, usize>,
     total: usize,
+    /// The backlog has filled its workers, and fewer than half of them have finished since.
+    is_between_batches: bool,
 }
 
 impl WorkerShares {
@@ -112,11 +114,18 @@ impl WorkerShares {
         !self.tried_kinds.contains(kind) && self.count(&Group::Untried(kind.clone())) >= workers.quarter()
     }
 
+    /// Writes that start together share system calls and warm caches, so the backlog does not refill workers singly.
+    pub fn note_batch(&mut self, workers: Workers) {
+        let full = workers.unreserved();
+        self.is_between_batches = self.total >= full || (self.is_between_batches && self.total > full / 2);
+    }
+
     pub fn has_room(&self, workers: Workers, party: &Party, kind: &Arc<Resource>, lane: Lane) -> bool {
         let has_few = |group: Group| self.count(&group) < workers.few();
         let standing = self.standing(party, kind);
+        let is_any_unreserved = self.total < workers.unreserved() && !(lane == Lane::Bulk && self.is_between_batches);
         self.total < workers.0
-            && (self.total < workers.unreserved() || has_few(Group::Party(party.clone(), lane)))
+            && (is_any_unreserved || has_few(Group::Party(party.clone(), lane)))
             && (standing == Standing::Sound || has_few(Group::PartyAndKind(party.clone(), kind.clone(), lane)))
             && self.troubled_group(standing, kind).is_none_or(|group| self.count(&group) < workers.quarter())
     }
@@ -175,5 +184,26 @@ impl WorkerShares {
             kinds.retain(|_, record| record.at.elapsed() < REMEMBER_FOR);
             !kinds.is_empty()
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::resource::well_known;
+
+    #[test]
+    fn a_backlog_refills_its_workers_once_half_are_free_and_nothing_else_waits_for_that() {
+        let (mut shares, workers, kind) = (WorkerShares::default(), Workers(48), &*well_known::NAMESPACE);
+        let [busy, other] = ["busy", "other"].map(|name| Party::Tenant(name.into()));
+        let mut seats: Vec<_> = (0..36).map(|_| shares.take(busy.clone(), kind.clone(), Lane::Bulk)).collect();
+        shares.note_batch(workers);
+        for finished in 1..=18 {
+            shares.give_back(&seats.pop().unwrap(), Finding::Works);
+            shares.note_batch(workers);
+            assert_eq!(shares.has_room(workers, &busy, kind, Lane::Bulk), finished == 18);
+            assert!(shares.has_room(workers, &busy, kind, Lane::Fresh));
+            assert!(shares.has_room(workers, &other, kind, Lane::Bulk));
+        }
     }
 }
