@@ -79,7 +79,10 @@ impl<K: Ord, V> Store<K, V> {
     }
 
     /// The key as it is stored, which may say more than one that is equal to it.
-    pub fn stored_key(&self, key: &K) -> Option<&K> {
+    pub fn stored_key<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&K>
+    where
+        K: Borrow<Q>,
+    {
         self.0.get_key_value(key).map(|(key, _)| key)
     }
 

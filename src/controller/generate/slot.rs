@@ -1,6 +1,6 @@
 //! One downstream: the items that claim it, the object that is there, and how its writes have gone.
 
-use std::time::Duration;
+use std::{num::NonZeroU64, time::Duration};
 
 use tokio::time::Instant;
 
@@ -17,18 +17,20 @@ use crate::{
 /// This lets whoever deleted a downstream see it gone, and a policy or namespace deleted with it be seen too.
 const RECREATE_AFTER: Duration = Duration::from_millis(500);
 
+/// There is one for each downstream, so it is kept within 256 bytes, which is one of the allocator's sizes. For that, a
+/// digest of zero counts as none, which at worst repeats a write.
 #[derive(Default)]
 pub struct Slot {
-    claims: Vec<Claim>,
+    claims: Box<[Claim]>,
     observed: Option<Observed>,
     /// The newest resourceVersion heard of, by which a reply and a watch event are kept from overtaking each other.
     version: Version,
     /// The Job or Pod that is there was seen finished, whatever its last state shows.
     has_finished: bool,
     /// Proves that the content differs from what we sent only by what the server did to it.
-    receipt: Option<u64>,
+    receipt: Option<NonZeroU64>,
     /// A digest of what was wanted when the object was last right.
-    last_met: Option<u64>,
+    last_met: Option<NonZeroU64>,
     rollout: Option<RolloutToken>,
     /// Only a few slots need any of this at a time.
     rare: Option<Box<Rare>>,
@@ -101,12 +103,12 @@ impl Slot {
     }
 
     pub fn receipt(&self) -> Option<u64> {
-        self.receipt
+        self.receipt.map(NonZeroU64::get)
     }
 
     /// Whether the object was as this fingerprint has it when it was last found right.
     pub fn has_met(&self, wanted: Option<Fingerprint>) -> bool {
-        wanted.is_some_and(|fingerprint| self.last_met == Some(fingerprint.short()))
+        wanted.zip(self.last_met).is_some_and(|(fingerprint, met)| met.get() == fingerprint.short())
     }
 
     pub fn retry(&self) -> Retry {
@@ -155,14 +157,17 @@ impl Slot {
         if let Some(earlier) = self.claims.iter_mut().find(|earlier| earlier.item == claim.item) {
             *earlier = claim;
         } else {
-            // Nearly every slot has one claim, and a Vec would make room for four.
-            self.claims.reserve_exact(usize::from(self.claims.is_empty()));
-            self.claims.push(claim);
+            let mut claims = Vec::from(std::mem::take(&mut self.claims));
+            claims.reserve_exact(1);
+            claims.push(claim);
+            self.claims = claims.into();
         }
     }
 
     pub fn remove_claim(&mut self, item: &ItemId) {
-        self.claims.retain(|claim| claim.item != *item);
+        let mut claims = Vec::from(std::mem::take(&mut self.claims));
+        claims.retain(|claim| claim.item != *item);
+        self.claims = claims.into();
     }
 
     /// The claim goes on keeping the object, and can no longer write it.
@@ -222,11 +227,11 @@ impl Slot {
     }
 
     pub fn set_receipt(&mut self, receipt: Option<u64>) {
-        self.receipt = receipt;
+        self.receipt = receipt.and_then(NonZeroU64::new);
     }
 
     pub fn note_met(&mut self, wanted: Fingerprint) {
-        self.last_met = Some(wanted.short());
+        self.last_met = NonZeroU64::new(wanted.short());
     }
 
     pub fn join_rollout(&mut self, token: impl FnOnce() -> Option<RolloutToken>) {
@@ -302,5 +307,13 @@ impl Slot {
     /// Lets go of all that is rare, unless something is still to be reported.
     pub fn forget_the_past(&mut self) {
         self.rare.take_if(|rare| rare.failing.is_empty() && rare.fight.is_none());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_slot_stays_within_its_size_class() {
+        assert!(size_of::<super::Slot>() <= 256, "it has {} bytes", size_of::<super::Slot>());
     }
 }

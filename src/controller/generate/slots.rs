@@ -46,13 +46,13 @@ pub struct Turn {
 
 #[derive(Default)]
 pub struct Slots {
-    /// In order of namespace.
-    by_key: Store<ObjectKey, Box<Slot>>,
+    /// In order of namespace. The queue shares the keys, which makes a backlog a third of the size.
+    by_key: Store<Arc<ObjectKey>, Box<Slot>>,
     /// The objects with random values, by their owner's lineage, because their names may not be found otherwise.
     seeded: HashMap<u64, HashSet<ObjectKey>>,
     rule_ids: Interner<RuleId>,
     trigger_kinds: Interner<TriggerKind>,
-    queue: WorkQueue<ObjectKey, Awaited, Arc<Resource>>,
+    queue: WorkQueue<Arc<ObjectKey>, Awaited, Arc<Resource>>,
     workers: WorkerShares,
     timers: Timers<ObjectKey>,
     /// A standby queues nothing, and queues every slot when it takes the lead.
@@ -76,7 +76,7 @@ impl Slots {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Slot)> {
-        self.by_key.iter().map(|(key, slot)| (key, &**slot))
+        self.by_key.iter().map(|(key, slot)| (&**key, &**slot))
     }
 
     pub fn keys_where(&self, which: impl Fn(&ObjectKey, &Slot) -> bool) -> Vec<ObjectKey> {
@@ -84,20 +84,25 @@ impl Slots {
     }
 
     pub fn keys_in(&self, namespace: &str) -> Vec<ObjectKey> {
-        let from = self.by_key.range(ObjectKey::new(&well_known::NAMESPACE, namespace, "")..).map(|(key, _)| key);
+        let from =
+            self.by_key.range(Arc::new(ObjectKey::new(&well_known::NAMESPACE, namespace, ""))..).map(|(key, _)| &**key);
         from.take_while(|key| *key.namespace == *namespace).cloned().collect()
     }
 
     /// The slot's own key, which has the API version that its claims use.
     pub fn stored_key(&self, key: &ObjectKey) -> Option<&ObjectKey> {
-        self.by_key.stored_key(key)
+        self.by_key.stored_key(key).map(Arc::as_ref)
+    }
+
+    fn shared_key(&self, key: &ObjectKey) -> Arc<ObjectKey> {
+        self.by_key.stored_key(key).cloned().unwrap_or_else(|| Arc::new(key.clone()))
     }
 
     pub fn seeded_for(&self, lineage: u64) -> impl Iterator<Item = &ObjectKey> {
         self.seeded.get(&lineage).into_iter().flatten()
     }
 
-    pub fn queue(&self) -> &WorkQueue<ObjectKey, Awaited, Arc<Resource>> {
+    pub fn queue(&self) -> &WorkQueue<Arc<ObjectKey>, Awaited, Arc<Resource>> {
         &self.queue
     }
 
@@ -127,7 +132,7 @@ impl Slots {
     }
 
     pub fn get_or_add(&mut self, key: &ObjectKey) -> &mut Slot {
-        self.by_key.get_or_default(key.clone())
+        self.by_key.get_or_default(Arc::new(key.clone()))
     }
 
     /// An object's content depends on the API version that it is read at, so a claim at another one reads it anew.
@@ -138,7 +143,7 @@ impl Slots {
         self.set_observed(key, None);
         if let Some(mut slot) = self.by_key.remove(key) {
             slot.forget_version();
-            self.by_key.insert(key.clone(), slot);
+            self.by_key.insert(Arc::new(key.clone()), slot);
         }
     }
 
@@ -147,7 +152,7 @@ impl Slots {
         if hidden != Hidden::default()
             && let Some(stored) = self.stored_key(key).filter(|stored| stored.hidden.and(hidden) != stored.hidden)
         {
-            self.by_key.replace_key(ObjectKey { hidden: stored.hidden.and(hidden), ..stored.clone() });
+            self.by_key.replace_key(Arc::new(ObjectKey { hidden: stored.hidden.and(hidden), ..stored.clone() }));
         }
     }
 
@@ -187,7 +192,7 @@ impl Slots {
     /// The objects of a kind that its list has left out.
     pub fn unlisted(&self, kind: &Arc<Resource>) -> Vec<ObjectKey> {
         let unlisted = self.by_key.unlisted().filter(|(key, slot)| key.resource == *kind && slot.observed().is_some());
-        unlisted.map(|(key, _)| key.clone()).collect()
+        unlisted.map(|(key, _)| ObjectKey::clone(key)).collect()
     }
 
     pub fn start_queueing(&mut self) {
@@ -243,7 +248,7 @@ impl Slots {
     }
 
     pub fn set_aside(&mut self, key: &ObjectKey, awaited: Awaited, lane: Lane) {
-        self.queue.wait(key, awaited, lane);
+        self.queue.wait(&self.shared_key(key), awaited, lane);
     }
 
     pub fn await_evaluations(&mut self, key: &ObjectKey, lane: Lane) {
@@ -258,7 +263,7 @@ impl Slots {
 
     pub fn wake_for_ledger(&mut self, policy: &PolicyId) {
         for (key, lane) in self.queue.wake(&Awaited::Ledger(policy.clone())) {
-            self.awaiting_ledgers.remove(&key);
+            self.awaiting_ledgers.remove(&*key);
             self.push(&key, lane);
         }
     }
@@ -270,8 +275,12 @@ impl Slots {
 
     /// Queues the downstreams that waited for a verdict on this trigger, and returns them.
     pub fn wake_for_verdict(&mut self, trigger: &Uid) -> Vec<ObjectKey> {
-        let keys: Vec<ObjectKey> =
-            self.queue.wake(&Awaited::Verdict(trigger.clone())).into_iter().map(|(key, _)| key).collect();
+        let keys: Vec<ObjectKey> = self
+            .queue
+            .wake(&Awaited::Verdict(trigger.clone()))
+            .into_iter()
+            .map(|(key, _)| Arc::unwrap_or_clone(key))
+            .collect();
         keys.iter().for_each(|key| self.push(key, Lane::Fresh));
         keys
     }
@@ -313,10 +322,10 @@ impl Slots {
         })?;
         let kibibytes = size_of(&next.key);
         self.queue.start(&next.key);
-        self.awaiting_ledgers.remove(&next.key);
+        self.awaiting_ledgers.remove(&*next.key);
         self.queue.charge(&next, KIB_PER_TURN + kibibytes);
         self.kibibytes_in_flight += kibibytes;
-        let key = self.stored_key(&next.key).cloned().unwrap_or(next.key);
+        let key = self.stored_key(&next.key).unwrap_or(&next.key).clone();
         let seat = self.workers.take(next.party, next.group, lane);
         Some(Turn { key, lane, queued_at: next.queued_at, kibibytes, seat })
     }

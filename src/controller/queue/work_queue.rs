@@ -1,11 +1,14 @@
 //! The work queue. Evaluations, downstreams and patches each have one.
 
-use std::{collections::VecDeque, hash::Hash, time::Duration};
+use std::{borrow::Borrow, collections::VecDeque, hash::Hash, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{fair_lane::FairLane, party::Party};
 use crate::ambient::HashMap;
+
+/// A table that is smaller than this is not worth shrinking.
+const SMALL_TABLE: usize = 1024;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Lane {
@@ -116,17 +119,32 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + Eq + Hash> WorkQueue<K, W, G
     }
 
     /// Takes a key back from its worker. If it was pushed meanwhile, the caller has to push it to the lane returned.
-    pub fn finish(&mut self, key: &K) -> Option<Lane> {
+    pub fn finish<Q: Eq + Hash + ?Sized>(&mut self, key: &Q) -> Option<Lane>
+    where
+        K: Borrow<Q>,
+    {
         self.running -= 1;
         if let Some(Place::Running(again)) = self.places.remove(key) { again } else { None }
     }
 
     /// Takes a key out of its lane. Returns the lane, if it was queued.
-    pub fn cancel(&mut self, key: &K) -> Option<Lane> {
+    pub fn cancel<Q: Eq + Hash + ?Sized>(&mut self, key: &Q) -> Option<Lane>
+    where
+        K: Borrow<Q>,
+    {
         let &Place::Queued(lane, _) = self.places.get(key)? else { return None };
         self.depths[lane as usize] -= 1;
         self.places.remove(key);
+        self.shrink_if_sparse();
         Some(lane)
+    }
+
+    /// Evaluating a backlog fills the queue of downstreams, which can then use the memory that this one gives back.
+    fn shrink_if_sparse(&mut self) {
+        if self.places.capacity() > SMALL_TABLE.max(4 * self.places.len()) {
+            self.places.shrink_to_fit();
+            self.lanes.iter_mut().flat_map(FairLane::backlogs_mut).for_each(VecDeque::shrink_to_fit);
+        }
     }
 
     /// Orders each party's bulk work.
@@ -158,15 +176,24 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + Eq + Hash> WorkQueue<K, W, G
         self.waiting.get(awaited).map_or(0, HashMap::len)
     }
 
-    pub fn waits_for(&self, key: &K, awaited: &W) -> bool {
+    pub fn waits_for<Q: Eq + Hash + ?Sized>(&self, key: &Q, awaited: &W) -> bool
+    where
+        K: Borrow<Q>,
+    {
         self.waiting.get(awaited).is_some_and(|keys| keys.contains_key(key))
     }
 
-    pub fn is_queued(&self, key: &K) -> bool {
+    pub fn is_queued<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
         matches!(self.places.get(key), Some(Place::Queued(..)))
     }
 
-    pub fn is_running(&self, key: &K) -> bool {
+    pub fn is_running<Q: Eq + Hash + ?Sized>(&self, key: &Q) -> bool
+    where
+        K: Borrow<Q>,
+    {
         matches!(self.places.get(key), Some(Place::Running(_)))
     }
 
@@ -188,14 +215,12 @@ impl<K: Clone + Eq + Hash, W: Eq + Hash, G: Clone + Eq + Hash> WorkQueue<K, W, G
         fronts.map(|entry| entry.queued_at.elapsed()).max().unwrap_or_default()
     }
 
-    /// Forgets the waiting keys that no longer exist, and gives back the memory of a backlog.
+    /// Forgets the waiting keys that no longer exist.
     pub fn sweep(&mut self, exists: impl Fn(&K) -> bool) {
         self.waiting.retain(|_, keys| {
             keys.retain(|key, _| exists(key));
             !keys.is_empty()
         });
-
-        self.places.shrink_to_fit();
     }
 }
 

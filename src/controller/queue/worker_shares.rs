@@ -122,11 +122,12 @@ impl WorkerShares {
 
     pub fn has_room(&self, workers: Workers, party: &Party, kind: &Arc<Resource>, lane: Lane) -> bool {
         let has_few = |group: Group| self.count(&group) < workers.few();
-        let standing = self.standing(party, kind);
         let is_any_unreserved = self.total < workers.unreserved() && !(lane == Lane::Bulk && self.is_between_batches);
-        self.total < workers.0
-            && (is_any_unreserved || has_few(Group::Party(party.clone(), lane)))
-            && (standing == Standing::Sound || has_few(Group::PartyAndKind(party.clone(), kind.clone(), lane)))
+        if self.total >= workers.0 || !(is_any_unreserved || has_few(Group::Party(party.clone(), lane))) {
+            return false;
+        }
+        let standing = self.standing(party, kind);
+        (standing == Standing::Sound || has_few(Group::PartyAndKind(party.clone(), kind.clone(), lane)))
             && self.troubled_group(standing, kind).is_none_or(|group| self.count(&group) < workers.quarter())
     }
 
