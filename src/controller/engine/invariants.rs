@@ -38,7 +38,8 @@ pub fn check_indexes(Engine { cx, work, .. }: &Engine) -> Result<(), String> {
     }
     for (key, slot) in slots.iter() {
         for claim in slot.claims() {
-            let is_mirrored = items.get(&claim.item).is_some_and(|item| item.claims().contains(key));
+            let is_mirrored =
+                items.get(&claim.item).is_some_and(|item| item.claims().iter().any(|claimed| **claimed == *key));
             ensure!(is_mirrored, "{key} has a claim of {:?}, which does not know of it", claim.item);
         }
     }

@@ -44,10 +44,10 @@ pub fn replace(
             kibibytes: object.kibibytes(),
         };
         place(generator, cx, &key, claim, lane);
-        keys.push(key);
+        keys.push(generator.slots.share(&key));
     }
     let current: HashSet<&ObjectKey> = desired.iter().map(|object| &object.key).collect();
-    for key in earlier.into_iter().filter(|key| !current.contains(key)) {
+    for key in earlier.into_iter().filter(|key| !current.contains(&**key)) {
         if let Some(end) = end {
             withdraw(generator, cx, &key, id, end, lane);
         } else {
@@ -112,7 +112,7 @@ pub fn finish(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, id: 
     }
     if let Some(item) = generator.items.get_mut(id) {
         let mut claims = item.replace_claims(Vec::new());
-        claims.retain(|claimed| claimed != key);
+        claims.retain(|claimed| **claimed != *key);
         item.replace_claims(claims);
     }
     finish_item_if_done(generator, cx, id);
@@ -158,7 +158,7 @@ pub fn end_item(generator: &mut Generator, cx: &mut Context, id: &ItemId, end: C
         ClaimEnd::TriggerChanged | ClaimEnd::InputChanged => false,
     };
     let waited = generator.slots.wake_for_verdict(&id.trigger);
-    for key in item.claims().iter().chain(&waited) {
+    for key in item.claims().iter().map(AsRef::as_ref).chain(&waited) {
         let Some(slot) = generator.slots.get_mut(key) else { continue };
         if slot.observed().is_some_and(|observed| observed.is_copy && may_be_younger(observed)) {
             slot.forget_claim_end();

@@ -55,7 +55,7 @@ impl Generator {
         let is_busy = |key| self.slots.is_busy(key);
         self.items.is_pending(id)
             || self.items.is_queued(id)
-            || self.items.get(id).is_some_and(|item| item.claims().iter().any(is_busy))
+            || self.items.get(id).is_some_and(|item| item.claims().iter().map(AsRef::as_ref).any(is_busy))
     }
 
     pub fn next_source_to_label(&mut self) -> Option<ObjectKey> {

@@ -21,7 +21,7 @@ pub struct Item {
     /// What has changed since its last complete evaluation.
     changed: Changed,
     coverage: Coverage,
-    claims: Box<[ObjectKey]>,
+    claims: Box<[Arc<ObjectKey>]>,
     state: State,
 }
 
@@ -118,7 +118,7 @@ impl Item {
         self.coverage
     }
 
-    pub fn claims(&self) -> &[ObjectKey] {
+    pub fn claims(&self) -> &[Arc<ObjectKey>] {
         &self.claims
     }
 
@@ -282,7 +282,7 @@ impl Item {
     }
 
     /// Returns the claims that it had. Only `claims.rs` calls this, which keeps the slots in step.
-    pub fn replace_claims(&mut self, claims: Vec<ObjectKey>) -> Vec<ObjectKey> {
+    pub fn replace_claims(&mut self, claims: Vec<Arc<ObjectKey>>) -> Vec<Arc<ObjectKey>> {
         std::mem::replace(&mut self.claims, claims.into()).into_vec()
     }
 }

@@ -27,7 +27,8 @@ pub struct Items {
 
 #[derive(Default)]
 struct OfRule {
-    items: HashMap<Uid, Item>,
+    /// Boxed, because up to half of a table is empty.
+    items: HashMap<Uid, Box<Item>>,
     /// Those that wait for a lookup's first answer.
     pending: HashSet<Uid>,
     undecided: Undecided,
@@ -40,15 +41,15 @@ impl Items {
     }
 
     pub fn find(&self, rule: &RuleId, trigger: &str) -> Option<&Item> {
-        self.by_rule.get(rule)?.items.get(trigger)
+        self.by_rule.get(rule)?.items.get(trigger).map(Box::as_ref)
     }
 
     pub fn get_mut(&mut self, id: &ItemId) -> Option<&mut Item> {
-        self.by_rule.get_mut(&id.rule)?.items.get_mut(&id.trigger)
+        self.by_rule.get_mut(&id.rule)?.items.get_mut(&id.trigger).map(Box::as_mut)
     }
 
     pub fn of_rule(&self, rule: &RuleId) -> impl Iterator<Item = (&Uid, &Item)> + use<'_> {
-        self.by_rule.get(rule).into_iter().flat_map(|of_rule| &of_rule.items)
+        self.by_rule.get(rule).into_iter().flat_map(|of_rule| &of_rule.items).map(|(uid, item)| (uid, &**item))
     }
 
     pub fn one_offs(&self, rule: &RuleId) -> usize {
@@ -98,7 +99,7 @@ impl Items {
         items.entry(id.trigger.clone()).or_insert_with(|| {
             let item = new();
             *one_offs += usize::from(item.is_one_off());
-            item
+            Box::new(item)
         })
     }
 
@@ -109,7 +110,7 @@ impl Items {
         of_rule.one_offs -= usize::from(item.is_one_off());
         of_rule.undecided.remove(&id.trigger);
         self.dequeue(id);
-        Some(item)
+        Some(*item)
     }
 
     /// Returns whether this ended the rule's last wait for a lookup.

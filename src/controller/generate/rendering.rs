@@ -190,7 +190,7 @@ impl Renderer<'_> {
             let lineage = Owner::lineage_of(&rule.policy, &trigger.resource.kind, &trigger.namespace, &trigger.name);
             keys.extend(desired.iter().map(|object| &object.key).chain(self.slots.seeded_for(lineage)));
         }
-        keys.extend(item.claims());
+        keys.extend(item.claims().iter().map(AsRef::as_ref));
         let mut seen = HashSet::default();
         let slots: Vec<_> = keys
             .into_iter()

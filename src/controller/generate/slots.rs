@@ -46,7 +46,7 @@ pub struct Turn {
 
 #[derive(Default)]
 pub struct Slots {
-    /// In order of namespace. The queue shares the keys, which makes a backlog a third of the size.
+    /// In order of namespace. The queue and the items share the keys.
     by_key: Store<Arc<ObjectKey>, Box<Slot>>,
     /// The objects with random values, by their owner's lineage, because their names may not be found otherwise.
     seeded: HashMap<u64, HashSet<ObjectKey>>,
@@ -94,8 +94,10 @@ impl Slots {
         self.by_key.stored_key(key).map(Arc::as_ref)
     }
 
-    fn shared_key(&self, key: &ObjectKey) -> Arc<ObjectKey> {
-        self.by_key.stored_key(key).cloned().unwrap_or_else(|| Arc::new(key.clone()))
+    /// The slot's own key if that is the same in every way, so that no second copy is kept.
+    pub fn share(&self, key: &ObjectKey) -> Arc<ObjectKey> {
+        let is_same = |stored: &&Arc<ObjectKey>| stored.resource == key.resource && stored.hidden == key.hidden;
+        self.by_key.stored_key(key).filter(is_same).cloned().unwrap_or_else(|| Arc::new(key.clone()))
     }
 
     pub fn seeded_for(&self, lineage: u64) -> impl Iterator<Item = &ObjectKey> {
@@ -220,7 +222,7 @@ impl Slots {
     }
 
     /// Puts those that are queued ahead of their party's others.
-    pub fn hasten(&mut self, keys: &[ObjectKey]) {
+    pub fn hasten(&mut self, keys: &[Arc<ObjectKey>]) {
         for key in keys.iter().rev() {
             let party = || self.by_key.get(key).map_or(Party::Nobody, |slot| slot.party());
             if let Some(stored) = self.by_key.stored_key(key) {
@@ -248,7 +250,7 @@ impl Slots {
     }
 
     pub fn set_aside(&mut self, key: &ObjectKey, awaited: Awaited, lane: Lane) {
-        self.queue.wait(&self.shared_key(key), awaited, lane);
+        self.queue.wait(&self.share(key), awaited, lane);
     }
 
     pub fn await_evaluations(&mut self, key: &ObjectKey, lane: Lane) {

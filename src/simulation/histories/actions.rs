@@ -216,6 +216,10 @@ impl User<'_> {
             self.kubectl().select(|object| object.key.namespace == team && !object.key.resource.starts_with("events"));
         self.delete(&namespace.key);
         while self.kubectl().get(&namespace.key).is_some() {
+            // Admission can refuse to take a finalizer off, and then there is nothing to restore into.
+            if !self.kubectl().select(|object| object.key.namespace == team && object.has_finalizers()).is_empty() {
+                return;
+            }
             sleep(Duration::from_millis(200)).await;
         }
         let mut rng = ChaCha8Rng::seed_from_u64(order);
