@@ -86,6 +86,10 @@ impl Context {
 
     /// Counts one run of a rule in the series that Kyverno's dashboards read.
     pub fn count_run(&self, rule: &Rule, trigger: &Trigger, operations: Operations, result: RunResult, began: Instant) {
+        // A patch can end after its policy has gone, and would bring back series that nothing then removes.
+        if self.policies.live(&rule.id.policy).is_none() {
+            return;
+        }
         let operation = match operations.causes().next().and_then(|cause| cause.operation) {
             Some(Operation::Create) => "create",
             Some(Operation::Delete) => "delete",

@@ -108,7 +108,7 @@ impl Renderer<'_> {
         let (item, rule) = (self.item, &self.inputs.rule);
         let operations = if result.is_dormant { Operations::ANY_LIVE } else { item.operations() };
         let mut views = [&**item.trigger()].into_iter().chain(item.old());
-        if let Some(obstacle) = views.find_map(|view| view.obstacle(&self.inputs)) {
+        if let Some(obstacle) = views.find_map(|view| view.obstacle(self.inputs)) {
             result.rendering.evaluation.errors.push(Problem::at("", obstacle));
         } else {
             result.rendering = self.render(operations);

@@ -86,8 +86,8 @@ pub struct WorkerShares {
     tried_kinds: HashSet<Arc<Resource>>,
     running: HashMap<Group, usize>,
     total: usize,
-    /// The backlog has filled its workers, and fewer than half of them have finished since.
-    is_between_batches: bool,
+    /// How many turns have to end before a backlog fills the unreserved workers again.
+    ends_until_batch: usize,
 }
 
 impl WorkerShares {
@@ -117,12 +117,15 @@ impl WorkerShares {
     /// Writes that start together share system calls and warm caches, so the backlog does not refill workers singly.
     pub fn note_batch(&mut self, workers: Workers) {
         let full = workers.unreserved();
-        self.is_between_batches = self.total >= full || (self.is_between_batches && self.total > full / 2);
+        if self.total >= full && self.ends_until_batch == 0 {
+            self.ends_until_batch = full.div_ceil(2);
+        }
     }
 
     pub fn has_room(&self, workers: Workers, party: &Party, kind: &Arc<Resource>, lane: Lane) -> bool {
         let has_few = |group: Group| self.count(&group) < workers.few();
-        let is_any_unreserved = self.total < workers.unreserved() && !(lane == Lane::Bulk && self.is_between_batches);
+        let is_any_unreserved =
+            self.total < workers.unreserved() && (lane == Lane::Fresh || self.ends_until_batch == 0);
         if self.total >= workers.0 || !(is_any_unreserved || has_few(Group::Party(party.clone(), lane))) {
             return false;
         }
@@ -143,6 +146,7 @@ impl WorkerShares {
     pub fn give_back(&mut self, Seat { party, kind, groups, began }: &Seat, finding: Finding) {
         groups.iter().for_each(|group| _ = self.running.entry(group.clone()).and_modify(|count| *count -= 1));
         self.total -= 1;
+        self.ends_until_batch = self.ends_until_batch.saturating_sub(1);
         let new = || Record { standing: Standing::Untried, failures: 0, at: Instant::now() };
         let record = self.records.entry(party.clone()).or_default().entry(kind.clone()).or_insert_with(new);
         record.at = Instant::now();
@@ -206,5 +210,22 @@ mod tests {
             assert!(shares.has_room(workers, &busy, kind, Lane::Fresh));
             assert!(shares.has_room(workers, &other, kind, Lane::Bulk));
         }
+    }
+
+    #[test]
+    fn turns_that_hang_do_not_put_off_the_next_batch() {
+        let (mut shares, workers, kind) = (WorkerShares::default(), Workers(48), &*well_known::NAMESPACE);
+        let [healthy, hung] = ["healthy", "hung"].map(|name| Party::Tenant(name.into()));
+        let _never_given_back: Vec<_> = (0..20).map(|_| shares.take(hung.clone(), kind.clone(), Lane::Bulk)).collect();
+        let mut seats: Vec<_> = (0..16).map(|_| shares.take(healthy.clone(), kind.clone(), Lane::Bulk)).collect();
+        shares.note_batch(workers);
+        for _ in 0..18 {
+            shares.give_back(&seats.pop().unwrap(), Finding::Works);
+            while shares.has_room(workers, &healthy, kind, Lane::Bulk) {
+                seats.push(shares.take(healthy.clone(), kind.clone(), Lane::Bulk));
+            }
+            shares.note_batch(workers);
+        }
+        assert_eq!(seats.len(), 16);
     }
 }
