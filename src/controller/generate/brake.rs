@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use super::{
     generator::Generator,
     removal_facts::counts_towards_brake,
+    slot::Slot,
     stage::{self, Part, Stage},
 };
 use crate::{
@@ -19,7 +20,7 @@ use crate::{
         report::Event,
     },
     message::Secrecy,
-    plan::{Brake, BrakeAnswer, BrakeDecision, BrakeState},
+    plan::{Brake, BrakeAnswer, BrakeDecision, BrakeState, ClaimMode},
     policy::PolicyId,
 };
 
@@ -34,7 +35,7 @@ pub struct Brakes(BTreeMap<PolicyId, Deletions>);
 struct Deletions {
     waiting: HashSet<ObjectKey>,
     cleared: HashSet<ObjectKey>,
-    /// How many were let through while some triggers had no verdict, and when. Theirs count together with these.
+    /// How many were let through while the fate of others was open, and when. Those count together with these.
     passed_in_part: Option<(usize, Instant)>,
 }
 
@@ -85,7 +86,13 @@ pub(super) fn count(generator: &mut Generator, cx: &mut Context, policy: &Policy
     let is_doomed =
         |key: &ObjectKey| counts_towards_brake(generator, cx, policy, key) && !generator.brakes.is_cleared(policy, key);
     let doomed = generator.slots.keys_where(|key, _| is_doomed(key));
-    let is_partial = cx.policies.rules_of(policy).any(|bound| generator.items.undecided(bound.id()).is_some());
+    // A rule without `synchronize` claims an object only until its turn shows that the name is taken.
+    let is_spared_for_now = |slot: &Slot| {
+        slot.removable().is_some_and(|(_, owner)| owner.rule.policy == *policy)
+            && slot.claims().iter().any(|claim| claim.mode == ClaimMode::Once)
+    };
+    let is_partial = cx.policies.rules_of(policy).any(|bound| generator.items.undecided(bound.id()).is_some())
+        || generator.slots.iter().any(|(_, slot)| is_spared_for_now(slot));
     let deletions = generator.brakes.0.entry(policy.clone()).or_default();
     let earlier = deletions
         .passed_in_part
