@@ -176,13 +176,15 @@ fn forget_what_is_over(generator: &mut Generator, cx: &mut Context, policy: &Pol
     }
     let mut deletions = generator.brakes.0.remove(policy).unwrap_or_default();
     let is_doomed = |key: &ObjectKey| counts_towards_brake(generator, cx, policy, key);
-    deletions.waiting.retain(is_doomed);
+    let spared: Vec<ObjectKey> = deletions.waiting.extract_if(|key| !is_doomed(key)).collect();
     deletions.cleared.retain(is_doomed);
     let is_over = cx.ledgers.get(policy).content().brake.as_ref().is_some_and(|brake| {
         let held = if brake.released { &deletions.cleared } else { &deletions.waiting };
         held.is_empty() && !generator.slots.iter().any(|(key, _)| is_doomed(key))
     });
     generator.brakes.0.insert(policy.clone(), deletions);
+    // One may be spared only until some trigger has a verdict, and its turn is what has it wait for that.
+    spared.iter().for_each(|key| generator.slots.push(key, Lane::Bulk));
     if is_over {
         cx.ledgers.get_mut(policy).set_brake(None);
     }

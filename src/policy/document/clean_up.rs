@@ -26,7 +26,8 @@ pub fn clean_up_settings(policy: &Value) -> Vec<(Text, CleanUp)> {
         )];
     };
     let of_rule = |rule: &Value| {
-        let generate = rule.get("generate")?;
+        // A rule that has come to patch leaves behind what it once generated.
+        let generate = rule.get("generate").or(rule["mutate"].get("targets").map(|_| &Value::Null))?;
         Some((
             rule["name"].as_str()?.into(),
             read(&generate["synchronize"], &generate["orphanDownstreamOnPolicyDelete"]),

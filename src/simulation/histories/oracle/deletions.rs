@@ -12,7 +12,7 @@ use crate::simulation::{
     cluster::BRAKE,
     histories::{
         model::{self, Item, Maker, Outcome, Policy, may_be_wanted_on_delete},
-        policies::{Condition, HUB, Language, PolicyName, RuleSpec},
+        policies::{Condition, HUB, Language, PolicyName, RuleSpec, Select},
     },
     server::{Change, Key, Object},
 };
@@ -91,6 +91,19 @@ fn wanted_keys(view: &View<'_>) -> impl Iterator<Item = Key> {
 
 fn keeps_on_deletion(rule: &RuleSpec, maker: &Maker) -> bool {
     !rule.synchronize || rule.orphan.unwrap_or(maker.is_clone)
+}
+
+/// Whether it has labels and no stamp, and was there before a policy's first run.
+fn passes_for_kyvernos(known: &Downstream, object: &Object, view: &View<'_>) -> bool {
+    let created = |object: &Object| object.value["metadata"]["creationTimestamp"].as_str().map(str::to_owned);
+    let mut ledgers = view.store.everything().filter(|other| other.label("offshoot.dev/ledger").is_some());
+    known.maker.is_none() && known.has_labels && ledgers.any(|ledger| created(ledger) >= created(object))
+}
+
+/// Whether only other triggers want it, for labels of their namespaces that a broken watch may not have shown.
+fn may_be_wanted_unseen(key: &Key, maker: &Maker, view: &View<'_>) -> bool {
+    let is_unseen = |item: &Item| !is_named(item, maker) && item.rule().select == Select::NamespaceLabelled;
+    view.window.is_disturbed && view.items_at(key).filter(|item| item.wants()).all(is_unseen)
 }
 
 impl Deletions {
@@ -305,6 +318,9 @@ impl Deletions {
     pub fn check(&mut self, deleted: &Object, view: &View<'_>) -> Result<(), String> {
         let (key, object) = (&deleted.key, &self.objects[&deleted.key]);
         assert_eq!(object.uid, deleted.uid());
+        if object.is_immutable && self.ever_wanted.contains(key) && passes_for_kyvernos(object, deleted, view) {
+            return Ok(());
+        }
         let Some(maker) = object.maker.as_ref().filter(|_| object.origin != Origin::Foreign) else {
             return Err(format!("{key} was deleted, and the controller never made it"));
         };
@@ -325,6 +341,7 @@ impl Deletions {
         match object.protection {
             _ if object.was_exposed || may_have_missed_an_edit => {}
             Protection::None => {}
+            Protection::Wanted if may_be_wanted_unseen(key, maker, view) => {}
             Protection::Wanted => return Err(format!("{key} was deleted, though it is wanted")),
             Protection::ForNow(why) | Protection::ForGood(why) => {
                 return Err(format!("{key} was deleted, though {why}"));

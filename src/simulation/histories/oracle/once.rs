@@ -11,7 +11,7 @@ use super::{
 };
 use crate::simulation::{
     histories::{
-        model::{self, Item, Maker, Outcome, Policy, may_be_wanted_on_delete},
+        model::{self, Item, Maker, Outcome, Policy},
         policies::{ACTING, PolicyName, RuleSpec, Select},
     },
     server::{Key, Object},
@@ -339,13 +339,6 @@ fn has_namespace(key: &Key, view: &View<'_>) -> bool {
     view.store.find("namespaces", "", &key.namespace).is_some_and(|namespace| !namespace.is_terminating())
 }
 
-/// A run on a deletion has no item, and keeps its claim on the name for as long as its policy does not act.
-fn may_await_a_run_on_delete(key: &Key, view: &View<'_>) -> bool {
-    let mut inactive = view.policies.clone();
-    inactive.retain(|_, policy| !policy.is_active(view.store));
-    may_be_wanted_on_delete(&inactive, key)
-}
-
 /// Whether the item's work may be waiting for something.
 fn is_held_up(item: &Item, view: &View<'_>) -> bool {
     let is_rival = |other: &Item| {
@@ -355,7 +348,7 @@ fn is_held_up(item: &Item, view: &View<'_>) -> bool {
     let waits_for_target = if item.rule().patches() {
         view.store.get(&item.key).is_none()
     } else {
-        view.items_at(&item.key).any(is_rival) || may_await_a_run_on_delete(&item.key, view)
+        view.items_at(&item.key).any(is_rival) || view.may_hold_a_deletions_claim(&item.key)
     };
     waits_for_target
         || matches!(item.outcome, Outcome::Fails | Outcome::LacksSource)
