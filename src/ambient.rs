@@ -2,8 +2,9 @@
 //!
 //! The controller takes them from here and from nowhere else, so that the simulation can draw them from one seed.
 
-use std::hash::{BuildHasher, DefaultHasher, Hasher};
+use std::hash::BuildHasher;
 
+use ahash::{AHasher, RandomState};
 use jiff::Timestamp;
 use rand::distr::{Distribution, StandardUniform};
 
@@ -40,11 +41,10 @@ impl Default for HashKey {
 }
 
 impl BuildHasher for HashKey {
-    type Hasher = DefaultHasher;
+    type Hasher = AHasher;
 
-    fn build_hasher(&self) -> DefaultHasher {
-        let mut hasher = DefaultHasher::new();
-        hasher.write_u64(self.0);
-        hasher
+    fn build_hasher(&self) -> AHasher {
+        let [first, second, third, fourth] = [0, 16, 32, 48].map(|bits| self.0.rotate_left(bits));
+        RandomState::with_seeds(first, second, third, fourth).build_hasher()
     }
 }

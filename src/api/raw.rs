@@ -2,10 +2,10 @@
 //!
 //! Parsing the rest is left to each reader, so that one object nested too deep cannot fail a whole list.
 
-use std::{fmt, ops::Range};
+use std::{collections::BTreeMap, fmt, ops::Range, sync::OnceLock};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ManagedFieldsEntry, ObjectMeta, Time};
-use serde::{Deserialize, Deserializer, de::Error as _};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Deserializer, de::DeserializeOwned, de::Error as _};
 use serde_json::{Value, value::RawValue};
 
 use super::{
@@ -14,12 +14,57 @@ use super::{
     resource::Resource,
 };
 
+type TextMap = BTreeMap<String, String>;
+
 #[derive(Clone)]
 pub struct Raw {
     json: Box<RawValue>,
-    meta: ObjectMeta,
-    /// Where `managedFields` is in the text. It is most of the cost of parsing a small object.
-    managed_fields: Option<Range<usize>>,
+    name: String,
+    namespace: String,
+    uid: String,
+    resource_version: String,
+    generation: i64,
+    created: i64,
+    deleted: Option<i64>,
+    labels: Part<TextMap>,
+    annotations: Part<TextMap>,
+    managed_fields: Part<Vec<Writer>>,
+}
+
+/// A field that is parsed when it is first read. Every write comes back twice, and the second time only its version is read.
+#[derive(Clone)]
+struct Part<T> {
+    /// Where it is in the object's text.
+    span: Option<Range<usize>>,
+    parsed: OnceLock<T>,
+}
+
+impl<T: DeserializeOwned + Default> Part<T> {
+    /// `field` is a slice of `json`.
+    fn locate(field: Option<&RawValue>, json: &str) -> Self {
+        let span = field.map(RawValue::get).and_then(|text| {
+            let start = text.as_ptr().addr().checked_sub(json.as_ptr().addr())?;
+            Some(start..start + text.len())
+        });
+        Self { span, parsed: OnceLock::new() }
+    }
+
+    fn parse<As: DeserializeOwned + Default>(&self, json: &str) -> As {
+        let text = self.span.clone().and_then(|span| json.get(span));
+        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    fn get(&self, json: &str) -> &T {
+        self.parsed.get_or_init(|| self.parse(json))
+    }
+}
+
+/// An entry of `managedFields`, without the fields that it owns.
+#[derive(Clone, Deserialize)]
+pub struct Writer {
+    pub manager: Option<String>,
+    pub subresource: Option<String>,
+    pub time: Option<Time>,
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -28,19 +73,19 @@ pub struct TooDeep;
 
 impl Raw {
     pub fn name(&self) -> &str {
-        self.meta.name.as_deref().unwrap_or_default()
+        &self.name
     }
 
     pub fn namespace(&self) -> &str {
-        self.meta.namespace.as_deref().unwrap_or_default()
+        &self.namespace
     }
 
     pub fn uid(&self) -> &str {
-        self.meta.uid.as_deref().unwrap_or_default()
+        &self.uid
     }
 
     pub fn resource_version(&self) -> &str {
-        self.meta.resource_version.as_deref().unwrap_or_default()
+        &self.resource_version
     }
 
     /// The resourceVersion as a number that orders writes; zero from a server whose versions are not numbers.
@@ -49,38 +94,37 @@ impl Raw {
     }
 
     pub fn generation(&self) -> i64 {
-        self.meta.generation.unwrap_or_default()
+        self.generation
     }
 
     /// Seconds since the epoch.
     pub fn created(&self) -> i64 {
-        self.meta.creation_timestamp.as_ref().map_or(0, |time| time.0.as_second())
+        self.created
     }
 
     /// When its deletion was asked for, in seconds since the epoch.
     pub fn deleted(&self) -> Option<i64> {
-        self.meta.deletion_timestamp.as_ref().map(|time| time.0.as_second())
+        self.deleted
     }
 
     pub fn is_terminating(&self) -> bool {
-        self.meta.deletion_timestamp.is_some()
+        self.deleted.is_some()
     }
 
     pub fn labels(&self) -> impl Iterator<Item = (&str, &str)> + Clone {
-        self.meta.labels.iter().flatten().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.entries("labels")
     }
 
     pub fn label(&self, key: &str) -> Option<&str> {
-        self.meta.labels.as_ref()?.get(key).map(String::as_str)
+        self.labels.get(self.json()).get(key).map(String::as_str)
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.meta.annotations.as_ref()?.get(key).map(String::as_str)
+        self.annotations.get(self.json()).get(key).map(String::as_str)
     }
 
-    /// Who wrote when, without the fields that each wrote.
-    pub fn writers(&self) -> &[ManagedFieldsEntry] {
-        self.meta.managed_fields.as_deref().unwrap_or_default()
+    pub fn writers(&self) -> &[Writer] {
+        self.managed_fields.get(self.json())
     }
 
     pub fn json(&self) -> &str {
@@ -89,19 +133,27 @@ impl Raw {
 
     /// The object as policies see it: with the `apiVersion` and `kind` that list items lack, without `managedFields`.
     pub fn parse(&self, resource: &Resource) -> Result<Value, TooDeep> {
-        let text = self.json();
-        let around = |span: &Range<usize>| Some([text.get(..span.start)?, "null", text.get(span.end..)?].concat());
-        let trimmed = self.managed_fields.as_ref().and_then(around);
-        let mut object = serde_json::from_str(trimmed.as_deref().unwrap_or(text)).map_err(|_| TooDeep)?;
+        let mut object = self.parse_without([&self.managed_fields.span])?;
         take(&mut object, &["metadata", "managedFields"]);
         put(&mut object, &["apiVersion"], resource.api_version().into());
         put(&mut object, &["kind"], resource.kind.as_str().into());
         Ok(object)
     }
 
+    /// The object with null for its labels, annotations and `managedFields`, which have methods of their own.
+    pub fn parse_bare(&self) -> Result<Value, TooDeep> {
+        self.parse_without([&self.labels.span, &self.annotations.span, &self.managed_fields.span])
+    }
+
+    fn parse_without<const N: usize>(&self, mut spans: [&Option<Range<usize>>; N]) -> Result<Value, TooDeep> {
+        spans.sort_by_key(|span| span.as_ref().map(|span| span.start));
+        let mut text = self.json().to_owned();
+        spans.into_iter().flatten().rev().for_each(|span| text.replace_range(span.clone(), "null"));
+        serde_json::from_str(&text).map_err(|_| TooDeep)
+    }
+
     pub fn managed_fields(&self) -> Value {
-        let text = self.managed_fields.clone().and_then(|span| self.json().get(span));
-        text.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+        self.managed_fields.parse(self.json())
     }
 
     /// The status alone, which can be read even where the rest is too deep.
@@ -115,11 +167,18 @@ impl Raw {
 
     /// What can still be said of an object that is too deep to parse.
     pub fn outline(&self) -> Value {
-        let meta = &self.meta;
+        let [name, namespace, uid] =
+            [self.name(), self.namespace(), self.uid()].map(|text| Some(text).filter(|text| !text.is_empty()));
         serde_json::json!({"metadata": {
-            "name": meta.name, "namespace": meta.namespace, "uid": meta.uid,
-            "labels": meta.labels, "annotations": meta.annotations,
+            "name": name, "namespace": namespace, "uid": uid,
+            "labels": self.labels.parse::<Value>(self.json()), "annotations": self.annotations.parse::<Value>(self.json()),
         }})
+    }
+
+    /// `map` is `labels` or `annotations`.
+    pub fn entries(&self, map: &str) -> impl Iterator<Item = (&str, &str)> + Clone {
+        let part = if map == "labels" { &self.labels } else { &self.annotations };
+        part.get(self.json()).iter().map(|(key, value)| (key.as_str(), value.as_str()))
     }
 }
 
@@ -139,56 +198,38 @@ struct ShallowMeta<'a> {
     generation: Option<i64>,
     creation_timestamp: Option<Time>,
     deletion_timestamp: Option<Time>,
-    labels: Option<std::collections::BTreeMap<String, String>>,
-    annotations: Option<std::collections::BTreeMap<String, String>>,
+    #[serde(borrow)]
+    labels: Option<&'a RawValue>,
+    #[serde(borrow)]
+    annotations: Option<&'a RawValue>,
     #[serde(borrow)]
     managed_fields: Option<&'a RawValue>,
-}
-
-#[derive(Deserialize)]
-struct Writer {
-    manager: Option<String>,
-    subresource: Option<String>,
-    time: Option<Time>,
 }
 
 impl<'de> Deserialize<'de> for Raw {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         let Envelope { metadata } = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
-        let managed = metadata.managed_fields.map(RawValue::get);
-        let writers: Option<Vec<Writer>> = managed.map(serde_json::from_str).transpose().map_err(D::Error::custom)?;
-        let managed_fields = managed.and_then(|text| {
-            let start = text.as_ptr().addr().checked_sub(json.get().as_ptr().addr())?;
-            Some(start..start + text.len())
-        });
-        let entry = |Writer { manager, subresource, time }| ManagedFieldsEntry {
-            manager,
-            subresource,
-            time,
-            ..Default::default()
-        };
-        let meta = ObjectMeta {
-            name: metadata.name,
-            namespace: metadata.namespace,
-            uid: metadata.uid,
-            resource_version: metadata.resource_version,
-            generation: metadata.generation,
-            creation_timestamp: metadata.creation_timestamp,
-            deletion_timestamp: metadata.deletion_timestamp,
-            labels: metadata.labels,
-            annotations: metadata.annotations,
-            managed_fields: writers.map(|writers| writers.into_iter().map(entry).collect()),
-            ..Default::default()
-        };
-        Ok(Self { json, meta, managed_fields })
+        Ok(Self {
+            name: metadata.name.unwrap_or_default(),
+            namespace: metadata.namespace.unwrap_or_default(),
+            uid: metadata.uid.unwrap_or_default(),
+            resource_version: metadata.resource_version.unwrap_or_default(),
+            generation: metadata.generation.unwrap_or_default(),
+            created: metadata.creation_timestamp.map_or(0, |time| time.0.as_second()),
+            deleted: metadata.deletion_timestamp.map(|time| time.0.as_second()),
+            labels: Part::locate(metadata.labels, json.get()),
+            annotations: Part::locate(metadata.annotations, json.get()),
+            managed_fields: Part::locate(metadata.managed_fields, json.get()),
+            json,
+        })
     }
 }
 
 /// Names the object only: its text may be a Secret's.
 impl fmt::Debug for Raw {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Raw").field(&self.meta.namespace).field(&self.meta.name).finish()
+        f.debug_tuple("Raw").field(&self.namespace).field(&self.name).finish()
     }
 }
 
@@ -211,6 +252,15 @@ mod tests {
         let raw: Raw = serde_json::from_str(&text).unwrap();
         assert_eq!(raw.name(), "x");
         assert!(raw.parse(&well_known::CONFIG_MAP).is_err());
+    }
+
+    #[test]
+    fn the_bare_object_keeps_the_rest_of_its_metadata() {
+        let text = r#"{"metadata":{"labels":{"a":"é"},"finalizers":["f"],"annotations":{"b":"\""}},"spec":1}"#;
+        let raw: Raw = serde_json::from_str(text).unwrap();
+        let expected = r#"{"metadata":{"annotations":null,"finalizers":["f"],"labels":null},"spec":1}"#;
+        assert_eq!(raw.parse_bare().unwrap().to_string(), expected);
+        assert_eq!((raw.label("a"), raw.annotation("b")), (Some("é"), Some("\"")));
     }
 
     #[test]

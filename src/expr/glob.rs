@@ -6,7 +6,7 @@ const COMPARISONS_PER_STEP: usize = 8;
 
 /// Whether the pattern matches the whole text. Takes at worst the product of their lengths.
 pub fn glob_match(pattern: &str, text: &str) -> bool {
-    glob_match_within(pattern, text, usize::MAX).0
+    pattern == "*" || glob_match_within(pattern, text, usize::MAX).0
 }
 
 /// [`glob_match`], for when data can make both sides long.

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use super::{APPLY_MANAGER, ignored, stamp::Stamp};
 use crate::api::{
     labels,
-    object::{Digest, Object, items},
+    object::{Digest, items},
     pointer,
 };
 
@@ -28,23 +28,25 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// `body` holds content only; `metadata` is an object to read labels and annotations from.
-    pub(super) fn of(body: &Value, metadata: &Value, stamp: &Stamp) -> Self {
+    /// `body` holds content only; `entries` gives the labels or the annotations, in order.
+    pub(super) fn of<'a, I>(body: &Value, entries: impl Fn(&'static str) -> I, stamp: &Stamp) -> Self
+    where
+        I: Iterator<Item = (&'a str, &'a str)>,
+    {
         let pick = |map, owned: &[String]| -> BTreeMap<&str, &str> {
-            metadata.entries(map).filter(|(key, _)| owned.iter().any(|owned_key| owned_key == key)).collect()
+            entries(map).filter(|(key, _)| owned.iter().any(|owned_key| owned_key == key)).collect()
         };
         let owned_labels = pick("labels", &stamp.owned.labels);
         let owned_annotations = pick("annotations", &stamp.owned.annotations);
         // A trigger is the same trigger at every API version, so a new version of its kind rewrites nothing.
-        let ownership = metadata.entries("labels").filter(|(key, _)| labels::is_ownership(key));
+        let ownership = entries("labels").filter(|(key, _)| labels::is_ownership(key));
         let ownership: Vec<_> =
             ownership.map(|(key, value)| (key, if key == labels::TRIGGER_VERSION { "" } else { value })).collect();
         let mut body = Cow::Borrowed(body);
         stamp.owned.except.iter().for_each(|pointer| ignored::remove(body.to_mut(), pointer));
-        let intent = Stamp { taken: false, pinned: false, sent: None, hidden: Default::default(), ..stamp.clone() };
         Self {
             content: Digest::of(&(body, owned_labels, owned_annotations)),
-            ownership: OWNERSHIP_HASHER.hash_one((ownership, intent)),
+            ownership: OWNERSHIP_HASHER.hash_one((ownership, stamp.intent())),
         }
     }
 

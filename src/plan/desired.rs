@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{
         labels::{self, GENERATE_PREFIX},
-        object::{Digest, items, put, take},
+        object::{Digest, Object, items, put, take},
         resource::{ObjectKey, Resource},
     },
     message::{Draft, Secrecy, draft},
@@ -183,11 +183,12 @@ impl Desired {
             owned,
             ..Stamp::default()
         };
+        let entries = |map| metadata.entries(map);
         stamp.seed = seed.map(|seed| RandomSeed {
-            result: lineage.signing_key.fingerprint(Fingerprint::of(&body, &metadata, &stamp).content),
+            result: lineage.signing_key.fingerprint(Fingerprint::of(&body, entries, &stamp).content),
             ..seed.clone()
         });
-        let fingerprint = Fingerprint::of(&body, &metadata, &stamp);
+        let fingerprint = Fingerprint::of(&body, entries, &stamp);
 
         let mut object = body;
         put(&mut object, &["apiVersion"], resource.api_version().into());

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 use super::{
     APPLY_MANAGER, MANAGER,
@@ -14,7 +14,7 @@ use crate::{
     api::{
         identity::{Uid, Version},
         labels,
-        object::{Digest, Object, items, put},
+        object::{Digest, items, put},
         raw::Raw,
         resource::{Hidden, ObjectKey, Resource, Text},
     },
@@ -125,7 +125,7 @@ struct Extra {
 
 impl Observed {
     pub fn read(raw: &Raw, key: &ObjectKey, signing_key: &SigningKey) -> Self {
-        let mut body = raw.parse(&key.resource).unwrap_or_else(|_| raw.outline());
+        let mut body = raw.parse_bare().unwrap_or_else(|_| Map::new().into());
         drop_nulls(&mut body);
         let envelope = split_envelope(&mut body);
         let found = raw.annotation(labels::STAMP).and_then(|text| Stamp::read(text, key, signing_key));
@@ -135,14 +135,14 @@ impl Observed {
         if stamp.applied {
             body = applied_part(&body, &raw.managed_fields());
         }
-        let mut fingerprint = Fingerprint::of(&body, &envelope, &stamp);
+        let mut fingerprint = Fingerprint::of(&body, |map| raw.entries(map), &stamp);
         if !is_signed {
             fingerprint.ownership = 0;
         }
         for (map, owned_keys) in [("labels", &stamp.owned.labels), ("annotations", &stamp.owned.annotations)] {
             let is_ours =
                 |key: &str| key == labels::STAMP || labels::is_ownership(key) || owned_keys.iter().any(|k| k == key);
-            for (key, value) in envelope.entries(map).filter(|(key, _)| !is_ours(key)) {
+            for (key, value) in raw.entries(map).filter(|(key, _)| !is_ours(key)) {
                 put(&mut theirs, &["metadata", map, key], value.into());
             }
         }
@@ -166,7 +166,8 @@ impl Observed {
         };
         let addition = Addition::find(&key.resource, &body, holds_our_data);
         let extra = Extra {
-            addition: addition.map(|(what, rest)| Box::new((what, Fingerprint::of(&rest, &envelope, &stamp).content))),
+            addition: addition
+                .map(|(what, rest)| Box::new((what, Fingerprint::of(&rest, |map| raw.entries(map), &stamp).content))),
             theirs: if theirs.is_null() { Box::default() } else { theirs.to_string().into() },
             seed: stamp.seed.clone().filter(|_| is_signed),
             last_other_writer: last_other_writer.and_then(|writer| writer.manager.as_deref()).map(Box::from),

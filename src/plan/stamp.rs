@@ -1,5 +1,7 @@
 //! The annotation on every downstream that says what we made it from, signed so that nobody else can write one.
 
+use std::hash::Hash;
+
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
@@ -123,7 +125,7 @@ pub struct Owned {
     pub except: Vec<String>,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Hash, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Stamp {
     pub cluster: String,
@@ -166,6 +168,27 @@ impl Stamp {
 
     pub fn origin(&self) -> u64 {
         u64::from_str_radix(&self.origin, 16).unwrap_or_default()
+    }
+
+    /// All that the rule decides. The rest depends on the object that was there.
+    pub(super) fn intent(&self) -> impl Hash {
+        let Self {
+            cluster,
+            rule,
+            trigger,
+            origin,
+            cloned,
+            applied,
+            depth,
+            owned,
+            owners_and_finalizers,
+            seed,
+            taken: _,
+            pinned: _,
+            sent: _,
+            hidden: _,
+        } = self;
+        (cluster, rule, trigger, origin, cloned, applied, depth, owned, owners_and_finalizers, seed)
     }
 
     /// The annotation's text: format, signature and JSON.

@@ -4,7 +4,6 @@ use std::{borrow::Borrow, collections::BTreeMap, ops::RangeBounds};
 
 pub struct Store<K, V>(BTreeMap<K, Entry<V>>);
 
-#[derive(Default)]
 struct Entry<V> {
     value: V,
     /// It has been shown since the last list began.
@@ -20,24 +19,14 @@ impl<K, V> Default for Store<K, V> {
 impl<K: Ord, V> Store<K, V> {
     /// A list begins. Whatever it does not show by its end is gone.
     pub fn begin_list(&mut self) {
-        self.begin_list_of(|_| true);
+        self.0.values_mut().for_each(|entry| entry.is_listed = false);
     }
 
-    /// For a store that several watches fill.
-    pub fn begin_list_of(&mut self, is_covered: impl Fn(&K) -> bool) {
-        self.0.iter_mut().filter(|(key, _)| is_covered(key)).for_each(|(_, entry)| entry.is_listed = false);
-    }
-
-    /// Notes that a key has been shown, and keeps its value. Returns whether it had been shown already.
-    pub fn note_listed<Q: Ord + ?Sized>(&mut self, key: &Q) -> bool
-    where
-        K: Borrow<Q>,
-    {
-        self.0.get_mut(key).is_some_and(|entry| std::mem::replace(&mut entry.is_listed, true))
-    }
-
-    pub fn unlisted(&self) -> impl Iterator<Item = (&K, &V)> {
-        self.0.iter().filter(|(_, entry)| !entry.is_listed).map(|(key, entry)| (key, &entry.value))
+    /// Notes that a key has been shown, and keeps its value.
+    pub fn note_listed(&mut self, key: &K) {
+        if let Some(entry) = self.0.get_mut(key) {
+            entry.is_listed = true;
+        }
     }
 
     /// Removes and returns what the list has left out.
@@ -47,14 +36,6 @@ impl<K: Ord, V> Store<K, V> {
 
     pub fn insert(&mut self, key: K, value: V) -> Option<V> {
         self.0.insert(key, Entry { value, is_listed: true }).map(|old| old.value)
-    }
-
-    /// A new entry does not count as shown.
-    pub fn get_or_default(&mut self, key: K) -> &mut V
-    where
-        V: Default,
-    {
-        &mut self.0.entry(key).or_default().value
     }
 
     pub fn remove<Q: Ord + ?Sized>(&mut self, key: &Q) -> Option<V>
@@ -76,21 +57,6 @@ impl<K: Ord, V> Store<K, V> {
         K: Borrow<Q>,
     {
         self.0.get_mut(key).map(|entry| &mut entry.value)
-    }
-
-    /// The key as it is stored, which may say more than one that is equal to it.
-    pub fn stored_key<Q: Ord + ?Sized>(&self, key: &Q) -> Option<&K>
-    where
-        K: Borrow<Q>,
-    {
-        self.0.get_key_value(key).map(|(key, _)| key)
-    }
-
-    /// Stores a key in the place of one that is equal to it.
-    pub fn replace_key(&mut self, key: K) {
-        if let Some(entry) = self.0.remove(&key) {
-            self.0.insert(key, entry);
-        }
     }
 
     pub fn range<R: RangeBounds<K>>(&self, range: R) -> impl Iterator<Item = (&K, &V)> {
@@ -123,16 +89,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_list_removes_only_what_it_covers_and_did_not_show() {
+    fn a_list_removes_only_what_it_did_not_show() {
         let mut store = Store::default();
-        for key in ["gone", "kept", "replaced", "uncovered"] {
+        for key in ["gone", "kept", "replaced"] {
             store.insert(key, 1);
         }
-        store.begin_list_of(|key| *key != "uncovered");
-        assert_eq!([store.note_listed("kept"), store.note_listed("kept")], [false, true]);
+        store.begin_list();
+        store.note_listed(&"kept");
         store.insert("replaced", 2);
 
         assert_eq!(store.end_list(), [("gone", 1)]);
-        assert_eq!(store.iter().collect::<Vec<_>>(), [(&"kept", &1), (&"replaced", &2), (&"uncovered", &1)]);
+        assert_eq!(store.iter().collect::<Vec<_>>(), [(&"kept", &1), (&"replaced", &2)]);
     }
 }

@@ -92,7 +92,7 @@ pub(super) fn count(generator: &mut Generator, cx: &mut Context, policy: &Policy
             && slot.claims().iter().any(|claim| claim.mode == ClaimMode::Once)
     };
     let is_partial = cx.policies.rules_of(policy).any(|bound| generator.items.undecided(bound.id()).is_some())
-        || generator.slots.iter().any(|(_, slot)| is_spared_for_now(slot));
+        || generator.slots.values().any(is_spared_for_now);
     let deletions = generator.brakes.0.entry(policy.clone()).or_default();
     let earlier = deletions
         .passed_in_part

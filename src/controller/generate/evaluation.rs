@@ -93,6 +93,10 @@ fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId, lane: Lane
         return 0;
     }
     let mut rendered = rendering::render(&generator.slots, cx, id, bound, item);
+    #[cfg(test)]
+    {
+        generator.times_rendered += 1;
+    }
     let evaluation = &rendered.rendering.evaluation;
     if was_queued && !evaluation.pending {
         let result = RunResult::of(!evaluation.errors.is_empty(), evaluation.applies && !rendered.is_dormant);

@@ -15,6 +15,8 @@ pub struct Generator {
     pub(super) brakes: Brakes,
     pub(super) cycles: Cycles,
     pub(super) sources: UnlabelledSources,
+    #[cfg(test)]
+    pub times_rendered: usize,
 }
 
 impl Generator {
@@ -27,6 +29,8 @@ impl Generator {
             brakes: Brakes::default(),
             cycles: Cycles::default(),
             sources: UnlabelledSources::default(),
+            #[cfg(test)]
+            times_rendered: 0,
         }
     }
 

@@ -32,6 +32,7 @@ mod removal_facts;
 mod rendering;
 mod repetition;
 mod slot;
+mod slot_table;
 mod slots;
 mod sources;
 pub mod stage;

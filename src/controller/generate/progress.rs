@@ -55,7 +55,7 @@ pub fn prune_ledger(generator: &Generator, cx: &mut Context, policy: &PolicyId) 
     let prunes_receipts = content.receipts.0.len() > FEW_RECEIPTS && has_had_every_turn();
     let prunes_executions = !content.executions.is_empty() && has_every_verdict();
 
-    let (slots, ledger) = (|| generator.slots.iter().map(|(_, slot)| slot), cx.ledgers.get_mut(policy));
+    let (slots, ledger) = (|| generator.slots.values(), cx.ledgers.get_mut(policy));
     if prunes_receipts {
         let mut used: BTreeSet<u64> =
             slots().flat_map(|slot| [adoption::digest_of(slot), slot.receipt()]).flatten().collect();

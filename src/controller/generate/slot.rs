@@ -27,6 +27,8 @@ pub struct Slot {
     version: Version,
     /// The Job or Pod that is there was seen finished, whatever its last state shows.
     has_finished: bool,
+    /// The object has been shown since the last list of its kind began.
+    is_listed: bool,
     /// Proves that the content differs from what we sent only by what the server did to it.
     receipt: Option<NonZeroU64>,
     /// A digest of what was wanted when the object was last right.
@@ -100,6 +102,10 @@ impl Slot {
 
     pub fn has_finished(&self) -> bool {
         self.has_finished
+    }
+
+    pub fn is_listed(&self) -> bool {
+        self.is_listed
     }
 
     pub fn receipt(&self) -> Option<u64> {
@@ -220,6 +226,11 @@ impl Slot {
     /// Whatever is heard of next counts as the newest.
     pub fn forget_version(&mut self) {
         self.version = Version::default();
+    }
+
+    /// Returns what it was.
+    pub fn set_listed(&mut self, is_listed: bool) -> bool {
+        std::mem::replace(&mut self.is_listed, is_listed)
     }
 
     pub fn set_finished(&mut self, has_finished: bool) {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::slot::Slot;
+use super::{slot::Slot, slot_table::SlotTable};
 use crate::{
     ambient::{HashMap, HashSet},
     api::{
         identity::Uid,
-        resource::{Hidden, ObjectKey, Resource, well_known},
+        resource::{Hidden, ObjectKey, Resource},
     },
     controller::{
-        cache::{Interner, Store},
+        cache::Interner,
         queue::{Finding, Lane, Party, Seat, Timers, WorkQueue, WorkerShares, Workers},
     },
     plan::{Observed, TriggerKind},
@@ -46,8 +46,7 @@ pub struct Turn {
 
 #[derive(Default)]
 pub struct Slots {
-    /// In order of namespace. The queue and the items share the keys.
-    by_key: Store<Arc<ObjectKey>, Box<Slot>>,
+    by_key: SlotTable,
     /// The objects with random values, by their owner's lineage, because their names may not be found otherwise.
     seeded: HashMap<u64, HashSet<ObjectKey>>,
     rule_ids: Interner<RuleId>,
@@ -68,7 +67,7 @@ pub struct Slots {
 
 impl Slots {
     pub fn get(&self, key: &ObjectKey) -> Option<&Slot> {
-        self.by_key.get(key).map(|slot| &**slot)
+        self.by_key.get(key)
     }
 
     pub fn observed(&self, key: &ObjectKey) -> Option<&Observed> {
@@ -76,17 +75,22 @@ impl Slots {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Slot)> {
-        self.by_key.iter().map(|(key, slot)| (&**key, &**slot))
+        self.by_key.iter()
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &Slot> {
+        self.by_key.unordered().map(|(_, slot)| slot)
     }
 
     pub fn keys_where(&self, which: impl Fn(&ObjectKey, &Slot) -> bool) -> Vec<ObjectKey> {
-        self.iter().filter(|(key, slot)| which(key, slot)).map(|(key, _)| key.clone()).collect()
+        let chosen = self.by_key.unordered().filter(|(key, slot)| which(key, slot));
+        let mut keys: Vec<ObjectKey> = chosen.map(|(key, _)| key.clone()).collect();
+        keys.sort_unstable();
+        keys
     }
 
     pub fn keys_in(&self, namespace: &str) -> Vec<ObjectKey> {
-        let from =
-            self.by_key.range(Arc::new(ObjectKey::new(&well_known::NAMESPACE, namespace, ""))..).map(|(key, _)| &**key);
-        from.take_while(|key| *key.namespace == *namespace).cloned().collect()
+        self.by_key.keys_in(namespace).cloned().collect()
     }
 
     /// The slot's own key, which has the API version that its claims use.
@@ -130,11 +134,11 @@ impl Slots {
     }
 
     pub fn get_mut(&mut self, key: &ObjectKey) -> Option<&mut Slot> {
-        self.by_key.get_mut(key).map(|slot| &mut **slot)
+        self.by_key.get_mut(key)
     }
 
     pub fn get_or_add(&mut self, key: &ObjectKey) -> &mut Slot {
-        self.by_key.get_or_default(Arc::new(key.clone()))
+        self.by_key.get_or_add(key)
     }
 
     /// An object's content depends on the API version that it is read at, so a claim at another one reads it anew.
@@ -143,10 +147,9 @@ impl Slots {
             return;
         }
         self.set_observed(key, None);
-        if let Some(mut slot) = self.by_key.remove(key) {
-            slot.forget_version();
-            self.by_key.insert(Arc::new(key.clone()), slot);
-        }
+        self.get_or_add(key).forget_version();
+        self.note_listed(key);
+        self.by_key.replace_key(key.clone());
     }
 
     /// Messages name a downstream by the slot's own key, so that has to hide all that a claim or a stamp does.
@@ -154,7 +157,7 @@ impl Slots {
         if hidden != Hidden::default()
             && let Some(stored) = self.stored_key(key).filter(|stored| stored.hidden.and(hidden) != stored.hidden)
         {
-            self.by_key.replace_key(Arc::new(ObjectKey { hidden: stored.hidden.and(hidden), ..stored.clone() }));
+            self.by_key.replace_key(ObjectKey { hidden: stored.hidden.and(hidden), ..stored.clone() });
         }
     }
 
@@ -183,18 +186,19 @@ impl Slots {
     }
 
     pub fn begin_list(&mut self, kind: &Arc<Resource>) {
-        self.by_key.begin_list_of(|key| key.resource == *kind);
+        for (_, slot) in self.by_key.unordered_mut().filter(|(key, _)| key.resource == *kind) {
+            slot.set_listed(false);
+        }
     }
 
     /// Returns whether the object had been shown since the last list of its kind began.
     pub fn note_listed(&mut self, key: &ObjectKey) -> bool {
-        self.by_key.note_listed(key)
+        self.get_mut(key).is_some_and(|slot| slot.set_listed(true))
     }
 
     /// The objects of a kind that its list has left out.
     pub fn unlisted(&self, kind: &Arc<Resource>) -> Vec<ObjectKey> {
-        let unlisted = self.by_key.unlisted().filter(|(key, slot)| key.resource == *kind && slot.observed().is_some());
-        unlisted.map(|(key, _)| ObjectKey::clone(key)).collect()
+        self.keys_where(|key, slot| !slot.is_listed() && key.resource == *kind && slot.observed().is_some())
     }
 
     pub fn start_queueing(&mut self) {
@@ -205,8 +209,7 @@ impl Slots {
     pub fn push(&mut self, key: &ObjectKey, lane: Lane) {
         if self.is_queueing {
             if let Some(stored) = self.by_key.stored_key(key) {
-                let party = || self.by_key.get(key).map_or(Party::Nobody, |slot| slot.party());
-                self.queue.push(stored.clone(), lane, || (party(), stored.resource.clone()));
+                self.queue.push(stored.clone(), lane, || backlog_of(&self.by_key, stored));
             }
         } else if self.observed(key).is_none() {
             self.by_key.remove(key);
@@ -224,9 +227,8 @@ impl Slots {
     /// Puts those that are queued ahead of their party's others.
     pub fn hasten(&mut self, keys: &[Arc<ObjectKey>]) {
         for key in keys.iter().rev() {
-            let party = || self.by_key.get(key).map_or(Party::Nobody, |slot| slot.party());
             if let Some(stored) = self.by_key.stored_key(key) {
-                self.queue.hasten(stored, || (party(), stored.resource.clone()));
+                self.queue.hasten(stored, || backlog_of(&self.by_key, stored));
             }
         }
     }
@@ -350,4 +352,8 @@ impl Slots {
         self.rule_ids.sweep();
         self.trigger_kinds.sweep();
     }
+}
+
+fn backlog_of(slots: &SlotTable, key: &ObjectKey) -> (Party, Arc<Resource>) {
+    (slots.get(key).map_or(Party::Nobody, Slot::party), key.resource.clone())
 }

@@ -63,6 +63,11 @@ impl Probe {
     }
 
     #[cfg(test)]
+    pub fn times_rendered(&self) -> usize {
+        self.read(|engine| engine.work.generator.times_rendered).unwrap_or_default()
+    }
+
+    #[cfg(test)]
     pub fn work_in_hand(&self, may_retry: bool) -> Option<String> {
         self.read(|engine| invariants::work_in_hand(engine, may_retry))?
     }

@@ -142,7 +142,8 @@ fn items_of_many_objects_are_rendered_once_for_their_writes() {
         stage.apply("policy", [with(generate_rule("out", for_teams()), [("/generate", generate)])]);
         stage.settle().await;
         assert_eq!(stage.calls("POST"), 40 * TEAMS.len());
-        assert!(evaluations(stage) <= 2.0 * TEAMS.len() as f64, "{} evaluations", evaluations(stage));
+        let renderings = stage.cluster.leader().unwrap().times_rendered();
+        assert!((TEAMS.len()..=2 * TEAMS.len()).contains(&renderings), "{renderings} renderings");
     });
 }
 
