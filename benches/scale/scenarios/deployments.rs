@@ -12,7 +12,10 @@ use crate::tenants::{Downstream, add_tenants, addresses, count_wrong, names};
 use crate::writes::time_until_written;
 
 fn with_deployments(tenants: &[String]) -> (Cluster, Clients) {
-    let cluster = subject::started();
+    let mut cluster = subject::stopped();
+    // A namespace's labels are no event on a Deployment, so the deletions that they cause would wait behind the brake.
+    cluster.launch.flags = vec![format!("--mass-deletion-limit={}", tenants.len())];
+    cluster.start();
     let clients = Clients::administrator(&cluster);
     add_tenants(&clients, tenants);
     clients.each(tenants, |_, tenant| drop(cluster.deployment(tenant, "web", Value::Null)));
