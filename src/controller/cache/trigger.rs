@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use kube::api::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::memory::{MemoryPool, Share};
@@ -136,7 +138,8 @@ impl Trigger {
 
     /// For an object that is known only from an admission request.
     pub fn from_request(object: &Value, key: &ObjectKey, signing_key: &SigningKey) -> Option<Arc<Self>> {
-        object.as_object()?;
+        // The API server has not vouched for this text, and [`Raw`] reads labels that are not strings as none.
+        Option::<ObjectMeta>::deserialize(object.as_object()?.get("metadata").unwrap_or(&Value::Null)).ok()?;
         let raw: Raw = serde_json::from_str(&object.to_string()).ok()?;
         Some(Arc::new(Self::read(&raw, key.clone(), raw.uid().into(), &Projection::Whole, signing_key)))
     }

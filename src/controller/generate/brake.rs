@@ -7,8 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     generator::Generator,
-    removal_facts::counts_towards_brake,
-    slot::Slot,
+    removal_facts::{counts_towards_brake, is_spared_for_now},
     stage::{self, Part, Stage},
 };
 use crate::{
@@ -20,7 +19,7 @@ use crate::{
         report::Event,
     },
     message::Secrecy,
-    plan::{Brake, BrakeAnswer, BrakeDecision, BrakeState, ClaimMode},
+    plan::{Brake, BrakeAnswer, BrakeDecision, BrakeState},
     policy::PolicyId,
 };
 
@@ -35,6 +34,8 @@ pub struct Brakes(BTreeMap<PolicyId, Deletions>);
 struct Deletions {
     waiting: HashSet<ObjectKey>,
     cleared: HashSet<ObjectKey>,
+    /// How many may yet come to wait for a person, once their fate is known.
+    spared_for_now: usize,
     /// How many were let through while the fate of others was open, and when. Those count together with these.
     passed_in_part: Option<(usize, Instant)>,
 }
@@ -86,13 +87,8 @@ pub(super) fn count(generator: &mut Generator, cx: &mut Context, policy: &Policy
     let is_doomed =
         |key: &ObjectKey| counts_towards_brake(generator, cx, policy, key) && !generator.brakes.is_cleared(policy, key);
     let doomed = generator.slots.keys_where(|key, _| is_doomed(key));
-    // A rule without `synchronize` claims an object only until its turn shows that the name is taken.
-    let is_spared_for_now = |slot: &Slot| {
-        slot.removable().is_some_and(|(_, owner)| owner.rule.policy == *policy)
-            && slot.claims().iter().any(|claim| claim.mode == ClaimMode::Once)
-    };
     let is_partial = cx.policies.rules_of(policy).any(|bound| generator.items.undecided(bound.id()).is_some())
-        || generator.slots.values().any(is_spared_for_now);
+        || generator.slots.unordered().any(|(key, slot)| is_spared_for_now(generator, cx, policy, key, slot));
     let deletions = generator.brakes.0.entry(policy.clone()).or_default();
     let earlier = deletions
         .passed_in_part
@@ -130,7 +126,8 @@ pub fn holds(generator: &Generator, cx: &Context, policy: &PolicyId, key: &Objec
 /// What the status and the UpdateRequest say while deletions wait.
 pub fn message(generator: &Generator, cx: &Context, policy: &PolicyId) -> Option<String> {
     let brake = cx.ledgers.get(policy).engaged_brake()?;
-    let waiting = generator.brakes.0.get(policy).map_or(0, |deletions| deletions.waiting.len());
+    let waiting =
+        generator.brakes.0.get(policy).map_or(0, |deletions| deletions.waiting.len() + deletions.spared_for_now);
     let count = if waiting > 0 { waiting } else { brake.count };
     let approve = "`offshoot approve`, or offshoot.dev/approve=true on their UpdateRequest, deletes them now";
     Some(match brake.release_time(cx.options.brake).and_then(|time| Timestamp::from_second(time).ok()) {
@@ -178,9 +175,17 @@ fn forget_what_is_over(generator: &mut Generator, cx: &mut Context, policy: &Pol
     let is_doomed = |key: &ObjectKey| counts_towards_brake(generator, cx, policy, key);
     let spared: Vec<ObjectKey> = deletions.waiting.extract_if(|key| !is_doomed(key)).collect();
     deletions.cleared.retain(is_doomed);
-    let is_over = cx.ledgers.get(policy).content().brake.as_ref().is_some_and(|brake| {
+    let stored = cx.ledgers.get(policy).content().brake.as_ref();
+    // A hold must outlast a moment in which nothing is sure to be deleted.
+    let awaits_a_person = stored.is_some_and(|brake| !brake.released && brake.release_time(cx.options.brake).is_none());
+    deletions.spared_for_now = if awaits_a_person && deletions.waiting.is_empty() {
+        generator.slots.unordered().filter(|(key, slot)| is_spared_for_now(generator, cx, policy, key, slot)).count()
+    } else {
+        0
+    };
+    let is_over = stored.is_some_and(|brake| {
         let held = if brake.released { &deletions.cleared } else { &deletions.waiting };
-        held.is_empty() && !generator.slots.iter().any(|(key, _)| is_doomed(key))
+        held.is_empty() && deletions.spared_for_now == 0 && !generator.slots.unordered().any(|(key, _)| is_doomed(key))
     });
     generator.brakes.0.insert(policy.clone(), deletions);
     // One may be spared only until some trigger has a verdict, and its turn is what has it wait for that.

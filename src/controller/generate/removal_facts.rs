@@ -11,7 +11,10 @@ use crate::{
         selection::Selection,
     },
     controller::{cache::CoreWatch, context::Context, policies::BoundRule},
-    plan::{self, Check, ClaimEnd, ItemId, ObjectFacts, Observed, Owner, Presence, RemovalFacts, RuleFacts, Verdict},
+    plan::{
+        self, Check, ClaimEnd, ClaimMode, ItemId, ObjectFacts, Observed, Owner, Presence, RemovalFacts, RuleFacts,
+        Verdict,
+    },
     policy::{Family, PolicyId},
 };
 
@@ -47,6 +50,15 @@ pub fn counts_towards_brake(generator: &Generator, cx: &Context, policy: &Policy
         && cx.cache.namespaces.presence(&key.namespace) == Presence::Live
         && !is_about_to_be_served()
         && matches!(verdict(generator, cx, key, slot), Some(Verdict::Delete(_)))
+}
+
+/// Whether the object is the policy's, and would be deleted but for something that may end at any moment.
+pub fn is_spared_for_now(generator: &Generator, cx: &Context, policy: &PolicyId, key: &ObjectKey, slot: &Slot) -> bool {
+    // A rule without `synchronize` claims an object only until its turn shows that the name is taken.
+    let is_claimed_once = || slot.claims().iter().any(|claim| claim.mode == ClaimMode::Once);
+    let is_undecided =
+        || !slot.has_active_claim() && matches!(verdict(generator, cx, key, slot), Some(Verdict::Undecided(_)));
+    slot.removable().is_some_and(|(_, owner)| owner.rule.policy == *policy) && (is_claimed_once() || is_undecided())
 }
 
 fn rule_facts(generator: &Generator, cx: &Context, slot: &Slot, observed: &Observed, owner: &Owner) -> RuleFacts {

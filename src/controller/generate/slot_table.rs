@@ -51,6 +51,11 @@ impl SlotTable {
         self.in_order.remove(key);
     }
 
+    /// Gives back the room that a mass deletion has left.
+    pub fn shrink(&mut self) {
+        self.by_key.shrink_to(2 * self.by_key.len());
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&ObjectKey, &Slot)> {
         self.in_order.iter().filter_map(|key| Some((&**key, self.get(key)?)))
     }

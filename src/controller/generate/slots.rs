@@ -78,6 +78,11 @@ impl Slots {
         self.by_key.iter()
     }
 
+    /// Much quicker than [`Self::iter`].
+    pub fn unordered(&self) -> impl Iterator<Item = (&ObjectKey, &Slot)> {
+        self.by_key.unordered()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &Slot> {
         self.by_key.unordered().map(|(_, slot)| slot)
     }
@@ -348,6 +353,7 @@ impl Slots {
 
     pub fn sweep(&mut self) {
         self.queue.sweep(|key| self.by_key.get(key).is_some());
+        self.by_key.shrink();
         self.workers.sweep();
         self.rule_ids.sweep();
         self.trigger_kinds.sweep();

@@ -1,6 +1,7 @@
 //! What is deleted, what waits behind the brake, and what stays.
 
 use super::stage::*;
+use crate::simulation::{cluster::BRAKE, server::Object};
 
 #[test]
 fn every_edit_that_drops_many_downstreams_waits_behind_the_brake() {
@@ -131,4 +132,38 @@ fn a_cache_that_stays_behind_is_reported_and_deletes_nothing() {
         stage.settle().await;
         assert_eq!((stage.calls("DELETE"), stage.message(&policy)), (0, "Ready".into()));
     });
+}
+
+/// A rule that would inherit the objects of [`generating`], and fails for each team that has no ConfigMap `settings`.
+fn undecided_heir() -> Value {
+    let lookup = json!([{"name": "settings", "configMap": {"name": "settings", "namespace": "{{request.name}}"}}]);
+    let is_enabled = json!({"all": [{"key": "{{settings.data.enabled}}", "operator": "Equals", "value": "yes"}]});
+    with(generate_rule("deny", for_teams()), [("/context", lookup), ("/preconditions", is_enabled)])
+}
+
+#[test]
+fn deletions_that_an_heir_frees_one_by_one_wait_behind_the_brake() {
+    for is_held in [false, true] {
+        play(async |stage| {
+            stage.create(&generating_policy(), generating());
+            stage.settle().await;
+            stage.delete(&generating_policy());
+            let is_brake = |object: &Object| object.value["status"]["message"].to_string().contains("offshoot approve");
+            stage.until("the brake has a record", || !stage.kubectl().select(is_brake).is_empty()).await;
+            if is_held {
+                let record = stage.kubectl().select(is_brake).remove(0);
+                stage.patch(&record.key, json!({"metadata": {"annotations": {"offshoot.dev/hold": "true"}}}));
+            }
+            stage.apply("heir", [undecided_heir()]);
+            wait(30).await;
+
+            for team in TEAMS {
+                stage.create(&config_map(team, "settings"), json!({"data": {"enabled": "no"}}));
+                wait(1).await;
+            }
+            wait(if is_held { 60 } else { 3 }).await;
+            let kept = TEAMS.into_iter().filter(|team| stage.exists(&config_map(team, "deny"))).count();
+            assert_eq!(kept, if is_held { TEAMS.len() } else { TEAMS.len() - BRAKE.limit });
+        });
+    }
 }

@@ -93,6 +93,22 @@ pub fn generate_rule(name: &str, resources: Value) -> Value {
     })
 }
 
+pub fn generating_policy() -> Key {
+    Key::new("generatingpolicies.policies.kyverno.io", "", "policy")
+}
+
+/// A synchronized GeneratingPolicy that makes the ConfigMap `deny` in every team's namespace.
+pub fn generating() -> Value {
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["namespaces"], "operations": ["CREATE"]});
+    let object = "{'apiVersion': 'v1', 'kind': 'ConfigMap', 'metadata': {'name': 'deny'}, 'data': {'value': 'ours'}}";
+    json!({"spec": {
+        "evaluation": {"synchronize": {"enabled": true}, "generateExisting": {"enabled": true}},
+        "matchConstraints": {"resourceRules": [rule]},
+        "matchConditions": [{"name": "team", "expression": "object.metadata.name.startsWith('team-')"}],
+        "generate": [{"expression": format!("generator.Apply(object.metadata.name, [{object}])")}],
+    }})
+}
+
 /// A rule that appends an `x` to the ConfigMap `journal` beside its trigger.
 pub fn append_rule(resources: Value) -> Value {
     json!({

@@ -7,22 +7,6 @@ fn for_team_a() -> Value {
     json!({"kinds": ["Namespace"], "names": ["team-a"]})
 }
 
-fn generating_policy() -> Key {
-    Key::new("generatingpolicies.policies.kyverno.io", "", "policy")
-}
-
-/// A synchronized GeneratingPolicy that makes the ConfigMap `deny` in every team's namespace.
-fn generating() -> Value {
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "resources": ["namespaces"], "operations": ["CREATE"]});
-    let object = "{'apiVersion': 'v1', 'kind': 'ConfigMap', 'metadata': {'name': 'deny'}, 'data': {'value': 'ours'}}";
-    json!({"spec": {
-        "evaluation": {"synchronize": {"enabled": true}, "generateExisting": {"enabled": true}},
-        "matchConstraints": {"resourceRules": [rule]},
-        "matchConditions": [{"name": "team", "expression": "object.metadata.name.startsWith('team-')"}],
-        "generate": [{"expression": format!("generator.Apply(object.metadata.name, [{object}])")}],
-    }})
-}
-
 #[test]
 fn a_generating_policy_takes_back_its_own_name_and_fails_on_any_other() {
     play(async |stage| {
