@@ -1,5 +1,7 @@
 //! Acts on all that has gone stale since the last time. Every decision is made after this.
 
+use std::collections::BTreeSet;
+
 use super::{
     state::{Engine, Startup},
     updates::warn_of_unreadable_exceptions,
@@ -26,12 +28,18 @@ pub fn run(engine: &mut Engine) {
     rebuild_stale_policies(engine);
 
     let Engine { cx, work, .. } = engine;
-    if std::mem::take(&mut engine.has_new_trust) {
-        let may_start = std::mem::take(&mut engine.may_start);
+    let (has_new_trust, may_start) = (std::mem::take(&mut engine.has_new_trust), std::mem::take(&mut engine.may_start));
+    if has_new_trust || !may_start.is_empty() {
         if cx.leadership.leads() {
             rules::start_ready(work, cx, &may_start);
         }
-        generate::turns::wake_all(&mut work.generator);
+        if has_new_trust || may_start.iter().any(|policy| !policy.is_namespaced()) {
+            generate::turns::wake_all(&mut work.generator);
+        } else {
+            for namespace in may_start.iter().map(|policy| &*policy.namespace).collect::<BTreeSet<&str>>() {
+                generate::turns::wake_tenant(&mut work.generator, namespace);
+            }
+        }
         engine.is_bookkeeping_urgent = true;
     }
     if cx.leadership.leads() {
@@ -47,7 +55,6 @@ fn rebuild_stale_policies(engine: &mut Engine) {
     }
     if !rebuilt.is_empty() {
         rules::align_trigger_watches(cx, &rebuilt);
-        engine.has_new_trust = true;
     }
     if cx.ledgers.take_change_of_kinds() || rebuilt.iter().any(|rebuilt| !rebuilt.is_new) {
         rules::align_other_watches(work, cx);

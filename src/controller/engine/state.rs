@@ -14,9 +14,9 @@ pub struct Engine {
     pub requests: UpdateRequests,
     pub statuses: Statuses,
     pub(super) startup: Startup,
-    /// Some watch can be trusted more or less than before, so a rule may be able to start, or a wait may be over.
+    /// Some watch that any policy may use can be trusted more or less than before, so any wait may be over.
     pub(super) has_new_trust: bool,
-    /// The policies whose rules that may concern.
+    /// The policies whose rules or watches have changed, so that a rule may be able to start.
     pub(super) may_start: BTreeSet<PolicyId>,
     /// Something has happened that a user or a worker is waiting to see written.
     pub(super) is_bookkeeping_urgent: bool,
@@ -60,7 +60,10 @@ impl Engine {
 
     /// Whether everything that can be decided has been.
     pub fn is_settled(&self) -> bool {
-        !self.cx.policies.has_stale() && !self.has_new_trust && self.work.is_settled(&self.cx)
+        !self.cx.policies.has_stale()
+            && !self.has_new_trust
+            && self.may_start.is_empty()
+            && self.work.is_settled(&self.cx)
     }
 
     pub fn has_failing_watch(&self) -> bool {

@@ -77,7 +77,6 @@ fn on_trigger_update(engine: &mut Engine, selection: &Selection, update: &Update
     if has_new_trust {
         let listeners = cx.cache.triggers.get(selection).into_iter().flat_map(TriggerWatch::rules);
         engine.may_start.extend(listeners.map(|rule| rule.policy.clone()));
-        engine.has_new_trust = true;
     }
 }
 

@@ -8,7 +8,7 @@ use crate::{
         context::Leadership,
         generate::{
             self,
-            stage::{Part, Stage},
+            stage::{self, Part, Stage},
         },
         mutate,
         queue::Alarm,
@@ -71,7 +71,8 @@ fn note_readiness(engine: &mut Engine, alarm: &mut Alarm) {
 }
 
 fn finish_rollouts(Engine { cx, work, .. }: &mut Engine) {
-    let is_evaluated = |policy: &&PolicyId| work.stage(cx, Part::Policy(policy)) > Stage::Evaluating;
+    let is_evaluated =
+        |policy: &&PolicyId| stage::is_past(&work.generator, cx, Part::Policy(policy), Stage::Evaluating);
     let evaluated = cx.reports.rollouts.policies().filter(is_evaluated).cloned().collect();
     cx.reports.rollouts.finish(&evaluated, |policy| cx.policies.has_rules(policy));
 }

@@ -21,6 +21,10 @@ pub enum Stage {
     Settled,
 }
 
+impl Stage {
+    const BEFORE_SETTLED: [Self; 4] = [Self::Evaluating, Self::Listing, Self::Writing, Self::Reporting];
+}
+
 /// Whose evaluations count. From [`Stage::Writing`] on, everyone's work does.
 #[derive(Clone, Copy)]
 pub enum Part<'a> {
@@ -32,10 +36,25 @@ pub enum Part<'a> {
 
 /// `has_patches` says that some patch is queued or under way.
 pub fn stage(generator: &Generator, cx: &Context, part: Part<'_>, has_patches: bool) -> Stage {
+    Stage::BEFORE_SETTLED
+        .into_iter()
+        .find(|stage| !is_over(generator, cx, part, *stage) || (has_patches && *stage == Stage::Writing))
+        .unwrap_or(Stage::Settled)
+}
+
+/// Whether a stage is over as far as generating goes. The later ones, which concern every policy, are not looked at.
+pub fn is_past(generator: &Generator, cx: &Context, part: Part<'_>, passed: Stage) -> bool {
+    Stage::BEFORE_SETTLED
+        .into_iter()
+        .take_while(|stage| *stage <= passed)
+        .all(|stage| is_over(generator, cx, part, stage))
+}
+
+fn is_over(generator: &Generator, cx: &Context, part: Part<'_>, stage: Stage) -> bool {
     let is_evaluating = |bound: &BoundRule| {
         !bound.is_running() || generator.items.has_queued(bound.id()) || generator.items.has_pending(bound.id())
     };
-    let has_unevaluated = match part {
+    let has_unevaluated = || match part {
         Part::All => cx.policies.rules().any(is_evaluating),
         Part::Policy(policy) => cx.policies.rules_of(policy).any(is_evaluating),
         Part::Kind(kind, namespace) => {
@@ -46,20 +65,11 @@ pub fn stage(generator: &Generator, cx: &Context, part: Part<'_>, has_patches: b
         Part::All | Part::Policy(_) => generator.watches.iter().all(Watch::has_answered),
         Part::Kind(kind, _) => generator.watches.get(kind).is_some_and(Watch::has_answered),
     };
-    if has_unevaluated {
-        Stage::Evaluating
-    } else if !has_lists() {
-        Stage::Listing
-    } else if has_patches || !generator.slots.queue().is_idle() {
-        Stage::Writing
-    } else if cx.ledgers.is_any_being_stored() || cx.reports.failures.has_young() {
-        Stage::Reporting
-    } else {
-        Stage::Settled
+    match stage {
+        Stage::Evaluating => !has_unevaluated(),
+        Stage::Listing => has_lists(),
+        Stage::Writing => generator.slots.queue().is_idle(),
+        Stage::Reporting => !cx.ledgers.is_any_being_stored() && !cx.reports.failures.has_young(),
+        Stage::Settled => false,
     }
-}
-
-/// Whether a stage is over as far as generating goes.
-pub fn is_past(generator: &Generator, cx: &Context, part: Part<'_>, passed: Stage) -> bool {
-    stage(generator, cx, part, false) > passed
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{evaluation, generator::Generator, outcomes::set_failures, triggers};
+use super::{evaluation, generator::Generator, outcomes::set_failures, slot::Slot, triggers};
 use crate::{
     controller::{
         context::{Context, Outcome},
@@ -81,6 +81,21 @@ pub fn end(generator: &mut Generator, cx: &mut Context, turn: &Turn, outcome: Op
 /// For when a policy or a watch has changed, which may end any wait.
 pub fn wake_all(generator: &mut Generator) {
     generator.slots.wake_all();
+}
+
+/// Like [`wake_all`], for a change that concerns only the policies of one namespace.
+pub fn wake_tenant(generator: &mut Generator, namespace: &str) {
+    let slots = &mut generator.slots;
+    slots.note_progress();
+    let may_be_waiting = |slot: &Slot| {
+        let is_tenants = slot.removable().is_none_or(|(_, owner)| owner.rule.policy.is_namespaced());
+        (is_tenants && !slot.has_active_claim()) || !slot.failing().is_empty()
+    };
+    for key in slots.keys_in(namespace) {
+        if slots.get(&key).is_some_and(may_be_waiting) {
+            slots.push(&key, Lane::Bulk);
+        }
+    }
 }
 
 pub fn ledger_stored(generator: &mut Generator, policy: &PolicyId) {

@@ -28,6 +28,8 @@ pub struct Ledgers {
     has_other_kinds: bool,
     /// Every policy whose ledger may be owed a write, so that the many settled ones need not be looked at.
     touched: BTreeSet<PolicyId>,
+    /// Those of them whose ledger may be one that writes wait for.
+    maybe_awaited: BTreeSet<PolicyId>,
     /// Every policy whose ledger holds a rule that has been deleted.
     retiring: BTreeSet<PolicyId>,
 }
@@ -41,6 +43,7 @@ impl Ledgers {
             empty: Ledger::default(),
             has_other_kinds: false,
             touched: BTreeSet::new(),
+            maybe_awaited: BTreeSet::new(),
             retiring: BTreeSet::new(),
         }
     }
@@ -54,6 +57,7 @@ impl Ledgers {
             self.policies.insert(key_of(&self.namespace, policy).name, policy.clone());
         }
         self.touched.insert(policy.clone());
+        self.maybe_awaited.insert(policy.clone());
         self.by_policy.entry(policy.clone()).or_default()
     }
 
@@ -67,7 +71,14 @@ impl Ledgers {
     }
 
     pub fn is_any_being_stored(&self) -> bool {
-        self.touched.iter().any(|policy| self.get(policy).is_being_stored())
+        self.maybe_awaited.iter().any(|policy| self.get(policy).is_being_stored())
+    }
+
+    /// Keeps [`Self::is_any_being_stored`] from looking at the same stored ledgers again and again.
+    pub fn skip_stored(&mut self) {
+        while self.maybe_awaited.first().is_some_and(|policy| !self.get(policy).is_being_stored()) {
+            self.maybe_awaited.pop_first();
+        }
     }
 
     /// The policies whose ledgers are to be written now.

@@ -76,6 +76,7 @@ fn take_due(Engine { cx, work, .. }: &mut Engine) -> Due {
 
 /// `awaited_ledger` says whether writes were waiting for a ledger at the last look.
 fn wake_other_tasks(shared: &Shared, engine: &mut Engine, due: &Due, awaited_ledger: &mut bool) {
+    engine.cx.ledgers.skip_stored();
     let awaits_ledger = engine.cx.leadership.leads() && engine.cx.ledgers.is_any_being_stored();
     let has_begun_to_wait = !std::mem::replace(awaited_ledger, awaits_ledger) && awaits_ledger;
     if engine.take_urgency() || has_begun_to_wait {
