@@ -26,4 +26,6 @@ jobs:
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
       - name: Check the dependencies, and fail without the advisory database
         run: .ci/dependencies
+      - name: Let bubblewrap make the namespaces in which a test runs the controller as a Pod
+        run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

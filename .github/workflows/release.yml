@@ -44,9 +44,8 @@ jobs:
     strategy:
       matrix:
         include:
-          # The older Ubuntu, so that the binary asks for an older glibc.
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
+          - {runner: ubuntu-24.04, platform: linux-amd64}
+          - {runner: ubuntu-24.04-arm, platform: linux-arm64}
           - {runner: macos-15, platform: darwin-arm64}
     runs-on: ${{ matrix.runner }}
     permissions:
