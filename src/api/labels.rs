@@ -34,6 +34,10 @@ pub const RETRY: &str = "offshoot.dev/retry";
 /// These two go on the UpdateRequest of a mass deletion.
 pub const APPROVE: &str = "offshoot.dev/approve";
 pub const HOLD: &str = "offshoot.dev/hold";
+/// On Kyverno's Lease, once we hold it: when Kyverno last renewed it, in seconds since the epoch.
+pub const KYVERNO_UNTIL: &str = "offshoot.dev/kyverno-until";
+/// On a CRD that we install because Kyverno no longer does. Kyverno then does nothing for its objects.
+pub const SUPPLIED: &str = "offshoot.dev/supplied";
 pub const LEDGER: &str = "offshoot.dev/ledger";
 /// Is on each UpdateRequest that our webhook makes. Its value is the format.
 pub const ADMISSION: &str = "offshoot.dev/admission";

@@ -6,6 +6,7 @@ mod crd;
 pub mod exception;
 pub mod global_context;
 pub mod identity;
+pub mod kyverno;
 pub mod labels;
 pub mod object;
 pub mod pointer;

@@ -70,6 +70,11 @@ impl Resource {
         self.is("", "Secret")
     }
 
+    /// Whether the API server itself serves it, unless a CRD defines it. The metrics APIs are aggregated.
+    pub fn is_in_built_in_group(&self) -> bool {
+        !self.group.contains('.') || (self.group.ends_with(".k8s.io") && !self.group.ends_with("metrics.k8s.io"))
+    }
+
     /// The collection's path. An empty namespace means all of them.
     pub fn path(&self, namespace: &str) -> String {
         let root = if self.group.is_empty() { "api" } else { "apis" };
@@ -93,6 +98,7 @@ pub mod well_known {
     pub static NAMESPACE: Known = Known::new(|| Resource::new("v1", "Namespace", "namespaces", false));
     pub static CONFIG_MAP: Known = Known::new(|| Resource::new("v1", "ConfigMap", "configmaps", true));
     pub static SECRET: Known = Known::new(|| Resource::new("v1", "Secret", "secrets", true));
+    pub static DEPLOYMENT: Known = Known::new(|| Resource::new("apps/v1", "Deployment", "deployments", true));
     pub static EVENT: Known = Known::new(|| Resource::new("events.k8s.io/v1", "Event", "events", true));
     pub static LEASE: Known = Known::new(|| Resource::new("coordination.k8s.io/v1", "Lease", "leases", true));
     const RBAC: &str = "rbac.authorization.k8s.io/v1";

@@ -9,6 +9,9 @@ use anyhow::{Context, Result};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
+use crate::api::object::items;
+
+const CLUSTER_ROLES: &str = include_str!("../../deploy/base/cluster-roles.yaml");
 const BASE: &[&str] = &[
     include_str!("../../deploy/base/namespace.yaml"),
     include_str!("../../crds/cel-generatingpolicies.yaml"),
@@ -23,7 +26,7 @@ const BASE: &[&str] = &[
     include_str!("../../crds/updaterequests.yaml"),
     include_str!("../../deploy/base/service-account.yaml"),
     include_str!("../../deploy/base/role.yaml"),
-    include_str!("../../deploy/base/cluster-roles.yaml"),
+    CLUSTER_ROLES,
     include_str!("../../deploy/base/metrics-service.yaml"),
     include_str!("../../deploy/base/deployment.yaml"),
 ];
@@ -72,6 +75,16 @@ fn image(text: &str) -> Result<String, &'static str> {
     }
 }
 
+/// Whether the roles that every install brings give the controller all that it needs to make objects of a kind.
+pub fn lets_write(group: &str, plural: &str) -> bool {
+    let roles = serde_saphyr::from_multiple::<Value>(CLUSTER_ROLES).unwrap_or_default();
+    let lists = |list: &Value, name: &str| items(list).iter().any(|entry| entry == name);
+    let mut rules = roles.iter().flat_map(|role| items(&role["rules"]));
+    rules.any(|rule| {
+        lists(&rule["apiGroups"], group) && lists(&rule["resources"], plural) && lists(&rule["verbs"], "delete")
+    })
+}
+
 impl Manifests {
     pub fn execute(self) -> ExitCode {
         if self.image == LOCAL_IMAGE {
@@ -109,7 +122,7 @@ impl Manifests {
         match self.install {
             Install::Standalone => {}
             Install::Webhook => {
-                append(deployment, "args", json!("--webhook-listen=0.0.0.0:9443"))?;
+                append(deployment, "args", json!("--webhook-listen=:9443"))?;
                 append(deployment, "args", json!("--webhook-service=offshoot-webhook"))?;
                 append(deployment, "ports", json!({"name": "webhook", "containerPort": 9443}))?;
             }

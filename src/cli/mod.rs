@@ -37,6 +37,8 @@ enum Command {
     Explain(live::Explain),
     /// Show for each policy how much is in sync, pending and failing
     Status(live::Status),
+    /// Check what a switch from Kyverno would do, or whether an install is sound
+    Doctor(live::Doctor),
     /// Stop writing and deleting for a policy
     Suspend(live::Steer),
     /// Catch up with a suspended policy
@@ -69,6 +71,7 @@ pub fn main() -> ExitCode {
         Command::Plan(plan) => plan.execute(),
         Command::Explain(explain) => output::finish(explain.execute()),
         Command::Status(status) => output::finish(status.execute()),
+        Command::Doctor(doctor) => doctor.execute(),
         Command::Suspend(steer) => output::finish(steer.execute(live::Order::Suspend)),
         Command::Resume(steer) => output::finish(steer.execute(live::Order::Resume)),
         Command::Retry(steer) => output::finish(steer.execute(live::Order::Retry)),

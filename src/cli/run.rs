@@ -1,6 +1,6 @@
 //! `offshoot run`.
 
-use std::{net::SocketAddr, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use clap::{Args, value_parser};
 use tracing::level_filters::LevelFilter;
@@ -11,7 +11,7 @@ use crate::{
     controller::{self, Options},
     plan::BrakeOptions,
     policy::{Account, Tenancy},
-    telemetry::logs,
+    telemetry::{listen::ListenAddress, logs},
     webhook::{self, Endpoint},
 };
 
@@ -19,14 +19,19 @@ pub const DENIED_KINDS: &str = "ResourceQuota";
 pub const CACHE_MIB: u16 = 32;
 
 #[derive(Args)]
+// The last of a repeated flag counts, so that a chart's extra arguments can override its own.
+#[command(args_override_self = true)]
 pub struct RunOptions {
     /// The namespace that holds the controller's settings, key, ledgers and UpdateRequests
     #[arg(long, default_value = "offshoot", value_parser = namespace)]
     namespace: String,
-    /// Where to serve /metrics, /healthz and /readyz
+    /// Where to serve /metrics, /healthz and /readyz; :8000 is every address
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8000")]
-    listen: SocketAddr,
-    /// Honour the PolicyExceptions in this namespace, or in every one with '*' [default: none]
+    listen: ListenAddress,
+    /// The ConfigMap in --namespace that holds the settings [default: Kyverno's own, or else kyverno]
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    config_map: Option<String>,
+    /// Honour the PolicyExceptions in this namespace, or in every one with '*' [default: as Kyverno does, or else none]
     #[arg(long, value_name = "NAMESPACE", value_parser = namespace_or_all)]
     exception_namespace: Option<String>,
     /// Kinds that a namespaced Policy may not write, separated by commas
@@ -91,7 +96,7 @@ pub struct RunOptions {
 struct Webhook {
     /// Serve and register the admission webhook [default: off]
     #[arg(long, value_name = "ADDR", requires = "endpoint")]
-    webhook_listen: Option<SocketAddr>,
+    webhook_listen: Option<ListenAddress>,
     /// The Service in --namespace through whose port 443 the API server reaches it
     #[arg(long, value_name = "NAME", value_parser = namespace, group = "endpoint", requires = "webhook_listen")]
     webhook_service: Option<String>,
@@ -172,6 +177,7 @@ impl RunOptions {
         let options = Options {
             namespace: self.namespace,
             listen: self.listen,
+            config_map: self.config_map,
             exception_namespace: self.exception_namespace,
             tenancy: Tenancy {
                 denied_kinds: kinds(&self.namespaced_deny_kinds),

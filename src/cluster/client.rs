@@ -25,7 +25,6 @@ use super::{
 };
 use crate::{
     api::{
-        identity::Version,
         object::items,
         raw::Raw,
         resource::{ObjectKey, url_escape},
@@ -37,6 +36,8 @@ use crate::{
     telemetry::Metrics,
 };
 
+/// Pages are read as a stream, so their size matters only to the server.
+pub const PAGE_SIZE: usize = 500;
 const DRY_RUN: &str = "dryRun=All";
 
 const IMPERSONATE_USER: &str = "Impersonate-User";
@@ -72,6 +73,12 @@ pub struct Page<'a> {
     /// Empty for the first page.
     pub token: &'a str,
     pub form: Form,
+}
+
+impl<'a> Page<'a> {
+    pub fn whole(token: &'a str) -> Self {
+        Self { limit: PAGE_SIZE, token, form: Form::Whole }
+    }
 }
 
 /// Whose rights an access review asks about.
@@ -359,9 +366,9 @@ impl Client {
     }
 
     /// Deletes the object only if it still has this UID and, if one is given, this version.
-    pub async fn delete(&self, key: &ObjectKey, uid: &str, version: Option<Version>) -> Result<(), ApiError> {
+    pub async fn delete(&self, key: &ObjectKey, uid: &str, version: Option<String>) -> Result<(), ApiError> {
         let options = json!({
-            "preconditions": {"uid": uid, "resourceVersion": version.map(|version| version.to_string())},
+            "preconditions": {"uid": uid, "resourceVersion": version},
             "propagationPolicy": "Background",
         });
         match self.call("delete", Method::DELETE, self.path_of(key, Access::Write)?, Some(&options)).await {

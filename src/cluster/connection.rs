@@ -3,7 +3,7 @@
 use futures::future::BoxFuture;
 use tokio::sync::oneshot;
 
-use super::task::Task;
+use super::{api_server::ApiServer, task::Task};
 
 pub trait Connection: Clone + Send + 'static {
     /// A client with connections of its own, on the caller's runtime.
@@ -13,16 +13,9 @@ pub trait Connection: Clone + Send + 'static {
     fn run_apart(&self, name: &str, task: BoxFuture<'static, ()>) -> std::io::Result<()>;
 }
 
-impl Connection for kube::Config {
-    fn open(mut self) -> kube::Result<kube::Client> {
-        let agent = concat!("offshoot/", env!("CARGO_PKG_VERSION"));
-        self.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(agent)));
-        if self.proxy_url.is_none() {
-            return super::pool::client(&self);
-        }
-        // kube's own retries would pass beneath the rate limit and the count.
-        self.default_retry = false;
-        kube::Client::try_from(self)
+impl Connection for ApiServer {
+    fn open(self) -> kube::Result<kube::Client> {
+        super::pool::client(&self)
     }
 
     fn run_apart(&self, name: &str, task: BoxFuture<'static, ()>) -> std::io::Result<()> {

@@ -8,7 +8,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use super::{
-    client::{Client, Form},
+    client::{Client, Form, Page},
+    error::ApiError,
     task::Task,
     watch::{Health, Update, follow},
 };
@@ -16,16 +17,21 @@ use crate::{
     ambient,
     api::{
         identity::Version,
+        labels,
         raw::Raw,
         resource::{ObjectKey, well_known},
         selection::Selection,
     },
     message::Secrecy,
+    plan::{Handover, History, Moment},
 };
 
 pub const KYVERNO_LEASE: &str = "kyverno-background-controller";
 /// More than any two clocks in a cluster differ by. Kyverno leaves its name in the Lease when it stops.
 const ABANDONED_AFTER_SECONDS: i64 = 300;
+
+/// Kyverno gives up at the very end of its Lease, and has writes under way then.
+pub(super) const KYVERNO_STOPS_WITHIN: Duration = Duration::from_secs(1);
 
 /// A replica's name in a Lease ends like this, and a Pod's name cannot.
 pub(super) fn new_identity() -> String {
@@ -45,11 +51,35 @@ fn protection(lease: &Raw) -> Option<Duration> {
     let age = renewed.map_or(0, |renewed| ambient::now().as_second() - renewed.as_second());
     let is_abandoned = age > ABANDONED_AFTER_SECONDS.saturating_add_unsigned(seconds);
     spec["holderIdentity"].as_str().filter(|holder| !holder.is_empty() && !is_abandoned)?;
-    Some(Duration::from_secs(seconds))
+    Some(Duration::from_secs(seconds) + KYVERNO_STOPS_WITHIN)
 }
 
 fn key(namespace: &str) -> ObjectKey {
     ObjectKey::new(&well_known::LEASE, namespace, KYVERNO_LEASE)
+}
+
+/// When Kyverno last renewed the Lease, by the API server's clock. We note that on it when we take it.
+pub(super) fn kyverno_until(lease: &Raw) -> Option<i64> {
+    let holder = lease.parse(&well_known::LEASE).unwrap_or_default()["spec"]["holderIdentity"].take();
+    if is_kyverno(holder.as_str().unwrap_or_default()) {
+        Some(History::of(lease).touched)
+    } else {
+        lease.annotation(labels::KYVERNO_UNTIL)?.parse().ok()
+    }
+}
+
+/// For when we begin to lead. `None` if Kyverno has left no Lease, or we may not read it.
+pub async fn read_handover(client: &Client, namespace: &str) -> Result<Option<Handover>, ApiError> {
+    // A list, unlike a get, tells the version that the cluster has come to.
+    let (mut until, page) = (None, Page::whole(""));
+    match client.visit_page(&Selection::one(&key(namespace)), page, |lease| until = kyverno_until(&lease)).await {
+        Ok((_, version)) => {
+            let moment = Moment { version: Version::parse(&version), time: ambient::now().as_second() };
+            Ok(until.map(|kyverno_until| Handover { kyverno_until, moment }))
+        }
+        Err(error) if error.is_denied() => Ok(None),
+        Err(error) => Err(error),
+    }
 }
 
 /// One look, for before there is a watch.
@@ -64,14 +94,14 @@ pub(super) enum Sighting {
     NotYet,
     Free,
     HeldUntil(Instant),
-    /// We may not read it, and nothing says that Kyverno is there.
+    /// We may not read it. An API server that is starting says so too.
     Hidden,
 }
 
 /// Follows Kyverno's Lease, for a replica whose own is another.
 pub(super) struct KyvernoLease {
     sighting: Arc<Mutex<Sighting>>,
-    watch: Option<Task>,
+    _watch: Task,
 }
 
 impl KyvernoLease {
@@ -85,24 +115,22 @@ impl KyvernoLease {
                 Update::Seen(lease) if std::mem::replace(&mut version, lease.version()) != lease.version() => {
                     protection(&lease).map_or(Sighting::Free, |left| Sighting::HeldUntil(Instant::now() + left))
                 }
-                Update::Listed if *sighting == Sighting::NotYet => Sighting::Free,
-                Update::Health(Health::Denied(_)) => Sighting::Hidden,
+                Update::Listed if matches!(*sighting, Sighting::NotYet | Sighting::Hidden) => Sighting::Free,
+                Update::Health(Health::Denied(_)) => {
+                    version = Version::default();
+                    Sighting::Hidden
+                }
                 // A Lease that was deleted still protects the holder that we last saw in it.
                 _ => return,
             };
             changed(matches!(*sighting, Sighting::HeldUntil(_)));
         });
-        Self { sighting, watch: Some(watch) }
+        Self { sighting, _watch: watch }
     }
 
-    pub fn sighting(&mut self) -> Sighting {
+    pub fn sighting(&self) -> Sighting {
         match *self.sighting.lock() {
             Sighting::HeldUntil(end) if end <= Instant::now() => Sighting::Free,
-            Sighting::Hidden => {
-                // Asking again and again would break the silence of an install with an older role.
-                self.watch = None;
-                Sighting::Hidden
-            }
             other => other,
         }
     }

@@ -12,7 +12,7 @@ use super::{
     client::{Client, Form, Write},
     connection::{Connection, start_apart},
     error::ApiError,
-    kyverno_lease::{KYVERNO_LEASE, KyvernoLease, Sighting, is_kyverno, new_identity},
+    kyverno_lease::{self, KYVERNO_LEASE, KYVERNO_STOPS_WITHIN, KyvernoLease, Sighting, is_kyverno, new_identity},
     task::Task,
     term::{Leadership, Term},
     watch::{Health, Update, follow},
@@ -21,6 +21,8 @@ use crate::{
     ambient,
     api::{
         identity::Version,
+        labels,
+        object::put,
         raw::Raw,
         resource::{ObjectKey, well_known},
         selection::Selection,
@@ -112,6 +114,7 @@ struct Candidate {
 struct Seen {
     version: Version,
     spec: Value,
+    kyverno_until: Option<i64>,
     /// On our own clock, since the holder's may differ.
     at: Instant,
 }
@@ -121,10 +124,14 @@ impl Seen {
         self.spec["holderIdentity"].as_str().unwrap_or_default()
     }
 
-    /// A little early, so that the takeover ends within the duration. The holder stopped writing well before.
+    /// A little early, so that the takeover ends within the duration. One of our replicas stopped writing well before.
     fn expiry(&self) -> Instant {
         let seconds = self.spec["leaseDurationSeconds"].as_u64().unwrap_or_default().min(86_400);
-        self.at + if self.holder().is_empty() { Duration::ZERO } else { Duration::from_secs(seconds) * 9 / 10 }
+        match self.holder() {
+            "" => self.at,
+            holder if is_kyverno(holder) => self.at + Duration::from_secs(seconds) + KYVERNO_STOPS_WITHIN,
+            _ => self.at + Duration::from_secs(seconds) * 9 / 10,
+        }
     }
 }
 
@@ -171,10 +178,11 @@ impl Candidate {
             }
             notify.notify_one();
         };
-        let mut kyverno = kyverno.map(|namespace| KyvernoLease::follow(&self.client, namespace, give_way));
+        let (kyverno_namespace, kyverno) =
+            (kyverno, kyverno.map(|namespace| KyvernoLease::follow(&self.client, namespace, give_way)));
         let (renew_every, mut is_current) = (self.duration / 5, false);
         loop {
-            match kyverno.as_mut().map(KyvernoLease::sighting) {
+            match kyverno.as_ref().map(KyvernoLease::sighting) {
                 Some(Sighting::NotYet) => {
                     changed.notified().await;
                     continue;
@@ -191,7 +199,9 @@ impl Candidate {
                 None => {}
             }
             let began = Instant::now();
-            let attempt = timeout(self.duration / 3, self.try_to_lead(is_current)).await;
+            let is_hidden = kyverno.as_ref().is_some_and(|lease| lease.sighting() == Sighting::Hidden);
+            let unwatched = kyverno_namespace.filter(|_| is_hidden);
+            let attempt = timeout(self.duration / 3, self.try_to_lead(is_current, unwatched)).await;
             let attempt = attempt.unwrap_or_else(|elapsed| Err(ApiError::transport(&elapsed)));
             if std::mem::take(&mut self.was_restored) {
                 return;
@@ -201,7 +211,7 @@ impl Candidate {
                 self.announce.send_modify(Leadership::stop_writing);
             }
             is_current = attempt.is_ok() && self.leads();
-            match kyverno.as_mut().map(KyvernoLease::sighting) {
+            match kyverno.as_ref().map(KyvernoLease::sighting) {
                 Some(Sighting::HeldUntil(_)) => continue,
                 Some(_) => {}
                 None => self.note_kyverno(self.seen.as_ref().is_some_and(|seen| is_kyverno(seen.holder()))),
@@ -217,7 +227,8 @@ impl Candidate {
                     tokio::select! { biased; () = sleep_until(began + renew_every) => {}, () = broken.notified() => {} }
                 }
                 Ok(()) => {
-                    let next = self.seen.as_ref().map_or(began, Seen::expiry).min(began + renew_every);
+                    let expiry = self.seen.as_ref().map(Seen::expiry).filter(|expiry| *expiry > began);
+                    let next = expiry.unwrap_or(began + renew_every).min(began + renew_every);
                     tokio::select! {
                         biased;
                         () = sleep_until(next) => {}
@@ -229,8 +240,16 @@ impl Candidate {
         }
     }
 
-    async fn try_to_lead(&mut self, is_current: bool) -> Result<(), ApiError> {
+    /// `unwatched` is the namespace of Kyverno's Lease while the watch on that is denied.
+    async fn try_to_lead(&mut self, is_current: bool, unwatched: Option<&str>) -> Result<(), ApiError> {
         let exists = is_current || self.read().await?;
+        // Our own Lease has answered, so the denial may be over, and the watch still pausing.
+        if let Some(namespace) = unwatched.filter(|_| !is_current)
+            && kyverno_lease::may_be_held(&self.client, namespace).await
+        {
+            self.announce.send_modify(Leadership::lose);
+            return Ok(());
+        }
         let rival = self.seen.as_ref().filter(|seen| seen.holder() != self.identity);
         if self.leads() && (rival.is_some() || !exists) {
             tracing::warn!("lost the Lease; standing by");
@@ -277,7 +296,10 @@ impl Candidate {
                     self.was_restored = true;
                 }
             }
-            let old = self.seen.replace(Seen { version: raw.version(), spec, at: Instant::now() });
+            // It outlasts the deletion of the Lease.
+            let kyverno_until =
+                kyverno_lease::kyverno_until(raw).or(self.seen.as_ref().and_then(|seen| seen.kyverno_until));
+            let old = self.seen.replace(Seen { version: raw.version(), spec, kyverno_until, at: Instant::now() });
             let holder = self.seen.as_ref().map(Seen::holder).unwrap_or_default();
             if !holder.is_empty() && holder != self.identity && old.is_none_or(|old| old.holder() != holder) {
                 tracing::info!(holder, "standing by");
@@ -288,7 +310,10 @@ impl Candidate {
     /// An update is made at the version that we saw, so that only one of two candidates succeeds.
     async fn write(&self, how: Write, spec: Value) -> Result<Raw, ApiError> {
         let version = self.seen.as_ref().filter(|_| how == Write::Update).map(|seen| seen.version.to_string());
-        let lease = json!({"metadata": {"name": self.key.name, "resourceVersion": version}, "spec": spec});
+        let mut lease = json!({"metadata": {"name": self.key.name, "resourceVersion": version}, "spec": spec});
+        if let Some(until) = self.seen.as_ref().and_then(|seen| seen.kyverno_until) {
+            put(&mut lease, &["metadata", "annotations", labels::KYVERNO_UNTIL], until.to_string().into());
+        }
         self.client.write(how, &self.key, &lease).await
     }
 

@@ -1,5 +1,6 @@
 //! Talking to the API server: the one scoped and rate-limited client, discovery, watches and the Lease.
 
+mod api_server;
 pub mod backoff;
 mod client;
 mod connection;
@@ -11,6 +12,7 @@ mod limiter;
 mod list_reader;
 pub mod outbound;
 mod pool;
+mod proxy;
 mod refusal;
 mod reply;
 pub mod schemas;
@@ -19,7 +21,12 @@ mod task;
 mod term;
 mod transport;
 pub mod watch;
+#[cfg(test)]
+mod watch_tests;
 
+pub use api_server::ApiServer;
+#[cfg(test)]
+pub use client::PAGE_SIZE;
 pub use client::{Client, Form, Page, Reviewed, Write};
 pub use connection::{Connection, start_apart};
 pub use error::ApiError;

@@ -6,13 +6,18 @@ use http::{Request, Version};
 use http_body_util::BodyExt;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
+    client::legacy,
     rt::{TokioExecutor, TokioTimer},
 };
 use kube::client::{Body, ConfigExt};
 use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, pki_types::ServerName};
 use tower::{BoxError, ServiceBuilder, service_fn};
+
+use super::{
+    api_server::ApiServer,
+    proxy::{self, Route},
+};
 
 /// An API server allows 100 streams on a connection, and hyper would have the next one wait for a watch to end.
 const MAX_CALLS_PER_CONNECTION: usize = 90;
@@ -23,11 +28,12 @@ const STREAM_WINDOW_BYTES: u32 = 512 << 10;
 const CONNECTION_WINDOW_BYTES: u32 = 2 << 20;
 
 /// With HTTP/2 it is one connection. With HTTP/1.1 it opens one for each call in flight.
-type Channel = legacy::Client<HttpsConnector<HttpConnector>, Body>;
+type Channel = legacy::Client<HttpsConnector<Route>, Body>;
 
 /// Unlike kube's own client, it does not retry, which would pass beneath the rate limit and the count.
-pub fn client(config: &kube::Config) -> kube::Result<kube::Client> {
-    let pool = Arc::new(Mutex::new(Pool { connector: connector(config)?, channels: Vec::new(), has_http2: false }));
+pub fn client(server: &ApiServer) -> kube::Result<kube::Client> {
+    let config = &server.config;
+    let pool = Arc::new(Mutex::new(Pool { connector: connector(server)?, channels: Vec::new(), has_http2: false }));
     let send = service_fn(move |request: Request<Body>| {
         let pool = pool.clone();
         async move {
@@ -43,27 +49,24 @@ pub fn client(config: &kube::Config) -> kube::Result<kube::Client> {
     });
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
+        .option_layer(server.credentials.as_deref())
         .layer(config.extra_headers_layer()?)
         .service(send);
     Ok(kube::Client::new(service, config.default_namespace.clone()))
 }
 
-fn connector(config: &kube::Config) -> kube::Result<HttpsConnector<HttpConnector>> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(config.connect_timeout);
-    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_or_http();
+fn connector(ApiServer { config, tls, .. }: &ApiServer) -> kube::Result<HttpsConnector<Route>> {
+    let route = proxy::route(config, tls)?;
+    let mut tls = HttpsConnectorBuilder::new().with_tls_config(ClientConfig::clone(tls)).https_or_http();
     if let Some(name) = &config.tls_server_name {
         let name = ServerName::try_from(name.clone()).map_err(|error| kube::Error::Service(error.into()))?;
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name));
     }
-    Ok(tls.enable_all_versions().wrap_connector(tcp))
+    Ok(tls.enable_all_versions().wrap_connector(route))
 }
 
 struct Pool {
-    connector: HttpsConnector<HttpConnector>,
+    connector: HttpsConnector<Route>,
     /// Each call in flight holds a reference to its channel.
     channels: Vec<Arc<Channel>>,
     has_http2: bool,

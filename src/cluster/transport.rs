@@ -43,6 +43,9 @@ pub fn wrap(direct: kube::Client, limiter: Arc<Limiter>, metrics: Arc<Metrics>) 
             let response = reply.and_then(|response| Ok(response?));
             let code = response.as_ref().ok().map(Response::status);
             metrics.api_calls.with_label_values(&[verb, code.as_ref().map_or("0", StatusCode::as_str)]).inc();
+            if let Some(code) = code.filter(|code| code.is_success() || *code == StatusCode::UNAUTHORIZED) {
+                metrics.unauthorized.set((!code.is_success()).into());
+            }
             metrics.api_call_seconds.observe(started.elapsed().as_secs_f64());
             match response
                 .as_ref()

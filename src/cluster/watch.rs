@@ -27,12 +27,12 @@ use crate::{
     message::{Draft, Secrecy},
 };
 
-/// Pages are read as a stream, so their size matters only to the server.
-pub const PAGE_SIZE: usize = 500;
 /// A watch that is silent for this much longer than the server lets one last has stalled.
 const STALL_MARGIN: Duration = Duration::from_secs(5);
 /// A watch that lasts this long has recovered, and its next failure starts the backoff anew.
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
+/// A server that calls the version of so many fresh lists too old cannot be watched.
+const EXPIRIES_IN_A_ROW: u32 = 4;
 
 pub enum Update {
     /// Every object follows as `Seen`. At `Listed`, those that did not are gone.
@@ -138,6 +138,7 @@ struct Follower {
     sink: Box<dyn FnMut(Update) + Send>,
     health: Health,
     failures: u32,
+    expiries: u32,
     /// The end of the last list, event or failure.
     quiet_since: Instant,
     has_listed: bool,
@@ -156,6 +157,7 @@ impl Follower {
             sink: Box::new(sink),
             health: Health::Starting,
             failures: 0,
+            expiries: 0,
             quiet_since: Instant::now(),
             has_listed: false,
             selection,
@@ -174,6 +176,7 @@ impl Follower {
             let listed = Box::pin(self.list()).await;
             drop(turn);
             match listed {
+                Ok(version) if version.is_empty() => self.pause().await,
                 Ok(version) => self.keep_watching(version, member.as_ref()).await,
                 Err(error) if error.is_denied() => Box::pin(self.poll(&error, true)).await,
                 Err(error) => self.fail(&error).await,
@@ -186,17 +189,16 @@ impl Follower {
         (self.sink)(Update::Listing);
         let mut token = String::new();
         let version = loop {
-            let page = Page { limit: PAGE_SIZE, token: &token, form: self.form };
+            let page = Page { form: self.form, ..Page::whole(&token) };
             match self.client.visit_page(&self.selection, page, |raw| (self.sink)(Update::Seen(raw))).await? {
                 (Some(next), _) => token = next,
                 (None, version) => break version,
             }
         };
-        if version.is_empty() {
-            return Err(ApiError::Transport("the list has no resourceVersion to watch from".into()));
-        }
         self.client.metrics.watch_relists.inc_by(std::mem::replace(&mut self.has_listed, true).into());
-        if !matches!(self.health, Health::Polling(_)) {
+        if version.is_empty() {
+            self.report(Health::Polling("its lists have no resourceVersion to watch from".into()));
+        } else if !matches!(self.health, Health::Polling(_)) {
             self.report(Health::Live);
         }
         (self.sink)(Update::Listed);
@@ -213,12 +215,18 @@ impl Follower {
             }
             let result = Box::pin(self.watch(&mut version)).await;
             if self.quiet_since.elapsed() >= HEALTHY_AFTER {
-                self.failures = 0;
+                (self.failures, self.expiries) = (0, 0);
             }
             match result {
                 Ok(()) => {}
                 Err(error) if error.is_denied() => return Box::pin(self.poll(&error, false)).await,
-                Err(error) if error.is_expired() => return self.pause().await,
+                Err(error) if error.is_expired() => {
+                    self.expiries = self.expiries.saturating_add(1);
+                    if self.expiries >= EXPIRIES_IN_A_ROW {
+                        self.report(Health::Polling((&error).into()));
+                    }
+                    return self.pause().await;
+                }
                 Err(error) => self.fail(&error).await,
             }
         }
@@ -298,7 +306,7 @@ impl Follower {
     fn deliver(&mut self, update: Update) {
         self.quiet_since = Instant::now();
         self.report(Health::Live);
-        self.failures = 0;
+        (self.failures, self.expiries) = (0, 0);
         (self.sink)(update);
     }
 

@@ -5,19 +5,19 @@ use std::{sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    cache::{Cache, Trigger, Watcher},
+    cache::{Cache, CoreWatch, Trigger, Watcher},
     ledger::Ledgers,
     options::Options,
-    policies::Policies,
+    policies::{BoundRule, Policies},
     queue::{Alarm, Pace},
     registration::Registration,
     report::{Event, Events, Failures, Reports, Rollouts, TenantEvents},
 };
 use crate::{
-    api::policy::Operation,
+    api::{policy::Operation, selection::Selection},
     cluster::kyverno_lease::KYVERNO_LEASE,
-    plan::SigningKey,
-    policy::{Operations, PolicyId, Rule, RuleId, Scope},
+    plan::{Handover, SigningKey},
+    policy::{Family, Operations, PolicyId, Rule, RuleId, Scope},
     telemetry::{Metrics, kyverno::Run},
 };
 
@@ -31,6 +31,8 @@ pub struct Context {
     pub leadership: Leadership,
     /// When this term began to lead, in seconds since the epoch.
     pub took_the_lead: i64,
+    /// Known from the moment that this term leads, if Kyverno's background controller has ever been at work.
+    pub handover: Option<Handover>,
     pub cache: Cache,
     pub policies: Policies,
     pub ledgers: Ledgers,
@@ -45,6 +47,7 @@ impl Context {
         Self {
             leadership: Leadership::default(),
             took_the_lead: 0,
+            handover: None,
             cache: Cache::new(watcher, &options.namespace, options.cache_bytes),
             policies: Policies::new(options.tenancy.clone()),
             ledgers: Ledgers::new(&options.namespace),
@@ -62,11 +65,33 @@ impl Context {
         }
     }
 
-    /// Whether anything tells us of admission requests.
-    pub fn sees_admission(&self) -> bool {
-        self.cache.configuration.is_beside_kyverno()
-            || self.options.webhook.is_some()
-            || self.options.lease_name == KYVERNO_LEASE
+    /// Whether Kyverno's admission controller writes the policy's status, and makes UpdateRequests for it.
+    pub fn is_kyvernos(&self, policy: &PolicyId) -> bool {
+        self.cache.kyverno.has_webhooks() && !self.is_supplied(policy)
+    }
+
+    fn is_supplied(&self, policy: &PolicyId) -> bool {
+        self.cache.kinds.is_supplied(policy.family.resource(policy.is_namespaced()))
+    }
+
+    /// Whether anything tells us of a policy's admission requests.
+    pub fn sees_admission(&self, policy: &PolicyId) -> bool {
+        let is_beside_kyverno = self.cache.kyverno.has_webhooks() || self.options.lease_name == KYVERNO_LEASE;
+        self.options.webhook.is_some() || (is_beside_kyverno && !self.is_supplied(policy))
+    }
+
+    /// The rules whose requests our own webhook has to see. For the others, Kyverno's UpdateRequests tell of them.
+    pub fn admitted(&self) -> impl Iterator<Item = &BoundRule> {
+        let rules = self.policies.rules().filter(|bound| !bound.binding.admitted.is_empty());
+        rules.filter(|bound| !self.is_kyvernos(&bound.id().policy))
+    }
+
+    /// The exceptions that count for a family's policies: where our flag says, or else where Kyverno's do.
+    pub fn exceptions_of(&self, family: Family) -> Option<Selection> {
+        let kyvernos = || self.cache.kyverno.admission_controller()?.exception_namespace(family.is_classic());
+        let namespace = self.options.exception_namespace.as_deref().or_else(kyvernos)?;
+        let kind = self.cache.kinds.catalog().current(CoreWatch::of_exceptions(family).1)?;
+        Some(Selection::all(kind).within(namespace.trim_matches('*')))
     }
 
     /// Whose rights a policy's work is done with. Once the policy is gone, its ledger says.

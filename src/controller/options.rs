@@ -1,17 +1,19 @@
 //! What the flags of `offshoot run` set.
 
-use std::{net::SocketAddr, time::Duration};
+use std::time::Duration;
 
 use crate::{
     cluster::{RateLimit, outbound::AddressRange},
     plan::BrakeOptions,
     policy::Tenancy,
+    telemetry::listen::ListenAddress,
     webhook,
 };
 
 pub struct Options {
     pub namespace: String,
-    pub listen: SocketAddr,
+    pub listen: ListenAddress,
+    pub config_map: Option<String>,
     pub exception_namespace: Option<String>,
     pub tenancy: Tenancy,
     pub allowed_service_addresses: Vec<AddressRange>,
@@ -28,17 +30,13 @@ pub struct Options {
     pub watch_seconds: u32,
 }
 
+#[cfg(test)]
 impl Options {
-    /// The namespace whose exceptions count. It is empty for all of them, and `None` if none does.
-    pub fn watched_exception_namespace(&self) -> Option<&str> {
-        Some(self.exception_namespace.as_ref()?.trim_matches('*'))
-    }
-
-    #[cfg(test)]
     pub fn for_tests() -> Self {
         Self {
             namespace: "offshoot".into(),
-            listen: ([127, 0, 0, 1], 0).into(),
+            listen: ListenAddress::default(),
+            config_map: None,
             exception_namespace: None,
             tenancy: Tenancy { denied_kinds: Default::default(), default_account: None },
             allowed_service_addresses: Vec::new(),

@@ -11,14 +11,13 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
-    cache::Configuration,
     options::Options,
-    policies::Policies,
+    policies::BoundRule,
     queue::{Alarm, Throttle},
 };
 use crate::{
     api::{
-        object::put,
+        object::{items, put},
         policy::Operation,
         raw::Raw,
         resource::{ObjectKey, Resource, well_known},
@@ -35,6 +34,9 @@ const IN_FORCE_AFTER: Duration = Duration::from_millis(300);
 const RECREATE_AFTER: Duration = Duration::from_secs(10);
 /// This slows a fight with whatever alters the configuration as it is written.
 const WRITE_EVERY: Duration = Duration::from_millis(250);
+/// AKS adds expressions to the `namespaceSelector` of every webhook whose configuration lacks this.
+const AKS_OPT_OUT: &str = "admissions.enforcer/disabled";
+const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 const POLICY_TIMEOUT_SECONDS: u32 = 10;
 const REQUEST_TIMEOUT_SECONDS: u32 = 2;
 
@@ -103,17 +105,15 @@ impl Registration {
     }
 
     /// True as well where there is no webhook to register.
-    pub fn is_in_force(&self, policies: &Policies, configuration: &Configuration, alarm: &mut Alarm) -> bool {
+    pub fn is_in_force<'a>(&self, rules: impl Iterator<Item = &'a BoundRule>, alarm: &mut Alarm) -> bool {
         let Some(webhook) = &self.options.webhook else { return true };
         let Stored::Present { object, since } = &self.stored else { return false };
-        alarm.has_come(*since + IN_FORCE_AFTER)
-            && object["webhooks"] == self.webhooks(&webhook.endpoint, policies, configuration)
+        alarm.has_come(*since + IN_FORCE_AFTER) && object["webhooks"] == self.webhooks(&webhook.endpoint, rules)
     }
 
-    pub fn write_due(
+    pub fn write_due<'a>(
         &self,
-        policies: &Policies,
-        configuration: &Configuration,
+        rules: impl Iterator<Item = &'a BoundRule>,
         alarm: &mut Alarm,
     ) -> Option<(Write, Value)> {
         let webhook = self.options.webhook.as_ref()?;
@@ -123,23 +123,21 @@ impl Registration {
             Stored::Deleted(at) if !alarm.has_come(*at + RECREATE_AFTER) => return None,
             Stored::Deleted(_) | Stored::Never => (Write::Create, json!({"metadata": {"name": NAME}})),
         };
-        let wanted = self.webhooks(&webhook.endpoint, policies, configuration);
+        let wanted = self.webhooks(&webhook.endpoint, rules);
         if body["webhooks"] == wanted {
             return None;
         }
         put(&mut body, &["webhooks"], wanted);
+        put(&mut body, &["metadata", "annotations", AKS_OPT_OUT], "true".into());
         Some((how, body))
     }
 
-    fn webhooks(&self, endpoint: &Endpoint, policies: &Policies, configuration: &Configuration) -> Value {
+    fn webhooks<'a>(&self, endpoint: &Endpoint, rules: impl Iterator<Item = &'a BoundRule>) -> Value {
         let kinds = Family::ALL.into_iter().flat_map(|family| [family.resource(false), family.resource(true)]);
         let kinds = kinds.chain([&*well_known::EXCEPTION, &*well_known::CEL_EXCEPTION]);
         let of_policies = kinds.map(|kind| ((kind, ""), [Operation::Create, Operation::Update].into())).collect();
         let (mut of_cluster, mut of_tenants, mut tenants) = (Requests::new(), Requests::new(), BTreeSet::new());
-        // Beside Kyverno, its UpdateRequests tell of the same requests.
-        for bound in
-            policies.rules().filter(|bound| !bound.binding.admitted.is_empty() && !configuration.is_beside_kyverno())
-        {
+        for bound in rules {
             tenants.extend(bound.scope.tenant());
             let requests = if bound.scope.tenant().is_some() { &mut of_tenants } else { &mut of_cluster };
             for admitted in &bound.binding.admitted {
@@ -168,8 +166,10 @@ impl Registration {
         }
         let is_of_policies = route == Route::Policies;
         let fails_closed = self.options.webhook.as_ref().is_some_and(|webhook| webhook.fails_closed);
+        let name = format!("{}.offshoot.dev", route.name());
+        let namespace_selector = self.with_added_expressions(&name, namespace_selector);
         json!({
-            "name": format!("{}.offshoot.dev", route.name()),
+            "name": name,
             "admissionReviewVersions": ["v1"],
             "clientConfig": client,
             "failurePolicy": if is_of_policies && fails_closed { "Fail" } else { "Ignore" },
@@ -180,6 +180,22 @@ impl Registration {
             "sideEffects": if is_of_policies { "None" } else { "NoneOnDryRun" },
             "timeoutSeconds": if is_of_policies { POLICY_TIMEOUT_SECONDS } else { REQUEST_TIMEOUT_SECONDS },
         })
+    }
+
+    /// A platform that keeps its own namespaces from every webhook would put back whatever we took out.
+    fn with_added_expressions(&self, name: &str, mut selector: Value) -> Value {
+        let Stored::Present { object, .. } = &self.stored else { return selector };
+        let stored = items(&object["webhooks"]).iter().filter(|webhook| webhook["name"] == name);
+        let expressions = stored.flat_map(|webhook| items(&webhook["namespaceSelector"]["matchExpressions"]));
+        // Ours come first.
+        let ours = items(&selector["matchExpressions"]).len();
+        let added = expressions.enumerate().filter(|(at, expression)| *at >= ours || expression["key"] != NAME_LABEL);
+        let added = added.map(|(_, expression)| expression);
+        let all: Vec<Value> = items(&selector["matchExpressions"]).iter().chain(added).cloned().collect();
+        if !all.is_empty() {
+            put(&mut selector, &["matchExpressions"], all.into());
+        }
+        selector
     }
 }
 
@@ -198,5 +214,5 @@ fn rules_of(requests: Requests<'_>) -> Value {
 }
 
 fn namespace_selector(operator: &str, names: BTreeSet<&str>) -> Value {
-    json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": operator, "values": names}]})
+    json!({"matchExpressions": [{"key": NAME_LABEL, "operator": operator, "values": names}]})
 }

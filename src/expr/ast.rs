@@ -91,3 +91,20 @@ impl KeyFunction {
         }
     }
 }
+
+impl Node {
+    /// Whether it is a value that was meant as a literal and lacks its backticks, as in `a || false`. At the top of a
+    /// scope it selects nothing, so it gives null.
+    pub(super) fn is_bare_literal(&self) -> bool {
+        match self {
+            Self::Field { name, .. } => matches!(&**name, "" | "true" | "false" | "null"),
+            Self::Project(projection) => {
+                matches!(
+                    (&projection.source, &projection.items, &projection.each),
+                    (Self::Current, Items::Flattened, Self::Current)
+                )
+            }
+            _ => false,
+        }
+    }
+}

@@ -81,6 +81,7 @@ impl<'s> Evaluator<'s> {
             },
             Node::Or(left, right) => match self.lenient(left, current)? {
                 left if is_truthy(&left) => Ok(left),
+                _ if matches!(current, Current::Scope) && right.is_bare_literal() => Ok(NULL),
                 _ => self.lenient(right, current),
             },
             Node::Compare(comparator, left, right) => self.compare(comparator, left, right, current),

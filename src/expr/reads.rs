@@ -118,6 +118,9 @@ impl<'t> Analysis<'t> {
                 let left = self.follow(left, current);
                 self.follow(right, &left)
             }
+            Node::Or(left, right) if path.is_empty() && !self.is_of_list && right.is_bare_literal() => {
+                self.use_results([&**left], current)
+            }
             Node::And(left, right) | Node::Or(left, right) => {
                 // Pruning could empty a map and so make it false.
                 self.use_result(left, current);

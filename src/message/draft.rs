@@ -45,6 +45,20 @@ impl Draft {
         Self(vec![Part::Words(text.to_string().into())])
     }
 
+    /// An object whose name anyone may read, though not its namespace.
+    pub fn with_public_name(key: &ObjectKey) -> Self {
+        Self::kind_and_namespace(key).then(Self::words(&key.name))
+    }
+
+    fn kind_and_namespace(key: &ObjectKey) -> Self {
+        let place = match &*key.namespace {
+            "" => Self::default(),
+            _ if key.hidden.namespace => draft![HIDDEN, "/"],
+            namespace => Self::name_in(namespace, namespace).then("/"),
+        };
+        draft![&*key.resource, " ", place]
+    }
+
     pub fn name_in(namespace: &str, text: &str) -> Self {
         Self(vec![Part::Name { text: text.into(), namespace: namespace.into() }])
     }
@@ -111,12 +125,8 @@ impl From<&Resource> for Draft {
 
 impl From<&ObjectKey> for Draft {
     fn from(key: &ObjectKey) -> Self {
-        let part = |text: &str, is_hidden| if is_hidden { HIDDEN.into() } else { Self::name_in(&key.namespace, text) };
-        let place = match &*key.namespace {
-            "" => Self::default(),
-            namespace => part(namespace, key.hidden.namespace).then("/"),
-        };
-        draft![&*key.resource, " ", place, part(&key.name, key.hidden.name)]
+        let name = if key.hidden.name { HIDDEN.into() } else { Self::name_in(&key.namespace, &key.name) };
+        Self::kind_and_namespace(key).then(name)
     }
 }
 

@@ -2,7 +2,11 @@
 
 use serde_json::Value;
 
-use super::{desired::Desired, observed::Observed, stamp::SigningKey};
+use super::{
+    desired::{Desired, released},
+    observed::Observed,
+    stamp::SigningKey,
+};
 use crate::api::{
     object::{items, put},
     raw::Raw,
@@ -26,12 +30,31 @@ fn is_within(part: &Value, whole: &Value) -> bool {
     }
 }
 
-impl Desired {
-    pub fn likeness(&self, observed: &Observed, signing_key: &SigningKey) -> Option<Likeness> {
-        let mut object = self.object.clone();
-        for pointer in &self.varying {
-            object.pointer_mut(pointer).map(Value::take);
+fn texts_in_place_of<'a>(stand_in: &str, ours: &Value, theirs: &'a Value) -> Vec<&'a str> {
+    let below = |(ours, theirs)| texts_in_place_of(stand_in, ours, theirs);
+    match ours {
+        Value::String(text) => {
+            let between = |(before, after)| theirs.as_str()?.strip_prefix(before)?.strip_suffix(after);
+            text.split_once(stand_in).and_then(between).into_iter().collect()
         }
+        Value::Object(map) => map.iter().map(|(key, value)| (value, &theirs[key])).flat_map(below).collect(),
+        _ => items(ours).iter().zip(items(theirs)).flat_map(below).collect(),
+    }
+}
+
+impl Desired {
+    /// What an object has wherever this one has a stand-in.
+    pub fn texts_in_place_of<'a>(&self, stand_in: &str, object: &'a Value) -> Vec<&'a str> {
+        texts_in_place_of(stand_in, &self.object, object)
+    }
+
+    /// Whether an object has every value that the rule sets, apart from random ones and times.
+    pub fn is_within(&self, object: &Value) -> bool {
+        is_within(&released(self.without_varying_values()), object)
+    }
+
+    pub fn likeness(&self, observed: &Observed, signing_key: &SigningKey) -> Option<Likeness> {
+        let mut object = self.without_varying_values();
         // Metadata that is read by type cannot hold a null.
         for map in ["labels", "annotations"] {
             let entries =

@@ -244,6 +244,34 @@ impl Desired {
         !self.varying.is_empty()
     }
 
+    pub(super) fn without_varying_values(&self) -> Value {
+        let mut object = self.object.clone();
+        for pointer in &self.varying {
+            object.pointer_mut(pointer).map(Value::take);
+        }
+        object
+    }
+
+    /// A keyed digest of all that the rule renders beside random values and times. Those are drawn anew when it changes.
+    pub fn fixed_values(&self, key: &SigningKey) -> u64 {
+        key.carried(Digest::of(&released(self.without_varying_values())))
+    }
+
+    /// The random values and times that an object has in the place of ours, each as its pointer and a keyed digest.
+    pub fn foreign_values<'a>(&'a self, live: &'a Value, key: &'a SigningKey) -> impl Iterator<Item = (&'a str, u64)> {
+        self.varying.iter().filter_map(|pointer| {
+            let theirs = live.pointer(pointer).filter(|theirs| self.object.pointer(pointer) != Some(theirs))?;
+            Some((pointer.as_str(), key.carried(Digest::of(theirs))))
+        })
+    }
+
+    /// Puts our own value into an object, so that the one at this pointer is not carried over.
+    pub fn draw_anew(&self, live: &mut Value, pointer: &str) {
+        if let (Some(theirs), Some(ours)) = (live.pointer_mut(pointer), self.object.pointer(pointer)) {
+            *theirs = ours.clone();
+        }
+    }
+
     /// Whether an update has to carry over something that only the object itself shows.
     pub fn needs_live(&self, carryover: Carryover, observed: &Observed) -> bool {
         let keeps_data = self.tolerated(observed).is_some_and(|(addition, _)| *addition == Addition::Data);
@@ -262,10 +290,8 @@ impl Desired {
 
     /// Identifies one run of a Job or Pod, by its trigger and content but not by its random values.
     pub fn execution(&self, signing_key: &SigningKey) -> Option<Execution> {
-        let mut object = platform::is_meant_to_end(&self.key.resource, &self.object).then(|| self.object.clone())?;
-        for pointer in &self.varying {
-            object.pointer_mut(pointer).map(Value::take);
-        }
+        let object =
+            platform::is_meant_to_end(&self.key.resource, &self.object).then(|| self.without_varying_values())?;
         let trigger = object["metadata"]["labels"][labels::TRIGGER_UID].clone();
         let removes_itself = object["spec"]["ttlSecondsAfterFinished"].is_number();
         Some(Execution { id: signing_key.receipt(Digest::of(&released(object)), Digest::of(&trigger)), removes_itself })

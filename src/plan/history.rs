@@ -20,6 +20,9 @@ pub struct Moment {
 const AFTER_EVERY_VERSION: Version = Version::new(u64::MAX);
 
 impl Moment {
+    /// Nothing has happened since.
+    pub const NEVER: Self = Self { version: AFTER_EVERY_VERSION, time: i64::MAX };
+
     /// The moment at which we take a policy over. Whatever exists by then has been served, by Kyverno or by us.
     pub fn takeover(time: i64) -> Self {
         Self { version: AFTER_EVERY_VERSION, time }
@@ -34,10 +37,31 @@ impl Moment {
     }
 }
 
+/// Where Kyverno's work ends and ours begins. What it had left to do in between is in its UpdateRequests.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Handover {
+    /// When its background controller was last known to be at work, in seconds since the epoch.
+    pub kyverno_until: i64,
+    /// When this term began to lead.
+    pub moment: Moment,
+}
+
+impl Handover {
+    /// How long Kyverno may go on writing after it last renewed its Lease.
+    const LAST_WRITES_SECONDS: i64 = 13;
+
+    /// Kyverno can have made only objects that are no younger.
+    pub fn last_creation(self) -> i64 {
+        self.kyverno_until.saturating_add(Self::LAST_WRITES_SECONDS)
+    }
+}
+
 /// What an object's metadata says about its past.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct History {
     pub version: Version,
+    /// An aggregated API gave it its version, so only times tell its place in the cluster's history.
+    pub has_foreign_version: bool,
     pub created: i64,
     /// The last write to anything but its status.
     pub touched: i64,
@@ -59,6 +83,7 @@ impl History {
         let touched = times(false).fold(created, i64::max);
         Self {
             version: raw.version(),
+            has_foreign_version: false,
             created,
             touched,
             edited: touched > created || times(false).count() > 1 || raw.generation() > 1,
@@ -75,8 +100,13 @@ impl History {
     pub fn since(self, moment: Moment) -> Operations {
         // The write that gave the object its version may have been to its status.
         let is_status_alone = self.status_touched >= moment.time && self.touched < moment.time;
-        let changed = self.version > moment.version && !is_status_alone;
-        let status = Operations::STATUS.when(self.version > moment.version && self.status_touched >= moment.time);
+        let is_later = if self.has_foreign_version || moment.is_takeover() {
+            self.touched.max(self.status_touched) > moment.time
+        } else {
+            self.version > moment.version
+        };
+        let changed = is_later && !is_status_alone;
+        let status = Operations::STATUS.when(is_later && self.status_touched >= moment.time);
         if moment.is_beginning() {
             Operations::ANY_LIVE
         } else if self.created > moment.time || (changed && self.created == moment.time) {
@@ -106,9 +136,29 @@ mod tests {
             ("old, edited since, and then its status", (120, 10, 60, 61), Operations::UPDATE | Operations::STATUS),
         ];
         for (case, (version, created, touched, status_touched), expected) in cases {
-            let history =
-                History { version: Version::new(version), created, touched, edited: touched > created, status_touched };
+            let history = History {
+                version: Version::new(version),
+                has_foreign_version: false,
+                created,
+                touched,
+                edited: touched > created,
+                status_touched,
+            };
             assert_eq!(history.since(moment), expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn times_decide_where_versions_cannot() {
+        let old = History { version: Version::new(900), created: 10, touched: 10, ..History::default() };
+        let cases = [
+            (History { has_foreign_version: true, ..old }, Moment { version: Version::new(100), time: 50 }),
+            (History { has_foreign_version: true, ..old }, Moment { version: Version::new(1000), time: 50 }),
+            (old, Moment::takeover(50)),
+        ];
+        for (history, moment) in cases {
+            assert_eq!(history.since(moment), Operations::NONE);
+            assert_eq!(History { touched: 60, edited: true, ..history }.since(moment), Operations::UPDATE);
         }
     }
 }

@@ -42,7 +42,7 @@ pub use decision::{
     decide,
 };
 pub use desired::{Carryover, Desired, Execution, Lineage, released};
-pub use history::{History, Moment};
+pub use history::{Handover, History, Moment};
 pub use inputs::Inputs;
 pub use observed::{Observed, Owner, TriggerKind, labelled_rule};
 pub use ownership::{

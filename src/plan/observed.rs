@@ -118,6 +118,8 @@ struct Extra {
     /// What others keep on the object, as JSON.
     theirs: Box<str>,
     seed: Option<RandomSeed>,
+    /// A resourceVersion that is no number, as an aggregated API may give.
+    opaque_version: Option<Box<str>>,
     last_other_writer: Option<Box<str>>,
     /// What others have added, and the digest of the content without it.
     addition: Option<Box<(Addition, Digest)>>,
@@ -169,6 +171,9 @@ impl Observed {
             addition: addition
                 .map(|(what, rest)| Box::new((what, Fingerprint::of(&rest, |map| raw.entries(map), &stamp).content))),
             theirs: if theirs.is_null() { Box::default() } else { theirs.to_string().into() },
+            opaque_version: Some(raw.resource_version())
+                .filter(|text| !text.is_empty() && !raw.version().is_known())
+                .map(Box::from),
             seed: stamp.seed.clone().filter(|_| is_signed),
             last_other_writer: last_other_writer.and_then(|writer| writer.manager.as_deref()).map(Box::from),
         };
@@ -201,6 +206,12 @@ impl Observed {
             == (&other.uid, other.fingerprint, &other.owner, other.terminating, other.has_finished)
             // Without a stamp, the fingerprint does not cover the labels that the rule sets.
             && (!self.unstamped || self.extra == other.extra)
+    }
+
+    /// As the server gave it, if it gave one.
+    pub fn resource_version(&self) -> Option<String> {
+        let opaque = || self.extra.as_ref()?.opaque_version.as_deref().map(str::to_owned);
+        if self.version.is_known() { Some(self.version.to_string()) } else { opaque() }
     }
 
     pub(super) fn theirs(&self) -> Value {

@@ -66,6 +66,11 @@ impl SigningKey {
         Digest::truncated(&self.keyed("receipt", &(sent, returned))).short()
     }
 
+    /// Stands for a random value that someone else drew.
+    pub(super) fn carried(&self, value: Digest) -> u64 {
+        Digest::truncated(&self.keyed("carried", &value)).short()
+    }
+
     /// A fingerprint of what an admission request would make of its object, which may be a Secret.
     pub fn effect(&self, change_digest: u64) -> String {
         Digest::truncated(&self.keyed("effect", &change_digest)).text()

@@ -7,6 +7,7 @@ pub mod chance;
 mod cluster;
 mod histories;
 mod kubectl;
+mod kyverno;
 mod network;
 mod plane;
 mod scenarios;

@@ -20,7 +20,7 @@ use super::{
     plane::{Actor, Plane},
     server::{Reply, Watch},
 };
-use crate::cluster::{Connection, watch::PAGE_SIZE};
+use crate::cluster::{Connection, PAGE_SIZE};
 
 const LATENCY_MS: u64 = 4;
 const SLOW_REPLY_MS: u64 = 6_000;
@@ -108,6 +108,8 @@ pub struct Network {
     pub hanging: Option<&'static str>,
     /// The conversion webhook is down for the kind whose paths hold this, so every call is told to come back later.
     pub broken: Option<&'static str>,
+    /// Every call whose path holds one of these is forbidden.
+    pub denied: &'static [&'static str],
 }
 
 #[derive(Default)]
@@ -169,6 +171,9 @@ impl Wire {
             // This tells it from flow control's answer, which is plain text.
             response.headers_mut().insert(http::header::CONTENT_TYPE, "application/json".parse()?);
             return Ok(response);
+        }
+        if self.plane.lock().network.denied.iter().any(|path| uri.contains(path)) {
+            return Ok(respond(Reply::failure(403, "Forbidden", "it is forbidden")));
         }
         if uri.contains("watch=true") {
             return self.watch(&uri);

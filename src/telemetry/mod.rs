@@ -2,6 +2,7 @@
 
 pub mod heartbeat;
 pub mod kyverno;
+pub mod listen;
 pub mod logs;
 mod metrics;
 pub mod server;

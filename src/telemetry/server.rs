@@ -13,6 +13,8 @@ const CONNECTION_DEADLINE: Duration = Duration::from_secs(10);
 pub trait Health: Send + Sync + 'static {
     fn is_stuck(&self) -> bool;
     fn is_ready(&self) -> bool;
+
+    fn is_unauthorized(&self) -> bool;
     fn metrics(&self) -> prometheus::Result<String>;
 }
 
@@ -41,6 +43,9 @@ fn respond<B>(request: &Request<B>, health: &dyn Health) -> Response<String> {
     let (status, body) = match request.uri().path() {
         "/healthz" if health.is_stuck() => (StatusCode::SERVICE_UNAVAILABLE, "the work has stopped moving\n".into()),
         "/healthz" => (StatusCode::OK, "ok\n".into()),
+        "/readyz" if health.is_unauthorized() => {
+            (StatusCode::SERVICE_UNAVAILABLE, "the API server refuses our credentials: restart the Pod\n".into())
+        }
         "/readyz" if health.is_ready() => (StatusCode::OK, "ok\n".into()),
         "/readyz" => (StatusCode::SERVICE_UNAVAILABLE, "caches are not synced yet\n".into()),
         "/metrics" => match health.metrics() {

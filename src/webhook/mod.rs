@@ -13,7 +13,7 @@ mod tests;
 mod validation;
 mod warnings;
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use anyhow::Context;
 use futures::FutureExt;
@@ -29,10 +29,11 @@ use self::{
 use crate::{
     cluster::{Client, Connection, Task, start_apart},
     policy::{Catalog, Tenancy},
+    telemetry::listen::ListenAddress,
 };
 
 pub struct Options {
-    pub listen: SocketAddr,
+    pub listen: ListenAddress,
     pub endpoint: Endpoint,
     pub certificate_folder: Option<PathBuf>,
     pub client_authority: Option<PathBuf>,
@@ -109,7 +110,7 @@ pub async fn start(
     connection: impl Connection,
     knowledge: Arc<dyn Knowledge>,
 ) -> anyhow::Result<Webhook> {
-    let listener = TcpListener::bind(options.listen).await;
+    let listener = options.listen.bind().await;
     let listener =
         listener.with_context(|| format!("cannot listen on {}: choose another --webhook-listen", options.listen))?;
     let clients = options.client_authority.as_deref().map(ClientAuthority::read).transpose()?;

@@ -8,14 +8,13 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 
 use super::{installation::Installation, records::Record};
 use crate::{
     cli::run::{CACHE_MIB, DENIED_KINDS, account_name, cache_bytes, kinds, namespace, namespace_or_all},
-    cluster::{Client, RateLimit, kyverno_lease::KYVERNO_LEASE},
+    cluster::{ApiServer, Client, RateLimit, kyverno_lease::KYVERNO_LEASE},
     controller::{Inspection, Options},
     plan::BrakeOptions,
     policy::Tenancy,
@@ -43,7 +42,8 @@ pub struct Connection {
 }
 
 pub struct Session {
-    config: kube::Config,
+    server: ApiServer,
+    namespace: String,
     pub client: Client,
     pub controller: Installation,
 }
@@ -71,32 +71,19 @@ pub fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode
 }
 
 impl Connection {
-    async fn config(&self) -> Result<kube::Config> {
-        let chosen = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        let mut config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                let file = Kubeconfig::read_from(path).with_context(|| format!("cannot read {}", path.display()))?;
-                kube::Config::from_custom_kubeconfig(file, &chosen).await?
-            }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&chosen).await?,
-            (None, None) => kube::Config::infer().await.context("cannot find a cluster: pass --kubeconfig")?,
-        };
-        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
-        Ok(config)
-    }
-
     pub async fn open(&self) -> Result<Session> {
-        let config = self.config().await?;
-        let client = Client::connect(config.clone(), RATE, WATCH_SECONDS, Arc::new(Metrics::new()?))?;
+        let server = ApiServer::find(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
+        let namespace = self.namespace.clone().unwrap_or_else(|| server.default_namespace().into());
+        let client = Client::connect(server.clone(), RATE, WATCH_SECONDS, Arc::new(Metrics::new()?))?;
         let controller = Installation::find(&client, self.controller_namespace.as_deref()).await?;
-        Ok(Session { config, client, controller })
+        Ok(Session { server, namespace, client, controller })
     }
 }
 
 impl Session {
     /// For objects that name none.
     pub fn namespace(&self) -> &str {
-        &self.config.default_namespace
+        &self.namespace
     }
 
     pub async fn records(&self) -> Result<Vec<Record>> {
@@ -112,6 +99,8 @@ impl DryRunFlags {
         let cache_memory = session.controller.flag("--cache-memory").and_then(|mebibytes| mebibytes.parse().ok());
         let options = Options {
             namespace: session.controller.namespace.clone(),
+            config_map: session.controller.flag("--config-map"),
+            kyverno_namespace: session.controller.kyverno_namespace(),
             exception_namespace: given(&self.exception_namespace, "--exception-namespace"),
             tenancy: Tenancy {
                 denied_kinds: kinds([denied.as_deref().unwrap_or(DENIED_KINDS)]),
@@ -126,13 +115,12 @@ impl DryRunFlags {
             // Under this name, rules that need admission requests are loaded too.
             lease_name: KYVERNO_LEASE.into(),
             // A dry run uses none of the rest.
-            listen: ([127, 0, 0, 1], 0).into(),
-            kyverno_namespace: String::new(),
+            listen: Default::default(),
             brake: BrakeOptions { limit: usize::MAX, wait: None },
             webhook: None,
             lease_duration: Duration::ZERO,
         };
-        let inspection = Inspection::start(session.config.clone(), options, keeps_bodies).await?;
+        let inspection = Inspection::start(session.server.clone(), options, keeps_bodies).await?;
         self.settle(&inspection).await?;
         Ok(inspection)
     }

@@ -1,12 +1,13 @@
 //! What a command must know of the controller, read from its Deployment.
 
 use anyhow::{Result, bail};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    api::{resource::Resource, selection::Selection},
+    api::{object::items, resource::well_known, selection::Selection},
     cli::output,
     cluster::{ApiError, Client},
+    policy::Account,
 };
 
 const LABEL: &str = "app.kubernetes.io/name=offshoot";
@@ -15,20 +16,29 @@ const USUAL_NAMESPACES: [&str; 2] = ["offshoot", "kyverno"];
 
 pub struct Installation {
     pub namespace: String,
+    pub unavailable_replicas: u64,
     /// Null if there is no Deployment to be seen.
     pod: Value,
+    is_planned: bool,
 }
 
 impl Installation {
     pub async fn find(client: &Client, namespace: Option<&str>) -> Result<Self> {
-        let kind = Resource::new("apps/v1", "Deployment", "deployments", true);
+        let kind = &*well_known::DEPLOYMENT;
         let candidates = namespace.map_or(USUAL_NAMESPACES.to_vec(), |namespace| vec![namespace]);
         for namespace in &candidates {
-            match client.read(&Selection::all(&kind).within(*namespace).labelled(LABEL)).await {
+            match client.read(&Selection::all(kind).within(*namespace).labelled(LABEL)).await {
                 Ok(found) => {
                     if let Some(raw) = found.first() {
-                        let pod = raw.parse(&kind)?["spec"]["template"]["spec"].clone();
-                        return Ok(Self { namespace: (*namespace).into(), pod });
+                        let deployment = raw.parse(kind)?;
+                        return Ok(Self {
+                            namespace: (*namespace).into(),
+                            unavailable_replicas: deployment["status"]["unavailableReplicas"]
+                                .as_u64()
+                                .unwrap_or_default(),
+                            pod: deployment["spec"]["template"]["spec"].clone(),
+                            is_planned: false,
+                        });
                     }
                 }
                 Err(error @ ApiError::Transport(_)) => bail!("cannot reach the cluster: {error}"),
@@ -37,19 +47,48 @@ impl Installation {
                 }
             }
         }
-        Ok(Self { namespace: candidates.first().copied().unwrap_or_default().into(), pod: Value::Null })
+        Ok(Self::of_pod(candidates.first().copied().unwrap_or_default(), Value::Null))
     }
 
-    pub fn service_account(&self) -> &str {
-        self.pod["serviceAccountName"].as_str().unwrap_or("offshoot")
+    /// As the chart would install it beside Kyverno.
+    pub fn planned(namespace: &str, account: &str) -> Self {
+        let container = json!({"name": "offshoot", "args": ["--kyverno-namespace", namespace]});
+        Self {
+            is_planned: true,
+            ..Self::of_pod(namespace, json!({"serviceAccountName": account, "containers": [container]}))
+        }
     }
 
-    /// The value that the controller is given for a flag.
+    fn of_pod(namespace: &str, pod: Value) -> Self {
+        Self { namespace: namespace.into(), unavailable_replicas: 0, pod, is_planned: false }
+    }
+
+    pub fn exists(&self) -> bool {
+        !self.pod.is_null() && !self.is_planned
+    }
+
+    pub fn account(&self) -> Account {
+        let name = self.pod["serviceAccountName"].as_str().unwrap_or("offshoot");
+        Account { namespace: self.namespace.as_str().into(), name: name.into() }
+    }
+
+    fn arguments(&self) -> Vec<&str> {
+        let container = items(&self.pod["containers"]).iter().find(|container| container["name"] == "offshoot");
+        container.into_iter().flat_map(|container| items(&container["args"])).filter_map(Value::as_str).collect()
+    }
+
+    pub fn has_switch(&self, name: &str) -> bool {
+        self.arguments().contains(&name)
+    }
+
+    pub fn kyverno_namespace(&self) -> String {
+        self.flag("--kyverno-namespace").unwrap_or_else(|| "kyverno".into())
+    }
+
+    /// The value that the controller is given for a flag. The last one counts.
     pub fn flag(&self, name: &str) -> Option<String> {
-        let containers = self.pod["containers"].as_array()?;
-        let container = containers.iter().find(|container| container["name"] == "offshoot")?;
-        let words: Vec<&str> = container["args"].as_array()?.iter().filter_map(Value::as_str).collect();
-        let value = words.iter().enumerate().find_map(|(index, word)| match word.strip_prefix(name)? {
+        let words = self.arguments();
+        let value = words.iter().enumerate().rev().find_map(|(index, word)| match word.strip_prefix(name)? {
             "" => words.get(index + 1).copied(),
             rest => rest.strip_prefix('='),
         })?;
@@ -59,8 +98,6 @@ impl Installation {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -73,11 +110,7 @@ mod tests {
         ];
         for (args, expected) in cases {
             let pod = json!({"containers": [{"name": "proxy", "args": ["--namespace=x"]}, {"name": "offshoot", "args": args}]});
-            assert_eq!(
-                Installation { namespace: "home".into(), pod }.flag("--namespace").as_deref(),
-                expected,
-                "{args}"
-            );
+            assert_eq!(Installation::of_pod("home", pod).flag("--namespace").as_deref(), expected, "{args}");
         }
     }
 }

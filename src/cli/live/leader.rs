@@ -26,7 +26,7 @@ pub async fn warn_if_absent(session: &Session) {
     }
 }
 
-fn is_led_by_us(spec: &Value, now: Timestamp) -> bool {
+pub fn is_led_by_us(spec: &Value, now: Timestamp) -> bool {
     let holder = spec["holderIdentity"].as_str().unwrap_or_default();
     let renewed = spec["renewTime"].as_str().and_then(|time| time.parse::<Timestamp>().ok());
     let lasts = spec["leaseDurationSeconds"].as_i64().unwrap_or_default().saturating_add(SLACK_SECONDS);

@@ -2,6 +2,7 @@
 
 mod connection;
 mod diff;
+mod doctor;
 mod explain;
 mod installation;
 mod leader;
@@ -10,6 +11,7 @@ mod records;
 mod status;
 mod steer;
 
+pub use doctor::Doctor;
 pub use explain::Explain;
 pub use plan::Plan;
 pub use status::Status;

@@ -121,8 +121,8 @@ impl Plan {
         if let Some((trigger, cause)) = outlook.failures.first() {
             problems.push(format!("{} would fail, such as {trigger}: {cause}", outlook.failures.len()));
         }
-        let name = self.service_account.as_deref().unwrap_or(controller.service_account());
-        let own = Account { namespace: controller.namespace.as_str().into(), name: name.into() };
+        let own = controller.account();
+        let own = self.service_account.as_deref().map_or(own.clone(), |name| Account { name: name.into(), ..own });
         let (who, user) = match &outlook.account {
             Some(account) => (account.to_string(), account.user_info()),
             None => ("the controller".into(), own.user_info()),

@@ -49,6 +49,11 @@ impl Record {
         self.role == labels::FAILURE_RECORD
     }
 
+    /// It says why its policy does not run, where the status is Kyverno's.
+    pub fn is_obstacle(&self) -> bool {
+        self.role == labels::POLICY_RECORD
+    }
+
     pub fn is_summary(&self) -> bool {
         self.role == labels::SUMMARY_RECORD
     }

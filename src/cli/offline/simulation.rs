@@ -60,12 +60,14 @@ impl Simulation {
     pub fn new(
         store: Store,
         catalog: Arc<Catalog>,
-        exceptions: Vec<Arc<Exception>>,
+        mut exceptions: Vec<Arc<Exception>>,
         requests: Requests,
     ) -> Result<Self> {
         let config = store.objects().find(|(key, _)| key.resource.is("", "ConfigMap") && &*key.name == "kyverno");
         let settings =
             Arc::new(Settings::read(config.map_or(&Value::Null, |(_, config_map)| &config_map["data"]), "offshoot"));
+        let filter = Exception::of_settings(&settings).map_err(|problem| anyhow!("ConfigMap kyverno: {problem}"))?;
+        exceptions.extend(filter.map(Arc::new));
         let signing_key = SigningKey::new(&rand::random::<[u8; 32]>(), "").map_err(|error| anyhow!("{error}"))?;
         let (failed, generated, generated_keys) = Default::default();
         Ok(Self { store, catalog, exceptions, requests, settings, signing_key, failed, generated, generated_keys })

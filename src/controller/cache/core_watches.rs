@@ -1,6 +1,6 @@
 //! The watches that run whatever the policies say.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 pub use super::watch::CoreWatch;
 use super::{
@@ -8,11 +8,7 @@ use super::{
     watch::{Watch, WatchId, Watcher},
 };
 use crate::{
-    api::{
-        raw::Raw,
-        resource::{ObjectKey, Resource},
-        selection::Selection,
-    },
+    api::{raw::Raw, resource::ObjectKey, selection::Selection},
     cluster::watch::Update,
     policy::{Family, PolicyId, Problem},
 };
@@ -24,7 +20,7 @@ pub struct CoreWatches {
 
 struct Running {
     watch: Watch,
-    resource: Arc<Resource>,
+    selection: Selection,
     /// Filled only for the watches whose updates go through [`CoreWatches::objects_of`].
     keys: Store<ObjectKey, ()>,
 }
@@ -35,9 +31,29 @@ impl CoreWatches {
     }
 
     pub fn start(&mut self, id: CoreWatch, selection: Selection) {
-        let resource = selection.resource.clone();
-        let watch = self.watcher.watch(WatchId::Core(id), selection);
-        self.running.insert(id, Running { watch, resource, keys: Store::default() });
+        let watch = self.watcher.watch(WatchId::Core(id), selection.clone());
+        self.running.insert(id, Running { watch, selection, keys: Store::default() });
+    }
+
+    /// Starts, replaces or stops a watch. Returns whether it did any of that.
+    pub fn align(&mut self, id: CoreWatch, wanted: Option<Selection>) -> bool {
+        match wanted {
+            None => self.stop(id),
+            Some(wanted) if self.running.get(&id).is_some_and(|running| running.selection == wanted) => false,
+            Some(wanted) => {
+                self.start(id, wanted);
+                true
+            }
+        }
+    }
+
+    /// Starts those anew that have been denied.
+    pub fn retry_denied(&mut self) {
+        for (id, Running { watch, selection, .. }) in &mut self.running {
+            if watch.is_denied() {
+                *watch = self.watcher.watch(WatchId::Core(*id), selection.clone());
+            }
+        }
     }
 
     /// Returns whether it was running.
@@ -52,8 +68,8 @@ impl CoreWatches {
 
     /// The objects that an update is about, each as it now is, or `None` if it is gone.
     pub fn objects_of(&mut self, id: CoreWatch, update: Update) -> Vec<(ObjectKey, Option<Raw>)> {
-        let Some(Running { resource, keys, .. }) = self.running.get_mut(&id) else { return Vec::new() };
-        let key_of = |raw: &Raw| ObjectKey::new(resource, raw.namespace(), raw.name());
+        let Some(Running { selection, keys, .. }) = self.running.get_mut(&id) else { return Vec::new() };
+        let key_of = |raw: &Raw| ObjectKey::new(&selection.resource, raw.namespace(), raw.name());
         match update {
             Update::Listing => {
                 keys.begin_list();
@@ -89,23 +105,22 @@ impl CoreWatches {
         self.running.iter().all(|(id, Running { watch, .. })| match id {
             CoreWatch::Ledgers | CoreWatch::UpdateRequests => true,
             // A role of an earlier release lacks the right to these, and that must not stop the rest.
-            CoreWatch::Policies { family: Family::Generating | Family::Mutating, .. }
-            | CoreWatch::CelExceptions
-            | CoreWatch::Kyverno => watch.has_answered(),
+            CoreWatch::Policies { family: Family::Generating | Family::Mutating, .. } | CoreWatch::CelExceptions => {
+                watch.has_answered()
+            }
+            CoreWatch::Kyverno | CoreWatch::KyvernoDeployments | CoreWatch::OwnSettings => watch.is_conclusive(),
             _ => watch.is_synced(),
         })
     }
 
-    /// Why it cannot be told whether a CEL policy exists, or which exceptions it has.
+    /// Why it cannot be told whether a policy exists, or which exceptions it has.
     pub fn unread_kind(&self, policy: &PolicyId) -> Option<Problem> {
-        if policy.family.is_classic() {
-            return None;
-        }
         let needed = [
             CoreWatch::Policies { family: policy.family, namespaced: policy.is_namespaced() },
-            CoreWatch::CelExceptions,
+            CoreWatch::of_exceptions(policy.family).0,
         ];
-        let watch = needed.into_iter().filter_map(|id| self.get(id)).find(|watch| !watch.is_synced())?;
+        let is_read = if policy.family.is_classic() { Watch::has_listed } else { Watch::is_synced };
+        let watch = needed.into_iter().filter_map(|id| self.get(id)).find(|watch| !is_read(watch))?;
         Some(Problem::at(
             "",
             watch.error().cloned().unwrap_or("the policies and exceptions have not been listed yet".into()),

@@ -6,6 +6,7 @@ use crate::{
     ambient::{HashMap, HashSet},
     api::{
         identity::{Uid, Version},
+        labels,
         raw::Raw,
         resource::{Resource, Text},
     },
@@ -29,6 +30,7 @@ struct Crd {
     uid: Uid,
     created: i64,
     version: Version,
+    is_supplied: bool,
 }
 
 impl Kinds {
@@ -44,23 +46,36 @@ impl Kinds {
         self.crds.get(resource.qualified_plural().as_str()).map(|crd| &crd.uid)
     }
 
+    /// Whether we installed the kind's CRD beside a Kyverno that no longer has it.
+    pub fn is_supplied(&self, resource: &Resource) -> bool {
+        self.crds.get(resource.qualified_plural().as_str()).is_some_and(|crd| crd.is_supplied)
+    }
+
+    /// Whether a server of its own serves the kind, with versions that cannot be compared with the cluster's.
+    pub fn is_aggregated(&self, resource: &Resource) -> bool {
+        let name = || resource.qualified_plural();
+        !resource.is_in_built_in_group() && self.crd_uid(resource).is_none() && !self.departed.contains(name().as_str())
+    }
+
     /// Whether the kind's CRD was installed after we last wrote a downstream. Within one second, the versions decide.
     pub fn is_younger_than(&self, resource: &Resource, downstream: &Observed) -> bool {
         let crd = self.crds.get(resource.qualified_plural().as_str());
         crd.is_some_and(|crd| (crd.created, crd.version) > (downstream.written, downstream.version))
     }
 
-    /// `live` is `None` for a CRD that is gone or going.
-    pub fn set_crd(&mut self, name: &Text, live: Option<&Raw>) {
+    /// `live` is `None` for a CRD that is gone or going. Returns whether it has come to be supplied by us, or ceased to.
+    pub fn set_crd(&mut self, name: &Text, live: Option<&Raw>) -> bool {
         self.changed_groups.extend(name.split_once('.').map(|(_, group)| group.into()));
-        if let Some(raw) = live {
+        let is_supplied = live.is_some_and(|raw| raw.label(labels::SUPPLIED).is_some());
+        let earlier = if let Some(raw) = live {
             self.departed.remove(name);
-            self.crds
-                .insert(name.clone(), Crd { uid: raw.uid().into(), created: raw.created(), version: raw.version() });
+            let crd = Crd { uid: raw.uid().into(), created: raw.created(), version: raw.version(), is_supplied };
+            self.crds.insert(name.clone(), crd)
         } else {
-            self.crds.remove(name);
             self.departed.insert(name.clone());
-        }
+            self.crds.remove(name)
+        };
+        earlier.is_some_and(|crd| crd.is_supplied) != is_supplied
     }
 
     /// Returns whether the catalog changed.

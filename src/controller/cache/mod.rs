@@ -13,6 +13,7 @@ mod configuration;
 mod core_watches;
 mod interner;
 mod kinds;
+mod kyverno_install;
 mod lookup_objects;
 mod lookup_watches;
 mod lookups;
@@ -29,10 +30,11 @@ mod triggers;
 mod watch;
 
 pub use answers::{Asked, CacheLookups, read_and_keep};
-pub use configuration::Configuration;
+pub use configuration::{Configuration, SettingsChange};
 pub use core_watches::{CoreWatch, CoreWatches};
 pub use interner::Interner;
 pub use kinds::Kinds;
+pub use kyverno_install::KyvernoInstall;
 pub use lookup_watches::Grace;
 pub use lookups::{LookupCache, Woken};
 pub use memory::HeldJson;
@@ -50,6 +52,7 @@ pub use watch::{Sink, Watch, WatchId, Watcher};
 pub struct Cache {
     pub core: CoreWatches,
     pub configuration: Configuration,
+    pub kyverno: KyvernoInstall,
     pub kinds: Kinds,
     pub namespaces: Namespaces,
     pub triggers: Triggers,
@@ -65,6 +68,7 @@ impl Cache {
         Self {
             core: CoreWatches::new(watcher.clone()),
             configuration: Configuration::new(own_namespace),
+            kyverno: KyvernoInstall::default(),
             kinds: Kinds::default(),
             namespaces: Namespaces::default(),
             triggers: Triggers::new(watcher.clone(), own_namespace, pool.clone()),

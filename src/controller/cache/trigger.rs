@@ -17,8 +17,10 @@ use crate::{
     },
     controller::queue::{Lane, Party},
     message::{Draft, draft},
-    plan::{APPLY_MANAGER, ClaimEnd, History, Inputs, MANAGER, Observed, PATCH_MANAGER, SigningKey, Stamp},
-    policy::{Admission, Operations, PolicyId, Projection},
+    plan::{
+        APPLY_MANAGER, ClaimEnd, History, Inputs, MANAGER, Observed, PATCH_MANAGER, SigningKey, Stamp, labelled_rule,
+    },
+    policy::{Admission, Operations, PolicyId, Projection, RuleId},
 };
 
 /// This much of a view counts towards no budget, like the rest of a trigger's record.
@@ -59,8 +61,8 @@ enum Room {
 #[derive(Debug, Clone, PartialEq)]
 pub enum Maker {
     Other,
-    /// It has a downstream's labels, which prove nothing.
-    Unproven,
+    /// It has a downstream's labels, which prove nothing. They name this rule, if they are complete.
+    Unproven(Option<Box<RuleId>>),
     Us {
         depth: u8,
         for_tenant: bool,
@@ -81,7 +83,7 @@ pub struct Doubt {
 impl Maker {
     /// Whether it takes more than the object to tell if it is a downstream.
     pub fn is_uncertain(&self) -> bool {
-        matches!(self, Self::Unproven | Self::Us { doubt: Some(_), .. })
+        matches!(self, Self::Unproven(_) | Self::Us { doubt: Some(_), .. })
     }
 }
 
@@ -105,7 +107,9 @@ impl Trigger {
                 edited: others_wrote_last(raw),
                 doubt: Doubt::of(raw, &key, stamp.rule.policy, signing_key),
             },
-            _ if raw.label(labels::POLICY_NAME).is_some() => Maker::Unproven,
+            _ if raw.label(labels::POLICY_NAME).is_some() => {
+                Maker::Unproven(labelled_rule(|key| raw.label(key)).map(Box::new))
+            }
             _ => Maker::Other,
         };
         let is_too_deep = parsed.is_err();

@@ -83,6 +83,7 @@ impl Listener {
 /// What it takes to read an update.
 pub(super) struct Reading<'a> {
     pub resource: &'a Arc<Resource>,
+    pub is_aggregated: bool,
     pub own_namespace: &'a str,
     pub memory: &'a MemoryPool,
     pub names: &'a mut Interner<str>,
@@ -204,7 +205,7 @@ impl TriggerWatch {
 
     /// Returns whether the update changes how far the watch can be trusted, and what it shows of triggers.
     pub(super) fn apply(&mut self, update: &Update, reading: Reading<'_>) -> (bool, Vec<TriggerEvent>) {
-        let Reading { resource, own_namespace, memory, names, signing_key } = reading;
+        let Reading { resource, is_aggregated, own_namespace, memory, names, signing_key } = reading;
         let has_new_trust = self.watch.note(update);
         let events = match update {
             Update::Listing => {
@@ -218,7 +219,8 @@ impl TriggerWatch {
                 let projection = if is_bookkeeping { None } else { self.projection_for(resource, raw) };
                 let new = projection.map(|projection| {
                     let key = ObjectKey::new(resource, names.text(raw.namespace()), names.text(raw.name()));
-                    let trigger = Trigger::read(raw, key, names.text(raw.uid()).into(), &projection, signing_key);
+                    let mut trigger = Trigger::read(raw, key, names.text(raw.uid()).into(), &projection, signing_key);
+                    trigger.history.has_foreign_version = is_aggregated;
                     // A deleted object cannot be read again once there is room, and is not kept for long.
                     if is_gone { Arc::new(trigger) } else { self.fitted(trigger, memory) }
                 });

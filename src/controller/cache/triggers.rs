@@ -123,11 +123,12 @@ impl Triggers {
         &mut self,
         selection: &Selection,
         update: &Update,
+        is_aggregated: bool,
         names: &mut Interner<str>,
         signing_key: &SigningKey,
     ) -> (bool, Vec<TriggerEvent>) {
         let Some(watch) = self.watches.get_mut(selection) else { return (false, Vec::new()) };
         let (resource, own_namespace, memory) = (&selection.resource, &*self.own_namespace, &self.memory);
-        watch.apply(update, Reading { resource, own_namespace, memory, names, signing_key })
+        watch.apply(update, Reading { resource, is_aggregated, own_namespace, memory, names, signing_key })
     }
 }

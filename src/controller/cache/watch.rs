@@ -7,7 +7,11 @@ use tokio::{sync::Semaphore, time::Instant};
 
 use super::permission::{self, Permission, Review};
 use crate::{
-    api::{raw::Raw, resource::Resource, selection::Selection},
+    api::{
+        raw::Raw,
+        resource::{Resource, well_known},
+        selection::Selection,
+    },
     cluster::{
         ApiError, Client, Form, Task, backoff,
         watch::{self, Health, SharedWatches, Update},
@@ -26,14 +30,29 @@ pub enum CoreWatch {
     Exceptions,
     CelExceptions,
     Settings,
+    /// The settings in our own namespace, which count before those in Kyverno's.
+    OwnSettings,
     Crds,
     Ledgers,
     Namespaces,
     UpdateRequests,
     /// The webhook configuration by which Kyverno's admission controller is known.
     Kyverno,
+    /// Those of its admission controller, which say where its settings are.
+    KyvernoDeployments,
     /// Our own webhook configuration.
     Registration,
+}
+
+impl CoreWatch {
+    /// The watch on the exceptions of a family's policies, and their kind.
+    pub fn of_exceptions(family: Family) -> (Self, &'static Arc<Resource>) {
+        if family.is_classic() {
+            (Self::Exceptions, &well_known::EXCEPTION)
+        } else {
+            (Self::CelExceptions, &well_known::CEL_EXCEPTION)
+        }
+    }
 }
 
 pub enum WatchId {
@@ -95,6 +114,7 @@ impl Watcher {
             health: Health::Starting,
             health_since: Instant::now(),
             is_synced: false,
+            has_listed: false,
             is_listing: false,
             _task: task,
             _alive: alive,
@@ -155,6 +175,7 @@ pub struct Watch {
     health: Health,
     health_since: Instant,
     is_synced: bool,
+    has_listed: bool,
     is_listing: bool,
     _task: Task,
     _alive: Arc<()>,
@@ -171,6 +192,7 @@ impl Watch {
             }
             Update::Listed => {
                 self.is_listing = false;
+                self.has_listed = true;
                 !std::mem::replace(&mut self.is_synced, true)
             }
             Update::Health(health) => {
@@ -191,6 +213,11 @@ impl Watch {
         self.is_synced
     }
 
+    /// Unlike [`Self::is_synced`], it stays so through a denial.
+    pub fn has_listed(&self) -> bool {
+        self.has_listed
+    }
+
     pub fn is_listing(&self) -> bool {
         self.is_listing
     }
@@ -198,6 +225,11 @@ impl Watch {
     /// It is synced, or known not to work for now, so there is no point in waiting for it.
     pub fn has_answered(&self) -> bool {
         self.is_synced || self.error().is_some()
+    }
+
+    /// It is synced or denied. One that only fails says nothing of what there is.
+    pub fn is_conclusive(&self) -> bool {
+        self.is_synced || self.is_denied()
     }
 
     pub fn is_denied(&self) -> bool {

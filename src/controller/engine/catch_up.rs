@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     state::{Engine, Startup},
-    updates::warn_of_unreadable_exceptions,
+    updates::remark_on_exceptions,
 };
 use crate::controller::{
     cache::{CoreWatch, Watch},
@@ -19,6 +19,11 @@ pub fn run(engine: &mut Engine) {
     if engine.startup == Startup::Listing {
         if !engine.cx.cache.kinds.is_known() || !engine.cx.cache.core.have_synced() {
             return;
+        }
+        // An API server that is starting denies everything, so only a denial that outlasts the other lists counts.
+        if !std::mem::replace(&mut engine.has_retried_denied, true) {
+            engine.cx.cache.core.retry_denied();
+            return run(engine);
         }
         engine.startup = Startup::Synced;
     }
@@ -86,6 +91,6 @@ fn take_the_lead(Engine { cx, work, requests, .. }: &mut Engine) {
         }
     }
     generate::downstreams::take_the_lead(&mut work.generator, cx);
-    warn_of_unreadable_exceptions(cx, |_| true);
+    remark_on_exceptions(cx, |_| true);
     cx.policies.mark_stale_where(|_| true);
 }

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use tokio::time::Instant;
+
 use crate::{
     controller::{cache::Watcher, context::Context, status::Statuses, update_requests::UpdateRequests, work::Work},
     policy::PolicyId,
@@ -14,6 +16,9 @@ pub struct Engine {
     pub requests: UpdateRequests,
     pub statuses: Statuses,
     pub(super) startup: Startup,
+    /// The core watches that were denied at the start have had a second try.
+    pub(super) has_retried_denied: bool,
+    pub(super) began: Instant,
     /// Some watch that any policy may use can be trusted more or less than before, so any wait may be over.
     pub(super) has_new_trust: bool,
     /// The policies whose rules or watches have changed, so that a rule may be able to start.
@@ -40,6 +45,8 @@ impl Engine {
             requests: UpdateRequests::default(),
             statuses: Statuses::default(),
             startup: Startup::Listing,
+            has_retried_denied: false,
+            began: Instant::now(),
             has_new_trust: false,
             may_start: BTreeSet::new(),
             is_bookkeeping_urgent: false,

@@ -9,15 +9,15 @@ use crate::{
     api::{labels, raw::Raw, resource::ObjectKey, selection::Selection},
     cluster::{ApiError, watch::Update},
     controller::{
-        cache::{CoreWatch, Permission, Review, Sighting, TriggerEvent, TriggerWatch, Via, Watch, WatchId, Woken},
+        cache::{CoreWatch, Permission, Review, Sighting, TriggerEvent, TriggerWatch, Via, WatchId, Woken},
         context::{Context, Leadership},
         generate,
         queue::Lane,
         report::Event,
-        work::{ItemView, Work, routing},
+        work::{ItemView, Work, routing, rules},
     },
     message::Secrecy,
-    policy::{Account, Call, Catalog, PolicyId, Read, Unavailable},
+    policy::{Account, Call, Catalog, PolicyId, Read, RuleId, Unavailable},
 };
 
 pub fn on_update(engine: &mut Engine, watch: &WatchId, update: Update) {
@@ -58,7 +58,9 @@ pub fn on_review(engine: &mut Engine, account: &Account, wanted: Permission, rev
 fn on_trigger_update(engine: &mut Engine, selection: &Selection, update: &Update) {
     let Engine { cx, work, .. } = engine;
     let cache = &mut cx.cache;
-    let (has_new_trust, events) = cache.triggers.apply(selection, update, &mut cache.names, &cx.signing_key);
+    let is_aggregated = cache.kinds.is_aggregated(&selection.resource);
+    let (has_new_trust, events) =
+        cache.triggers.apply(selection, update, is_aggregated, &mut cache.names, &cx.signing_key);
     // If this watch is the quicker, the namespace's downstreams would otherwise be deleted one by one.
     if let Update::Seen(raw) | Update::Gone(raw) = update
         && selection.resource.is_namespace()
@@ -76,7 +78,17 @@ fn on_trigger_update(engine: &mut Engine, selection: &Selection, update: &Update
     }
     if has_new_trust {
         let listeners = cx.cache.triggers.get(selection).into_iter().flat_map(TriggerWatch::rules);
-        engine.may_start.extend(listeners.map(|rule| rule.policy.clone()));
+        let rules: Vec<Arc<RuleId>> = listeners.cloned().collect();
+        for rule in rules {
+            if cx
+                .policies
+                .rule(&rule)
+                .is_some_and(|bound| bound.binding.unlisted != rules::unlisted_kinds(cx, &bound.rule, &bound.binding))
+            {
+                cx.policies.mark_stale(&rule.policy);
+            }
+            engine.may_start.insert(rule.policy.clone());
+        }
     }
 }
 
@@ -84,8 +96,13 @@ fn on_trigger_update(engine: &mut Engine, selection: &Selection, update: &Update
 fn on_core_update(engine: &mut Engine, id: CoreWatch, update: Update) -> bool {
     let cx = &mut engine.cx;
     let has_new_trust = cx.cache.core.note(id, &update);
-    if has_new_trust && matches!(id, CoreWatch::Policies { .. } | CoreWatch::CelExceptions) {
-        cx.policies.mark_stale_where(|policy| !policy.family.is_classic());
+    let is_of_classic = match id {
+        CoreWatch::Policies { family, .. } => Some(family.is_classic()),
+        CoreWatch::Exceptions | CoreWatch::CelExceptions => Some(id == CoreWatch::Exceptions),
+        _ => None,
+    };
+    if let Some(is_classic) = is_of_classic.filter(|_| has_new_trust) {
+        cx.policies.mark_stale_where(|policy| policy.family.is_classic() == is_classic);
     }
     match id {
         CoreWatch::Namespaces => {
@@ -104,9 +121,8 @@ fn on_core_update(engine: &mut Engine, id: CoreWatch, update: Update) -> bool {
             }
         }
     }
-    // Too little depends on knowing of Kyverno to go on asking without the right to.
-    if id == CoreWatch::Kyverno && engine.cx.cache.core.get(id).is_some_and(Watch::is_denied) {
-        engine.cx.cache.core.stop(id);
+    if matches!(id, CoreWatch::Kyverno | CoreWatch::KyvernoDeployments | CoreWatch::Settings | CoreWatch::OwnSettings) {
+        core_watches::align_settings(engine);
     }
     has_new_trust
 }
@@ -125,17 +141,15 @@ fn on_core_object(engine: &mut Engine, id: CoreWatch, key: &ObjectKey, raw: Opti
                     cx.policies.rules().filter(|bound| versions.iter().any(|version| version.names(bound.id())));
                 let named: Vec<PolicyId> = named.map(|bound| bound.id().policy.clone()).collect();
                 named.iter().for_each(|policy| cx.policies.mark_stale(policy));
-                warn_of_unreadable_exceptions(cx, |exception| exception == key);
+                remark_on_exceptions(cx, |exception| exception == key);
             }
         }
-        CoreWatch::Settings => {
-            if cx.cache.configuration.set_settings(key, raw) {
-                routing::inputs_changed(work, cx, Lane::Bulk, |_| true, |_, _, _| true);
-            }
-        }
+        CoreWatch::Settings => cx.cache.configuration.set_config_map(key, raw),
+        CoreWatch::OwnSettings => cx.cache.kyverno.is_overridden = raw.is_some(),
+        CoreWatch::KyvernoDeployments => cx.cache.kyverno.set_deployment(key, raw),
         CoreWatch::Kyverno => {
             // Beside Kyverno, sources get its label, which each reader's next evaluation sees to.
-            if cx.cache.configuration.set_beside_kyverno(raw.is_some()) {
+            if cx.cache.kyverno.set_webhooks(key, raw) {
                 cx.policies.mark_stale_where(|_| true);
                 routing::inputs_changed(work, cx, Lane::Bulk, |bound| bound.rule.synchronize, has_reads);
             }
@@ -189,7 +203,9 @@ fn on_ledger(cx: &mut Context, key: &ObjectKey, raw: Option<&Raw>) {
 
 fn on_crd(engine: &mut Engine, key: &ObjectKey, raw: Option<&Raw>) {
     let (cache, live) = (&mut engine.cx.cache, raw.filter(|raw| !raw.is_terminating()));
-    cache.kinds.set_crd(&key.name, live);
+    if cache.kinds.set_crd(&key.name, live) {
+        engine.cx.policies.mark_stale_where(|_| true);
+    }
     if live.is_none() {
         // This takes the CRD's kinds out at once, while discovery may go on listing them.
         let known = cache.kinds.catalog().clone();
@@ -204,7 +220,8 @@ pub fn on_catalog(engine: &mut Engine, found: &Catalog) {
     if !engine.cx.cache.kinds.set_catalog(found) {
         return;
     }
-    for kind in core_watches::align_cel_watches(&mut engine.cx) {
+    core_watches::align_settings(engine);
+    for kind in core_watches::align_policy_watches(&mut engine.cx) {
         let gone: Vec<PolicyId> = engine.cx.policies.ids().filter(|id| *id.key().resource == *kind).cloned().collect();
         gone.iter().for_each(|policy| on_policy(engine, policy, None));
     }
@@ -226,16 +243,12 @@ pub fn on_catalog(engine: &mut Engine, found: &Catalog) {
     routing::inputs_changed(&mut engine.work, &mut engine.cx, Lane::Bulk, |_| true, may_name_a_kind);
 }
 
-pub(super) fn warn_of_unreadable_exceptions(cx: &mut Context, which: impl Fn(&ObjectKey) -> bool) {
+pub(super) fn remark_on_exceptions(cx: &mut Context, which: impl Fn(&ObjectKey) -> bool) {
     if !cx.leadership.leads() {
         return;
     }
-    for (key, uid, problem) in cx.cache.configuration.unreadable_exceptions().filter(|(key, ..)| which(key)) {
-        tracing::warn!("{key} has no effect: {problem}");
-        cx.reports.events.emit(
-            key,
-            uid,
-            Event::error(&Secrecy::NONE.clear(format!("this exception has no effect: {problem}"))),
-        );
+    for (key, uid, remark) in cx.cache.configuration.remarks_on_exceptions().filter(|(key, ..)| which(key)) {
+        tracing::warn!("{key}: {remark}");
+        cx.reports.events.emit(key, uid, Event::error(&Secrecy::NONE.clear(remark)));
     }
 }

@@ -1,5 +1,7 @@
 //! What has to be looked at as time passes or work ends, and takes no call.
 
+use std::time::Duration;
+
 use super::state::{Engine, Startup};
 use crate::{
     ambient,
@@ -19,6 +21,9 @@ use crate::{
     policy::PolicyId,
 };
 
+/// Only a leader registers the webhook. One of an earlier install may never, and stays until a new replica is ready.
+const STANDBY_AWAITS_WEBHOOK_FOR: Duration = Duration::from_secs(10);
+
 /// How much a pass of the bookkeeping looks at.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Pass {
@@ -37,7 +42,7 @@ pub fn tend(engine: &mut Engine, pass: Pass, alarm: &mut Alarm) {
     let is_settled = !cx.leadership.is_warm() && work.is_settled(cx);
     cx.leadership.end_warm_up(is_settled, alarm);
     status::announce_failures(cx, alarm);
-    if pass == Pass::Full && (cx.options.dry_run || cx.cache.configuration.is_beside_kyverno()) {
+    if pass == Pass::Full && (cx.options.dry_run || cx.cache.kyverno.has_webhooks()) {
         statuses.announce_findings(work, cx, alarm);
     }
     if cx.options.dry_run {
@@ -63,7 +68,8 @@ fn note_readiness(engine: &mut Engine, alarm: &mut Alarm) {
     let Engine { cx, work, .. } = &*engine;
     if engine.startup == Startup::Synced
         && cx.leadership != Leadership::Promoted
-        && cx.registration.is_in_force(&cx.policies, &cx.cache.configuration, alarm)
+        && (cx.registration.is_in_force(cx.admitted(), alarm)
+            || (cx.leadership == Leadership::Standby && alarm.has_come(engine.began + STANDBY_AWAITS_WEBHOOK_FOR)))
         && cx.policies.rules().all(|bound| rules::have_watches_answered(work, cx, bound))
     {
         engine.startup = Startup::Ready;

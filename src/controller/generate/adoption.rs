@@ -2,13 +2,18 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{generator::Generator, provenance, slot::Slot, slots::Slots};
 use crate::{
-    api::resource::ObjectKey,
+    api::{identity::Uid, object::Object, resource::ObjectKey},
     controller::{
         context::Context,
         ledger::{Ledgers, adoption_digest},
+        queue::Lane,
+        report::{Event, reference},
     },
+    message::Secrecy,
     plan::{Desired, ItemId, Likeness, Observed, Owner},
     policy::{PolicyId, RuleId},
 };
@@ -81,4 +86,61 @@ pub fn try_to_adopt(
     let is_adopted = ledger.has_receipt(digest);
     recognise_at(slots, ledgers, key);
     is_adopted
+}
+
+/// For when Kyverno's own request says that these triggers, or their sources, are gone. The objects that its labels tie to
+/// them then count as ours, and are judged like any other that nothing claims.
+pub fn adopt_abandoned(generator: &mut Generator, cx: &mut Context, items: &[ItemId]) {
+    let is_abandoned = |slot: &Slot| {
+        let observed = slot.observed().filter(|observed| observed.unstamped && observed.labelled)?;
+        let owner =
+            observed.owner.as_ref().filter(|_| observed.proven_owner().is_none() && !slot.has_active_claim())?;
+        let id = items.iter().find(|id| {
+            id.trigger == owner.trigger_uid && owner.is_of(&id.rule.policy) && owner.rule.name == id.rule.name
+        })?;
+        let takeover = provenance::takeover(cx, &id.rule.policy);
+        crate::plan::has_credible_labels(observed, slot.former_stamp(), takeover).then(|| (id, observed.uid.clone()))
+    };
+    let keys = generator.slots.keys_where(|_, slot| is_abandoned(slot).is_some());
+    let found: Vec<_> =
+        keys.into_iter().filter_map(|key| Some((is_abandoned(generator.slots.get(&key)?)?, key))).collect();
+    for ((id, uid), key) in found {
+        let bound = cx.policies.rule(&id.rule).filter(|bound| bound.rule.synchronize && bound.may_make(&key.resource));
+        let is_in_reach = !id.rule.policy.is_namespaced() || id.rule.policy.namespace == key.namespace;
+        let Some(origin) = bound.filter(|_| is_in_reach).map(|bound| bound.rule.first_origin()) else { continue };
+        let ledger = cx.ledgers.get_mut(&id.rule.policy);
+        ledger.add_adoption(&id.rule.name, origin, adoption_digest(&uid, origin));
+        // The request stays until this is stored, because nothing else would tell the next leader.
+        ledger.save_before_writing();
+        recognise_at(&mut generator.slots, &cx.ledgers, &key);
+        generator.slots.push(&key, Lane::Bulk);
+    }
+}
+
+/// Whether the object's random values have yet to be read, so that a change to them can be told later.
+pub fn has_unread_values(cx: &Context, rule: &RuleId, desired: &Desired, observed: &Observed) -> bool {
+    desired.has_varying_values() && cx.ledgers.get(&rule.policy).content().carried.awaits(&observed.uid)
+}
+
+/// Keeps a random value from being carried over if it is not the one that we found, such as a password that someone
+/// chose, or if the rule now renders something else around it.
+pub fn replace_outdated_values(cx: &mut Context, rule: &RuleId, desired: &Desired, live: &mut Value) {
+    let (uid, ledger) = (Uid::from(live.meta("uid")), cx.ledgers.get_mut(&rule.policy));
+    let is_rendered_anew = !ledger.vouches_for_carried(&uid, "", desired.fixed_values(&cx.signing_key));
+    let outdated: Vec<String> = desired
+        .foreign_values(live, &cx.signing_key)
+        .filter(|(pointer, value)| is_rendered_anew || !ledger.vouches_for_carried(&uid, pointer, *value))
+        .map(|(pointer, _)| pointer.to_owned())
+        .collect();
+    outdated.iter().for_each(|pointer| desired.draw_anew(live, pointer));
+    if !outdated.is_empty() && !is_rendered_anew {
+        announce_new_values(cx, rule, &desired.key, &uid);
+    }
+}
+
+pub(super) fn announce_new_values(cx: &mut Context, rule: &RuleId, key: &ObjectKey, uid: &Uid) {
+    let note = format!(
+        "policy {rule} draws new random values for {key}: those that it carried over were not stored, and are gone"
+    );
+    cx.emit(rule, Event::warning("ValuesRedrawn", &Secrecy::NONE.clear(note)).related_to(reference(key, uid)));
 }

@@ -157,7 +157,14 @@ fn note_gone(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, delet
     if old.is_some() && !slot.claims().is_empty() {
         slot.pause_after_deletion();
     }
+    let claimant = slot.claims().iter().find(|claim| claim.is_active()).map(|claim| claim.item.rule.clone());
     slots.push(key, Lane::Fresh);
+    if let Some((rule, old)) = claimant.zip(old.as_ref())
+        && cx.ledgers.get(&rule.policy).content().carried.has_any_of(&old.uid)
+        && cx.cache.namespaces.presence(&key.namespace) == Presence::Live
+    {
+        adoption::announce_new_values(cx, &rule, key, &old.uid);
+    }
 
     let Some(id) = old.and_then(|old| old.owner).map(|owner| ItemId::of_owner(&owner)) else { return };
     if !cx.leadership.leads() || cx.policies.rule(&id.rule).is_none_or(|bound| bound.rule.synchronize) {

@@ -10,6 +10,7 @@ use super::{
     handover,
     item::Coverage,
     rendering::{self, Rendered},
+    requesters,
 };
 use crate::{
     controller::{
@@ -77,6 +78,7 @@ fn evaluate_batch(
 /// An item with nothing to do is still evaluated for two reasons: its trigger may have come to match without changing,
 /// and it may inherit a deleted rule's downstream.
 fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId, lane: Lane) -> usize {
+    requesters::recover(generator, cx, id);
     let (began, was_queued) = (Instant::now(), generator.items.dequeue(id));
     let Some((bound, item)) =
         cx.policies.rule(&id.rule).filter(|bound| bound.is_running()).zip(generator.items.get(id))
@@ -174,7 +176,7 @@ fn record(
     }
     // The label would be written with the controller's rights, so a policy that acts as an account goes without.
     let may_label = || !cx.policies.is_suspended(&id.rule.policy) && cx.scope_of(&id.rule.policy).account().is_none();
-    if !is_dormant && cx.cache.configuration.is_beside_kyverno() && may_label() {
+    if !is_dormant && cx.is_kyvernos(&id.rule.policy) && may_label() {
         desired
             .iter()
             .filter_map(|object| object.unlabelled_source.as_ref())

@@ -2,7 +2,7 @@
 
 use super::{
     brake::Brakes, downstreams::DownstreamWatches, items::Items, recent_renderings::RecentRenderings,
-    repetition::Cycles, slots::Slots, sources::UnlabelledSources,
+    repetition::Cycles, requesters::Unattributed, slots::Slots, sources::UnlabelledSources,
 };
 use crate::{api::resource::ObjectKey, controller::cache::Watcher, plan::ItemId, policy::PolicyId};
 
@@ -15,6 +15,7 @@ pub struct Generator {
     pub(super) brakes: Brakes,
     pub(super) cycles: Cycles,
     pub(super) sources: UnlabelledSources,
+    pub(super) unattributed: Unattributed,
     #[cfg(test)]
     pub times_rendered: usize,
 }
@@ -29,6 +30,7 @@ impl Generator {
             brakes: Brakes::default(),
             cycles: Cycles::default(),
             sources: UnlabelledSources::default(),
+            unattributed: Unattributed::default(),
             #[cfg(test)]
             times_rendered: 0,
         }

@@ -12,7 +12,7 @@
 //!
 //! **Calls** `context` and the folders that it holds. It makes no API call.
 
-mod adoption;
+pub mod adoption;
 pub mod brake;
 mod claims;
 pub mod downstreams;
@@ -31,6 +31,7 @@ mod recent_renderings;
 mod removal_facts;
 mod rendering;
 mod repetition;
+mod requesters;
 mod slot;
 mod slot_table;
 mod slots;

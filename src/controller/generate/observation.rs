@@ -26,6 +26,7 @@ pub fn observe(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, raw
         owner.trigger_namespace = names.text(&owner.trigger_namespace);
         owner.trigger_name = names.text(&owner.trigger_name);
     }
+    generator.unattributed.note(cx, key, &observed, raw);
     let has_changed = slot.observed().is_none_or(|old| !old.is_like(&observed));
     // What was rendered before this object showed would replace its random values with others.
     if observed.seed().is_some_and(|seed| slot.claims().iter().all(|claim| claim.seed.as_deref() != Some(seed))) {

@@ -53,6 +53,7 @@ pub fn prune_ledger(generator: &Generator, cx: &mut Context, policy: &PolicyId) 
             && rules.all(|bound| bound.sees_every_trigger() && generator.items.undecided(bound.id()).is_none())
     };
     let prunes_receipts = content.receipts.0.len() > FEW_RECEIPTS && has_had_every_turn();
+    let prunes_carried = content.carried.len() > FEW_RECEIPTS && has_had_every_turn();
     let prunes_executions = !content.executions.is_empty() && has_every_verdict();
 
     let (slots, ledger) = (|| generator.slots.values(), cx.ledgers.get_mut(policy));
@@ -64,6 +65,9 @@ pub fn prune_ledger(generator: &Generator, cx: &mut Context, policy: &PolicyId) 
         let unclaimed = slots().filter(|slot| !slot.has_active_claim()).filter(is_its).filter_map(Slot::observed);
         used.extend(unclaimed.flat_map(|observed| observed.receipts(&cx.signing_key)));
         ledger.retain_receipts(&used);
+    }
+    if prunes_carried {
+        ledger.retain_carried(slots().filter_map(Slot::observed).map(|observed| &observed.uid));
     }
     if prunes_executions {
         let rendered = slots().flat_map(|slot| slot.claims()).filter_map(|claim| Some(claim.execution.as_ref()?.id));

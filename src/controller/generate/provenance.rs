@@ -7,7 +7,8 @@ use crate::{
         cache::{Maker, Trigger},
         context::Context,
     },
-    policy::{PolicyId, Rule},
+    plan::Handover,
+    policy::{PolicyId, Rule, RuleId},
 };
 
 /// How far the API server's clock may be ahead of ours.
@@ -24,8 +25,9 @@ pub fn is_skipped(slots: &Slots, cx: &Context, rule: &Rule, trigger: &Trigger) -
     rule.skip_generated_triggers
         && match &trigger.maker {
             Maker::Other => false,
+            Maker::Unproven(Some(named)) if is_kyvernos(cx, named, trigger) => !rule.id.policy.distrusts(&named.policy),
             // It is about to be adopted or overwritten.
-            Maker::Unproven => slot()
+            Maker::Unproven(_) => slot()
                 .and_then(|slot| slot.owner())
                 .is_some_and(|owner| claimants().any(|policy| owner.is_of(policy) && !policy.is_namespaced())),
             Maker::Us { for_tenant, doubt: None, .. } => !for_tenant || rule.id.policy.is_namespaced(),
@@ -39,14 +41,26 @@ pub fn is_skipped(slots: &Slots, cx: &Context, rule: &Rule, trigger: &Trigger) -
         }
 }
 
+/// Whether an object was last written in Kyverno's time, and its labels name a rule that makes such objects.
+fn is_kyvernos(cx: &Context, named: &RuleId, trigger: &Trigger) -> bool {
+    // A trial that began while Kyverno was at work goes on beside it.
+    let is_of_its_time = |handover: Handover| {
+        trigger.history.touched <= handover.last_creation()
+            || (cx.options.dry_run && handover.moment.time <= handover.last_creation())
+    };
+    cx.handover.is_some_and(is_of_its_time)
+        && cx.policies.rule(named).is_some_and(|bound| bound.may_make(&trigger.key.resource))
+}
+
 /// When we took the policy over, in seconds since the epoch. Kyverno can have made only objects that are no younger.
 pub fn takeover(cx: &Context, policy: &PolicyId) -> i64 {
-    let may_alternate = cx.cache.configuration.is_beside_kyverno() || cx.options.lease_name == KYVERNO_LEASE;
+    let may_alternate = cx.cache.kyverno.has_webhooks() || cx.options.lease_name == KYVERNO_LEASE;
     let first = cx.ledgers.get(policy).stamps_since();
-    match (may_alternate, cx.options.dry_run) {
-        (false, _) => first,
-        (true, false) => first.max(cx.took_the_lead + CLOCK_SKEW_SECONDS),
-        // Kyverno is still at work.
-        (true, true) => i64::MAX,
+    match (may_alternate, cx.handover) {
+        // Kyverno may still be at work.
+        (true, _) if cx.options.dry_run => i64::MAX,
+        (_, Some(handover)) => first.max(handover.last_creation()),
+        (true, None) => first.max(cx.took_the_lead + CLOCK_SKEW_SECONDS),
+        (false, None) => first,
     }
 }

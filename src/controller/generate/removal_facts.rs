@@ -7,15 +7,14 @@ use super::{generator::Generator, handover, slot::Slot};
 use crate::{
     api::{
         identity::Uid,
-        resource::{ObjectKey, Resource, well_known},
-        selection::Selection,
+        resource::{ObjectKey, Resource},
     },
     controller::{cache::CoreWatch, context::Context, policies::BoundRule},
     plan::{
         self, Check, ClaimEnd, ClaimMode, ItemId, ObjectFacts, Observed, Owner, Presence, RemovalFacts, RuleFacts,
         Verdict,
     },
-    policy::{Family, PolicyId},
+    policy::PolicyId,
 };
 
 /// `None` unless the slot holds an object that we provably made.
@@ -176,11 +175,6 @@ pub fn checks(generator: &Generator, cx: &Context, slot: &Slot, owner: &Owner) -
 
 /// An exception may have been made just before what would delete a downstream, with its watch not yet showing it.
 fn check_of_exceptions(cx: &Context, policy: &PolicyId) -> Option<Check> {
-    let (watch, kind) = match policy.family {
-        Family::Classic => (CoreWatch::Exceptions, &*well_known::EXCEPTION),
-        Family::Generating | Family::Mutating => (CoreWatch::CelExceptions, &*well_known::CEL_EXCEPTION),
-    };
-    let kind = cx.cache.kinds.catalog().current(kind)?;
-    let namespace = cx.options.watched_exception_namespace()?;
-    cx.cache.core.is_synced(watch).then(|| Check::Exceptions(Selection::all(kind).within(namespace)))
+    let (watch, _) = CoreWatch::of_exceptions(policy.family);
+    cx.exceptions_of(policy.family).filter(|_| cx.cache.core.is_synced(watch)).map(Check::Exceptions)
 }

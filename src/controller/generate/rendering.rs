@@ -41,7 +41,7 @@ pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item:
         _ if item.admission().is_some() => 0,
         _ if provenance::is_skipped(slots, cx, rule, trigger) => return result,
         Maker::Us { depth, for_tenant, .. } => rule.chain_length(depth.saturating_add(1), for_tenant),
-        Maker::Other | Maker::Unproven => 0,
+        Maker::Other | Maker::Unproven(_) => 0,
     };
     let inputs = bound.inputs(&cx.cache, trigger, item.old(), item.admission());
     if inputs.is_filtered_out() {

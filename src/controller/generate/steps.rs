@@ -15,11 +15,7 @@ use super::{
     triggers,
 };
 use crate::{
-    api::{
-        identity::{Uid, Version},
-        labels::TAKE_OVER,
-        resource::ObjectKey,
-    },
+    api::{identity::Uid, labels::TAKE_OVER, resource::ObjectKey},
     controller::{
         context::Context,
         queue::{Lane, Party, Purpose},
@@ -68,7 +64,7 @@ pub struct RemoveRequest {
     pub decision: Decision,
     pub scope: Scope,
     pub uid: Uid,
-    pub version: Version,
+    pub version: Option<String>,
 }
 
 pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &Attempt) -> Step {
@@ -107,7 +103,7 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
                     decision,
                     scope,
                     uid: observed.uid.clone(),
-                    version: observed.version,
+                    version: observed.resource_version(),
                 })
             })
         }
@@ -205,7 +201,9 @@ fn prepare_write(
         desired.secrecy = Secrecy::of_stored(key);
     }
     let likeness = adoption::likeness(generator, cx, id, &desired);
-    if likeness.is_some_and(|likeness| {
+    let has_unread_values = |observed| adoption::has_unread_values(cx, &id.rule, &desired, observed);
+    let is_to_be_read = !attempt.has_tried && generator.slots.observed(key).is_some_and(has_unread_values);
+    if likeness.filter(|_| !is_to_be_read).is_some_and(|likeness| {
         adoption::try_to_adopt(&mut generator.slots, &mut cx.ledgers, &id.rule, &desired, likeness)
     }) {
         settle(generator, cx, key, winner, Comparison::JustWritten);

@@ -10,8 +10,8 @@ use crate::{
     ambient,
     api::identity::{Uid, Version},
     controller::policies::{BoundRule, LivePolicy},
-    plan::{Moment, SigningKey},
-    policy::{Account, PolicyId, RuleId},
+    plan::{Handover, Moment, SigningKey},
+    policy::{Account, PolicyId, Rule, RuleId},
 };
 
 pub struct PolicyFacts<'a> {
@@ -23,6 +23,9 @@ pub struct PolicyFacts<'a> {
     pub signing_key: &'a SigningKey,
     pub account: Option<Account>,
     pub crd: Option<&'a Uid>,
+    pub handover: Option<Handover>,
+    /// We run in Kyverno's namespace, where its UpdateRequests say what it has left undone.
+    pub sees_kyvernos_requests: bool,
     pub namespaces_version: Version,
 }
 
@@ -30,8 +33,9 @@ pub struct PolicyFacts<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Past {
     Recorded,
-    /// Kyverno has run it, so work that is done once must not be done again for all that happened meanwhile.
-    Kyvernos,
+    /// Kyverno has run it since we last did, so work that is done once must not be done again for all that happened
+    /// meanwhile. Without its Lease, only the policy's status says so.
+    Kyvernos(Option<Handover>),
     /// We have run it and the ledger is lost, so all work that is done once is taken to have been done.
     Lost,
 }
@@ -64,8 +68,14 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
         content.crd = crd.clone();
     }
 
+    if let Past::Kyvernos(Some(handover)) = past {
+        content.kyverno_until = Some(handover.kyverno_until);
+        // Kyverno draws random values anew whenever it writes.
+        content.carried = Default::default();
+    }
     let mut has_toggled = false;
     for bound in &facts.rules {
+        let start = Start::of(past, born, facts, &bound.rule);
         let is_new = is_reborn || !content.rules.contains_key(&bound.id().name);
         let entry = content.rules.entry(bound.id().name.clone()).or_default().as_mut();
         if is_new {
@@ -76,12 +86,6 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
             entry.notice = None;
         }
         has_toggled |= !is_new && entry.synchronize != bound.rule.synchronize;
-        let start = match past {
-            Past::Recorded => Start { moment: born, namespaces: born.version },
-            Past::Kyvernos | Past::Lost => {
-                Start { moment: Moment::takeover(ambient::now().as_second()), namespaces: facts.namespaces_version }
-            }
-        };
         align_rule(entry, bound, RuleEdit { is_new, is_rematched: facts.rematched.contains(bound.id()) }, start, past);
         // No version is later than a takeover's, so a rule that generates would never see a trigger change.
         if entry.born.is_takeover() && !bound.rule.patches() {
@@ -96,6 +100,8 @@ fn note_signer(content: &mut Content, key: &SigningKey) {
     let signer = key.id();
     if differs(&content.signer, &signer) || differs(&content.cluster, &key.cluster) {
         content.signer_changed = Some(ambient::now().as_second());
+        // Their digests were made with the other key.
+        content.carried = Default::default();
     }
     content.signer = signer;
 }
@@ -106,15 +112,45 @@ struct RuleEdit {
 }
 
 /// From where a rule that starts afresh serves changes to triggers, and to namespaces.
+#[derive(Clone, Copy)]
 struct Start {
     moment: Moment,
     namespaces: Version,
+    /// The run for existing triggers is taken to have been made.
+    is_backfilled: bool,
+}
+
+impl Start {
+    fn of(past: Past, born: Moment, facts: &PolicyFacts<'_>, rule: &Rule) -> Self {
+        match past {
+            Past::Recorded => Self { moment: born, namespaces: born.version, is_backfilled: false },
+            // Making an object twice does no harm, so without its requests all that it may have missed is served.
+            Past::Kyvernos(Some(Handover { kyverno_until, moment }))
+                if !facts.sees_kyvernos_requests && !rule.patches() =>
+            {
+                let is_backfilled = facts.live.edited.time < kyverno_until;
+                let since =
+                    if is_backfilled { Moment::takeover(kyverno_until.saturating_sub(1)) } else { facts.live.edited };
+                Self { moment: since, namespaces: moment.version, is_backfilled }
+            }
+            Past::Kyvernos(Some(Handover { kyverno_until, moment })) => Self {
+                moment: if facts.live.edited.version > moment.version { facts.live.edited } else { moment },
+                namespaces: moment.version,
+                is_backfilled: facts.live.edited.time < kyverno_until,
+            },
+            Past::Kyvernos(None) | Past::Lost => Self {
+                moment: Moment::takeover(ambient::now().as_second()),
+                namespaces: facts.namespaces_version,
+                is_backfilled: past == Past::Lost,
+            },
+        }
+    }
 }
 
 fn align_rule(entry: &mut RuleEntry, bound: &BoundRule, edit: RuleEdit, start: Start, past: Past) {
     let rule = &bound.rule;
     let backfilled = (rule.serves_existing && !rule.synchronize).then(|| match_digest(rule));
-    let backfills = backfilled.is_some() && backfilled != entry.progress.backfilled && past != Past::Lost;
+    let backfills = backfilled.is_some() && backfilled != entry.progress.backfilled && !start.is_backfilled;
     // To a rule that patches, a trigger that it has not seen before must not look changed.
     if edit.is_rematched || (rule.patches() && (backfills || past != Past::Recorded)) {
         entry.born = start.moment;
@@ -126,6 +162,12 @@ fn align_rule(entry: &mut RuleEntry, bound: &BoundRule, edit: RuleEdit, start: S
             patches: std::mem::take(&mut entry.progress.patches),
             ..Progress::default()
         };
+    } else if matches!(past, Past::Kyvernos(_)) && !rule.synchronize {
+        // What we still owed from before Kyverno's term stays owed, because Kyverno knew nothing of it.
+        let progress = &mut entry.progress;
+        (progress.start, progress.namespaces) = (start.moment, start.namespaces);
+        (progress.unmatched, progress.revisions) = (None, None);
+        progress.checkpoints.clear();
     }
     // Triggers that an edit brings into view must not be backfilled for a setting that is off now.
     if backfilled.is_none() && entry.progress.start.is_beginning() {

@@ -13,7 +13,7 @@ pub const MAX_BYTES: usize = 1_000_000;
 type Cut = fn(&mut Content, usize);
 
 /// Each with what then follows after a restart.
-const CUTS: [(Cut, &str); 6] = [
+const CUTS: [(Cut, &str); 7] = [
     (
         |content, _| rules(content).for_each(|rule| rule.progress.revisions = None),
         "a label that was removed meanwhile can be missed",
@@ -23,6 +23,7 @@ const CUTS: [(Cut, &str); 6] = [
         |content, excess| trim(rules(content).filter_map(|rule| rule.progress.unmatched.as_mut()), excess),
         "a trigger that came to match meanwhile can be missed",
     ),
+    (|content, _| content.carried = Default::default(), "a random value of Kyverno's that is overwritten can stay so"),
     (|content, excess| trim([&mut content.executions], excess), "a deleted Job or Pod can run again"),
     (
         |content, _| rules(content).for_each(forget_operations_and_requesters),

@@ -111,7 +111,16 @@ fn move_checkpoints(progress: &mut Progress, bound: &BoundRule, unlisted: &[&Tri
     let now = ambient::now().as_second();
     for (selection, watch) in watches.of(bound.watches()) {
         let mut last = progress.checkpoint(&selection.resource);
-        if last.is_takeover() {
+        if bound.binding.unlisted.contains(&selection.resource) {
+            // Admission requests report every change, so a list that is allowed later must not count any of them again.
+            if !last.is_beginning() {
+                progress.checkpoints.insert(selection.resource.qualified_plural(), Moment::NEVER);
+            }
+            continue;
+        }
+        if last == Moment::NEVER {
+            last = Moment::default();
+        } else if last.is_takeover() {
             last.version = Version::default();
         }
         // The watch has shown every change of a second that is over, so the checkpoint may move to the next second.

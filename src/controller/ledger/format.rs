@@ -9,6 +9,7 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::carried::CarriedValues;
 use crate::{
     api::{
         identity::{Uid, Version},
@@ -59,6 +60,11 @@ pub struct Content {
     /// When the key or the cluster last changed, in seconds since the epoch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub signer_changed: Option<i64>,
+    /// The end of the last of Kyverno's terms that the rules' progress allows for, in seconds since the epoch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kyverno_until: Option<i64>,
+    #[serde(skip_serializing_if = "CarriedValues::is_empty")]
+    pub carried: CarriedValues,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -283,6 +289,13 @@ mod tests {
         assert!(
             progress.as_object().unwrap().iter().all(|(field, value)| read["rules"]["r"]["progress"][field] == *value)
         );
+    }
+
+    #[test]
+    fn what_kyverno_left_opens_whole() {
+        let stored = json!({"kyvernoUntil": 50, "carried": "AAAAAAAAAAEAAAACAAAAAw"});
+        let read = json!(serde_json::from_value::<Content>(stored.clone()).unwrap());
+        assert_eq!([&read["kyvernoUntil"], &read["carried"]], [&stored["kyvernoUntil"], &stored["carried"]]);
     }
 
     #[test]

@@ -9,6 +9,7 @@
 
 mod alignment;
 mod budget;
+mod carried;
 mod checkpoint;
 mod eligibility;
 mod format;

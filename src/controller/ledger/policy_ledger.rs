@@ -24,7 +24,7 @@ use crate::{
         report::shorten,
     },
     message::Message,
-    plan::Brake,
+    plan::{Brake, History},
     policy::{CleanUp, PolicyId, Problem},
 };
 
@@ -73,6 +73,7 @@ enum Storage {
 #[derive(Clone, Copy, Default)]
 struct Snapshot {
     version: Version,
+    time: i64,
     data: Digest,
 }
 
@@ -80,6 +81,7 @@ impl Snapshot {
     fn of(raw: &Raw) -> Self {
         Self {
             version: raw.version(),
+            time: History::of(raw).touched,
             data: Digest::of(&raw.parse(&well_known::CONFIG_MAP).unwrap_or_default()["data"]),
         }
     }
@@ -206,6 +208,20 @@ impl Ledger {
         self.content.receipts.0.retain(|receipt| used.contains(receipt));
     }
 
+    /// Whether a random value that we only carry over is the one that was there when we first saw the object.
+    pub fn vouches_for_carried(&mut self, object: &Uid, pointer: &str, value: u64) -> bool {
+        let known = self.content.carried.len();
+        let is_same = self.content.carried.is_as_first_seen(object, pointer, value);
+        if self.content.carried.len() > known {
+            self.save_soon();
+        }
+        is_same
+    }
+
+    pub fn retain_carried<'a>(&mut self, objects: impl Iterator<Item = &'a Uid>) {
+        self.content.carried.retain(objects);
+    }
+
     pub fn add_execution(&mut self, execution: u64) {
         let executions = &mut self.content.executions.0;
         if executions.len() < MAX_EXECUTIONS && executions.insert(execution) {
@@ -301,10 +317,8 @@ impl Ledger {
         }
         let past = if !facts.rules.is_empty() && std::mem::take(&mut self.loss) == Loss::Certain {
             Past::Lost
-        } else if self.content.rules.is_empty() && !self.has_config_map() && facts.live.is_served_by_kyverno {
-            Past::Kyvernos
         } else {
-            Past::Recorded
+            self.past_of(facts)
         };
         let before = self.content.clone();
         let alignment = alignment::align(&mut self.content, facts, past);
@@ -312,6 +326,21 @@ impl Ledger {
             self.save_before_writing();
         }
         (alignment, past == Past::Lost)
+    }
+
+    fn past_of(&self, facts: &PolicyFacts<'_>) -> Past {
+        let Some(handover) = facts.handover else {
+            let is_new_to_us = self.content.rules.is_empty() && !self.has_config_map();
+            return if is_new_to_us && facts.live.is_served_by_kyverno { Past::Kyvernos(None) } else { Past::Recorded };
+        };
+        // The first release stored no `kyverno_until`, and wrote a ledger only after Kyverno had stopped.
+        let written = if let Storage::Stored { written, .. } = self.storage { Some(written.time) } else { None };
+        let is_news = Some(handover.kyverno_until) > self.content.kyverno_until.or(written);
+        if is_news && facts.live.created <= handover.kyverno_until {
+            Past::Kyvernos(Some(handover))
+        } else {
+            Past::Recorded
+        }
     }
 
     pub(super) fn load(&mut self, content: Content, raw: &Raw) {

@@ -19,15 +19,15 @@ use crate::{
         raw::Raw,
         resource::{ObjectKey, well_known},
     },
-    cluster::Task,
+    cluster::{ApiServer, Task},
     controller::{
-        engine::{Engine, updates},
+        engine::{Engine, core_watches, updates},
         options::Options,
         policies::LivePolicy,
         runtime::{self, DryRun, KeySecret, Shared},
         status,
     },
-    policy::PolicyId,
+    policy::{Family, PolicyId},
     telemetry::Metrics,
 };
 
@@ -44,15 +44,15 @@ pub struct Inspection {
 }
 
 impl Inspection {
-    pub async fn start(config: kube::Config, options: Options, keeps_bodies: bool) -> Result<Self> {
+    pub async fn start(server: ApiServer, options: Options, keeps_bodies: bool) -> Result<Self> {
         let (options, metrics) = (Options { dry_run: true, ..options }, Arc::new(Metrics::new()?));
-        let client = runtime::connect(config, &options, &metrics)?;
+        let client = runtime::connect(server, &options, &metrics)?;
         let namespace = &options.namespace;
         let exists = client.get(&ObjectKey::new(&well_known::NAMESPACE, "", namespace.as_str())).await?.is_some();
         ensure!(exists, "there is no namespace {namespace}: name the controller's with --controller-namespace");
         let (key, dry_run) = (KeySecret::read(&client, namespace).await?, Arc::new(DryRun::new(keeps_bodies)));
         let (shared, tasks) =
-            runtime::start_dry_run(Arc::new(options), &client, &key, metrics, Arc::default(), dry_run.clone());
+            runtime::start_dry_run(Arc::new(options), &client, &key, metrics, Arc::default(), dry_run.clone()).await;
         Ok(Self { shared, dry_run, _tasks: tasks })
     }
 
@@ -76,6 +76,26 @@ impl Inspection {
 
     pub fn policies(&self) -> Vec<PolicyId> {
         self.shared.read(|engine| engine.cx.policies.all_live().map(|(id, _)| id.clone()).collect())
+    }
+
+    /// Where the settings and the exceptions are read from, or why they cannot be.
+    pub fn settings(&self) -> Result<String, String> {
+        self.shared.read(|Engine { cx, .. }| {
+            if let Some(problem) = cx.cache.configuration.obstacle() {
+                return Err(problem.to_string());
+            }
+            let source = if cx.cache.configuration.has_config_map() {
+                core_watches::settings_key(cx).to_string()
+            } else {
+                "the defaults".into()
+            };
+            let [classic, cel] = [Family::Classic, Family::Generating].map(|family| match cx.exceptions_of(family) {
+                None => "nowhere".into(),
+                Some(exceptions) if exceptions.namespace.is_empty() => "in every namespace".into(),
+                Some(exceptions) => format!("in namespace {}", exceptions.namespace),
+            });
+            Ok(format!("from {source}; PolicyExceptions count {classic}, and those of CEL policies {cel}"))
+        })
     }
 
     /// Goes on as if the policy had been applied, or without an object, deleted.

@@ -1,12 +1,13 @@
 //! What the controller makes of one policy, once a dry run has settled.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::downstream_state::DownstreamState;
 use crate::{
-    api::resource::ObjectKey,
+    api::resource::{ObjectKey, Resource},
     controller::{
         engine::Engine,
+        queue::Alarm,
         runtime::{Action, DryRun, PlannedWrite},
         status,
     },
@@ -16,6 +17,10 @@ use crate::{
 pub struct Outlook {
     /// Why it is not ready.
     pub obstacles: Vec<String>,
+    /// What else its author should know.
+    pub notices: Vec<String>,
+    /// Why it is not ready by the status that the controller wrote.
+    pub reported_obstacle: Option<String>,
     pub suspended: bool,
     pub wanted: usize,
     pub in_sync: usize,
@@ -25,6 +30,8 @@ pub struct Outlook {
     pub failures: Vec<(String, String)>,
     pub writes: Vec<(ObjectKey, PlannedWrite)>,
     pub rights: Vec<Rights>,
+    /// The kinds of trigger that it may not list, and serves from admission requests.
+    pub unlisted: Vec<Arc<Resource>>,
     pub account: Option<Account>,
 }
 
@@ -44,14 +51,19 @@ impl Outlook {
         let count = |state| wanted.values().filter(|found| **found == state).count();
         let failures = cx.reports.failures.failing_items(policy);
         let rules = cx.policies.rules_of(policy);
+        let reported = cx.policies.live(policy).filter(|live| live.was_reported_not_ready_by_us());
+        let findings = status::findings(work, cx, policy, &mut Alarm::default());
         Self {
-            obstacles: status::obstacles(work, cx, policy),
+            obstacles: findings.obstacles.iter().map(ToString::to_string).collect(),
+            notices: findings.notices.iter().map(ToString::to_string).collect(),
+            reported_obstacle: reported.and_then(|live| live.condition()["message"].as_str()).map(Into::into),
             suspended: cx.policies.is_suspended(policy),
             wanted: wanted.len(),
             in_sync: count(DownstreamState::InSync),
             pending: writes.len() + count(DownstreamState::Suspended),
             failures: failures.map(|(_, failure)| (failure.trigger.to_string(), failure.message.to_string())).collect(),
             rights: rules.map(|bound| policy::rights(&bound.rule, cx.cache.kinds.catalog(), &bound.scope)).collect(),
+            unlisted: cx.policies.rules_of(policy).flat_map(|bound| bound.binding.unlisted.clone()).collect(),
             account: cx.scope_of(policy).account().cloned(),
             writes,
         }

@@ -132,10 +132,10 @@ fn begin<'a>(
         }
         Duty::Retirement => calls::search_and_retire(shared, some(retirement::searches_due(work, cx, alarm))?).boxed(),
         Duty::Registration if cx.cache.core.is_synced(CoreWatch::Registration) => {
-            let (how, body) = cx.registration.write_due(&cx.policies, &cx.cache.configuration, alarm)?;
+            let (how, body) = cx.registration.write_due(cx.admitted(), alarm)?;
             calls::register(shared, how, body).boxed()
         }
-        Duty::Statuses if !cx.cache.configuration.is_beside_kyverno() => {
+        Duty::Statuses => {
             let writes = match pass {
                 Pass::Full => statuses.writes_due(work, cx, alarm),
                 Pass::Brief => statuses.first_writes_due(work, cx, alarm),
@@ -150,7 +150,7 @@ fn begin<'a>(
         Duty::Ledgers => {
             calls::store_ledgers(shared, executor, some(checkpoints::begin_writes(work, cx, alarm))?).boxed()
         }
-        Duty::IncomingRequests | Duty::Registration | Duty::Statuses | Duty::Records | Duty::Events => return None,
+        Duty::IncomingRequests | Duty::Registration | Duty::Records | Duty::Events => return None,
     })
 }
 

@@ -15,7 +15,7 @@ use crate::{
         registration::Registration,
         status::StatusWrite,
         update_requests::{
-            Share,
+            LastRead, Share,
             incoming::RequestCall,
             publish::{self, Batch, RecordCall},
         },
@@ -136,13 +136,14 @@ async fn serve_request(shared: &Shared, call: RequestCall) -> Result<(), ApiErro
             has_reached_the_end?;
         }
         RequestCall::ReadParent(name, key) => {
-            let found = shared
-                .client(&Scope::CONTROLLER)
-                .get(&key)
-                .await
-                .inspect_err(|error| tracing::warn!(%error, "cannot read {key}"));
             let parse = |raw: Raw| raw.parse(&key.resource).unwrap_or_else(|_| raw.outline());
-            let parent = found.ok().map(|found| found.map(parse).unwrap_or_default());
+            let parent = match shared.client(&Scope::CONTROLLER).get(&key).await {
+                Ok(found) => LastRead::Answered(found.map(parse).unwrap_or_default()),
+                Err(error) => {
+                    tracing::warn!(%error, "cannot read {key}");
+                    if error.is_denied() { LastRead::Denied } else { LastRead::Failed }
+                }
+            };
             shared.update(|engine| engine.requests.note_parent(&name, parent));
         }
     }

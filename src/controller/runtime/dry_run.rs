@@ -1,6 +1,11 @@
 //! The executor of a dry run. It keeps a list of the writes that would be made if the controller took over now.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -10,7 +15,11 @@ use super::{shared::Shared, writes};
 use crate::{
     api::{object::Digest, resource::ObjectKey},
     cluster::{ApiError, Write},
-    controller::generate::steps::{RemoveRequest, WriteRequest},
+    controller::{
+        engine::Engine,
+        generate::steps::{RemoveRequest, WriteRequest},
+        status,
+    },
     message::{Secrecy, draft},
     plan::{self, ClaimMode, Decision},
     policy::{PolicyId, RuleId, Scope},
@@ -101,7 +110,7 @@ impl DryRun {
             return Err(refusal);
         }
         let (key, is_update) = (&request.desired.key, request.observed.is_some());
-        let live = writes::read_if_needed(&shared.client(&request.scope), request).await.map_err(unreadable)?;
+        let live = writes::read_if_needed(shared, &shared.client(&request.scope), request).await.map_err(unreadable)?;
         let write = PlannedWrite {
             action: if is_update { Action::Update } else { Action::Create },
             rule: request.item.rule.clone(),
@@ -215,18 +224,27 @@ impl DryRun {
 
     /// Logs the totals whenever they have changed and the controller has settled.
     pub(super) async fn log_summaries(&self, shared: &Shared) {
-        let mut last = String::new();
+        let (mut last, mut last_stopped) = (String::new(), BTreeSet::new());
         loop {
             tokio::time::sleep(SUMMARY_EVERY).await;
-            let failing =
-                shared.read(|engine| engine.is_settled().then(|| engine.cx.reports.failures.count_failing_items()));
-            let Some(failing) = failing else { continue };
+            let found = shared.read(|engine| {
+                let Engine { cx, work, .. } = engine;
+                let why_not = |(policy, _)| Some(format!("{policy}: {}", status::obstacles(work, cx, policy).first()?));
+                let stopped = || cx.policies.all_live().filter_map(why_not).collect::<BTreeSet<_>>();
+                engine.is_settled().then(|| (cx.reports.failures.count_failing_items(), stopped()))
+            });
+            let Some((failing, stopped)) = found else { continue };
+            stopped.difference(&last_stopped).for_each(|why| tracing::warn!("would not run policy {why}"));
             let count = |actions: &[Action]| {
                 self.planned.lock().values().filter(|write| actions.contains(&write.action)).count()
             };
             let [created, changed, deleted] = Action::SORTS.map(count);
-            let summary =
+            let mut summary =
                 format!("dry run: would create {created}, change {changed} and delete {deleted}; {failing} would fail");
+            if !stopped.is_empty() {
+                summary += &format!("; policies that would not run: {}", stopped.len());
+            }
+            last_stopped = stopped;
             if summary != last {
                 tracing::info!("{summary}");
                 last = summary;

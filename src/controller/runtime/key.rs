@@ -66,12 +66,12 @@ impl KeySecret {
     }
 }
 
-/// Tries for as long as it takes: nothing can be done without the key.
-pub async fn retry_for_ever<F: Future<Output = anyhow::Result<KeySecret>>>(attempt: impl Fn() -> F) -> KeySecret {
+/// Tries for as long as it takes, for something without which nothing can be done.
+pub async fn retry_for_ever<T, F: Future<Output = anyhow::Result<T>>>(attempt: impl Fn() -> F) -> T {
     let mut failures = 0;
     loop {
         match attempt().await {
-            Ok(key) => return key,
+            Ok(found) => return found,
             Err(error) => tracing::error!("{error:#}"),
         }
         tokio::time::sleep(backoff::PLUMBING.delay(failures)).await;

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     cluster::{
-        Client, Connection, RateLimit, Task, Term, kyverno_lease,
+        ApiServer, Client, Connection, RateLimit, Task, Term, kyverno_lease,
         lease::{Election, LeaseOptions},
         outbound::Outbound,
         start_apart,
@@ -48,10 +48,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!(%error, "cannot raise the limit on open files");
     }
-    let config = kube::Config::infer().await.context("cannot find a cluster: set KUBECONFIG, or run in a Pod")?;
-    let listener = TcpListener::bind(options.listen).await;
+    let config = ApiServer::find(None, None).await?;
+    let listener = options.listen.bind().await;
     let listener = listener.with_context(|| format!("cannot listen on {}: choose another --listen", options.listen))?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, listen = %options.listen, "starting");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.url(), listen = %options.listen, "starting");
 
     let probe = Arc::new(Probe::new(Arc::new(Metrics::new()?)));
     let (listener, health) = (listener.into_std()?, probe.clone());
@@ -78,10 +78,13 @@ pub async fn run_on(
     if replica.options.dry_run {
         let dry_run = Arc::new(DryRun::new(false));
         let (options, heartbeat) = (replica.options, replica.probe.heartbeat.clone());
-        let (shared, _tasks) =
-            start_dry_run(options, &replica.client, &key, replica.metrics, heartbeat, dry_run.clone());
-        replica.probe.follow(&shared);
-        tokio::select! { biased; () = dry_run.log_summaries(&shared) => {}, () = stop => {} }
+        let rehearse = async {
+            let (shared, _tasks) =
+                start_dry_run(options, &replica.client, &key, replica.metrics, heartbeat, dry_run.clone()).await;
+            replica.probe.follow(&shared);
+            dry_run.log_summaries(&shared).await;
+        };
+        tokio::select! { biased; () = rehearse => {}, () = stop => {} }
         return Ok(());
     }
     replica.take_part(connection, key, webhook.as_ref().map(|webhook| &webhook.authority), stop).await
@@ -94,7 +97,7 @@ pub fn connect(connection: impl Connection, options: &Options, metrics: &Arc<Met
 }
 
 /// Runs as the leader would, through a client that cannot write. `options.dry_run` must be set.
-pub fn start_dry_run(
+pub async fn start_dry_run(
     options: Arc<Options>,
     client: &Client,
     key: &KeySecret,
@@ -102,9 +105,9 @@ pub fn start_dry_run(
     heartbeat: Arc<Heartbeat>,
     dry_run: Arc<DryRun>,
 ) -> (Arc<Shared>, [Task; 3]) {
-    let shared = Shared::new(options, client.read_only(), key.signing_key.clone(), metrics);
+    let shared = Shared::new(options.clone(), client.read_only(), key.signing_key.clone(), metrics);
     let tasks = start_tasks(&shared, Executor::DryRun(dry_run), heartbeat);
-    shared.update(core_watches::promote);
+    promote(&shared, &options.kyverno_namespace).await;
     (shared, tasks)
 }
 
@@ -185,7 +188,7 @@ impl Replica {
             let _tasks = start_tasks(&shared, Executor::Live, probe.heartbeat.clone());
             key = tokio::select! {
                 biased;
-                stored = lead(&shared, &term, &key, &options.namespace) => stored,
+                stored = lead(&shared, &term, &key, options) => stored,
                 () = term.ended() => {
                     anyhow::ensure!(election.is_running(), "the Lease's thread has stopped");
                     continue;
@@ -203,14 +206,23 @@ impl Replica {
 }
 
 /// Waits for the Lease, and promotes the engine. It returns only if another replica's key turns out to be the stored one.
-async fn lead(shared: &Shared, term: &Term, key: &KeySecret, namespace: &str) -> KeySecret {
+async fn lead(shared: &Shared, term: &Term, key: &KeySecret, options: &Options) -> KeySecret {
     term.writable().await;
     // The Secret may have been deleted, or restored to another key, since it was read.
     let client = shared.client(&Scope::CONTROLLER);
-    let stored = retry_for_ever(|| key.store(&client, namespace)).await;
+    let stored = retry_for_ever(|| key.store(&client, &options.namespace)).await;
     if !stored.is(key) {
         return stored;
     }
-    shared.update(core_watches::promote);
+    promote(shared, &options.kyverno_namespace).await;
     std::future::pending().await
+}
+
+async fn promote(shared: &Shared, kyverno_namespace: &str) {
+    let client = shared.client(&Scope::CONTROLLER);
+    let read = || async {
+        kyverno_lease::read_handover(&client, kyverno_namespace).await.context("cannot read Kyverno's Lease")
+    };
+    let handover = retry_for_ever(read).await;
+    shared.update(|engine| core_watches::promote(engine, handover));
 }

@@ -82,6 +82,10 @@ impl Health for Probe {
         self.shared().is_some_and(|shared| shared.snapshot().is_ready)
     }
 
+    fn is_unauthorized(&self) -> bool {
+        self.metrics.unauthorized.get() > 0
+    }
+
     fn metrics(&self) -> prometheus::Result<String> {
         if let Some(shared) = self.shared() {
             self.metrics.leader.set(shared.may_write().into());

@@ -13,7 +13,10 @@ use crate::{
     cluster::{ApiError, Client, Write},
     controller::{
         context::Outcome,
-        generate::steps::{RemoveRequest, WriteRequest},
+        generate::{
+            adoption,
+            steps::{RemoveRequest, WriteRequest},
+        },
         ledger::{LedgerWrite, Saved},
     },
     message::{Draft, draft},
@@ -30,20 +33,27 @@ pub async fn read(client: &Client, key: &ObjectKey) -> Result<Option<Value>, Api
 }
 
 /// The object itself, if the write has to carry over something that only it shows.
-pub async fn read_if_needed(client: &Client, request: &WriteRequest) -> Result<Option<Value>, ApiError> {
+pub async fn read_if_needed(
+    shared: &Shared,
+    client: &Client,
+    request: &WriteRequest,
+) -> Result<Option<Value>, ApiError> {
     let WriteRequest { desired, observed, carryover, .. } = request;
-    if observed.as_ref().is_some_and(|observed| desired.needs_live(*carryover, observed)) {
-        read(client, &desired.key).await
-    } else {
-        Ok(None)
+    if !observed.as_ref().is_some_and(|observed| desired.needs_live(*carryover, observed)) {
+        return Ok(None);
     }
+    let mut live = read(client, &desired.key).await?;
+    if let Some(live) = live.as_mut().filter(|_| carryover.pinned) {
+        shared.update(|engine| adoption::replace_outdated_values(&mut engine.cx, &request.item.rule, desired, live));
+    }
+    Ok(live)
 }
 
 /// The body of an update if there is an object, and otherwise of a create.
 pub fn body(shared: &Shared, request: &WriteRequest, live: Option<&Value>) -> Value {
     let mut body = request.desired.body(request.carryover, live, &shared.signing_key);
     if let Some(observed) = &request.observed {
-        put(&mut body, &["metadata", "resourceVersion"], observed.version.to_string().into());
+        put(&mut body, &["metadata", "resourceVersion"], observed.resource_version().into());
         put(&mut body, &["metadata", "uid"], (*observed.uid).into());
         if !request.desired.stamp.applied {
             request.desired.carry_over(&mut body, observed, live);
@@ -54,7 +64,7 @@ pub fn body(shared: &Shared, request: &WriteRequest, live: Option<&Value>) -> Va
 
 pub async fn write(shared: &Shared, request: &WriteRequest) -> Result<(Raw, Outcome), ApiError> {
     let (key, client) = (&request.desired.key, client_for(shared, request));
-    let live = read_if_needed(&client, request).await?;
+    let live = read_if_needed(shared, &client, request).await?;
     let body = body(shared, request, live.as_ref());
     let Some(observed) = &request.observed else {
         return Ok((create(&client, request, body).await?, Outcome::Created));
@@ -92,14 +102,16 @@ async fn replace(client: &Client, request: &WriteRequest, old: &Observed, body: 
         let reason = "an immutable field has changed, and the object that would replace it is refused";
         return Err(ApiError::Refused(draft![reason, ": ", &refusal]));
     }
-    client.delete(key, &old.uid, Some(old.version)).await?;
+    client.delete(key, &old.uid, old.resource_version()).await?;
     create(client, request, body).await
 }
 
 /// Asks the server whether the update would leave the object as it is. If that fails, the update itself will say why.
 pub async fn would_change_nothing(shared: &Shared, request: &WriteRequest) -> bool {
     let (key, client) = (&request.desired.key, client_for(shared, request));
-    let (Some(observed), Ok(live)) = (&request.observed, read_if_needed(&client, request).await) else { return false };
+    let (Some(observed), Ok(live)) = (&request.observed, read_if_needed(shared, &client, request).await) else {
+        return false;
+    };
     let mut update = body(shared, request, live.as_ref());
     take(&mut update, &["metadata", "annotations", labels::STAMP]);
     let how = if request.desired.stamp.applied { Write::TryApply } else { Write::TryUpdate };
@@ -111,12 +123,12 @@ pub async fn would_change_nothing(shared: &Shared, request: &WriteRequest) -> bo
 pub async fn remove(shared: &Shared, key: &ObjectKey, request: &RemoveRequest) -> Result<Outcome, ApiError> {
     let client = shared.client(&request.scope);
     if let Decision::Delete(_) = request.decision {
-        client.delete(key, &request.uid, Some(request.version)).await?;
+        client.delete(key, &request.uid, request.version.clone()).await?;
         return Ok(Outcome::Deleted);
     }
     if let Some(object) = read(&client, key).await? {
         let mut body = plan::released(object);
-        put(&mut body, &["metadata", "resourceVersion"], request.version.to_string().into());
+        put(&mut body, &["metadata", "resourceVersion"], request.version.clone().into());
         client.write(Write::Update, key, &body).await?;
     }
     Ok(Outcome::Released)

@@ -14,6 +14,9 @@ pub const MAX_MESSAGE_BYTES: usize = 2048;
 const NEEDS_ADMISSION: &str =
     "it needs the admission request, so the rule does not run: turn the webhook on, or run beside Kyverno";
 
+const FROM_REQUESTS_ALONE: &str = "it runs only for admission requests, so triggers that exist already are not served, and \
+                                   nothing is repaired or deleted: ";
+
 const WRITES_RBAC: &str = "it can write RBAC with the controller's rights, which may be more than its author has: \
                            run the controller with --default-service-account";
 
@@ -54,7 +57,7 @@ pub fn findings(work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm)
     findings.notice(work.generator.cycles().notice(policy, alarm));
     findings.notice(slowing::notices(work, cx, policy));
     findings.notice(cx.ledgers.get(policy).notice());
-    if !cx.sees_admission() {
+    if !cx.sees_admission(policy) {
         for rule in live.compiled.iter().flat_map(|compiled| &compiled.rules) {
             let needs = rule.admission.iter().map(|need| Problem::at(&need.field, NEEDS_ADMISSION));
             findings.obstruct(needs.map(|problem| problem.in_rule(&rule.id.name).to_string()));
@@ -67,7 +70,7 @@ pub fn findings(work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm)
     cx.policies.rules_of(policy).for_each(|bound| add_findings_of(work, cx, bound, &mut findings));
     if let Ok(compiled) = &live.compiled {
         findings.notice(compiled.notices.iter().map(Problem::to_string));
-        if !cx.cache.configuration.is_beside_kyverno() {
+        if !cx.is_kyvernos(policy) {
             findings.notice(compiled.foreign.iter().map(Problem::to_string));
         }
     }
@@ -92,9 +95,16 @@ fn add_findings_of(work: &Work, cx: &Context, bound: &BoundRule, findings: &mut 
         Health::Denied(why) | Health::Failing(why) if !watch.is_synced() => findings.obstruct([say("", why)]),
         _ => {}
     };
-    cx.cache.triggers.of(&binding.triggers).for_each(|(_, triggers)| add(triggers.watch(), false));
+    let (unlisted, listed): (Vec<_>, Vec<_>) = cx
+        .cache
+        .triggers
+        .of(&binding.triggers)
+        .partition(|(selection, _)| binding.unlisted.contains(&selection.resource));
+    listed.iter().for_each(|(_, triggers)| add(triggers.watch(), false));
     binding.targets.iter().filter_map(|kind| work.generator.watches().get(kind)).for_each(|watch| add(watch, true));
     binding.reads.iter().filter_map(|read| cx.cache.lookups.watch_for(read)).for_each(|watch| add(watch, true));
+    findings
+        .notice(unlisted.iter().filter_map(|(_, triggers)| Some(say(FROM_REQUESTS_ALONE, triggers.watch().error()?))));
 }
 
 /// Why the policy is not ready.
@@ -104,7 +114,7 @@ pub fn obstacles(work: &Work, cx: &Context, policy: &PolicyId) -> Vec<String> {
 
 /// The first of those, where the status is not ours to say it in.
 pub fn unreported_obstacle(work: &Work, cx: &Context, policy: &PolicyId) -> Option<String> {
-    if !cx.cache.configuration.is_beside_kyverno() {
+    if !cx.is_kyvernos(policy) {
         return None;
     }
     obstacles(work, cx, policy).first().map(|obstacle| shorten(obstacle, MAX_MESSAGE_BYTES))

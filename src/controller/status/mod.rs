@@ -13,5 +13,5 @@ mod findings;
 mod slowing;
 mod statuses;
 
-pub use findings::{obstacles, unreported_obstacle};
+pub use findings::{findings, obstacles, unreported_obstacle};
 pub use statuses::{REPORT_EVERY, StatusWrite, Statuses, announce_failures};

@@ -63,6 +63,9 @@ impl Statuses {
         live: &LivePolicy,
         alarm: &mut Alarm,
     ) -> Option<StatusWrite> {
+        if cx.is_kyvernos(policy) {
+            return None;
+        }
         let findings = findings(work, cx, policy, alarm);
         let is_ready = findings.obstacles.is_empty();
         // A policy that nothing stands in the way of is called ready only once it has really started.
@@ -111,8 +114,8 @@ impl Statuses {
 
     /// For when the status is not ours to write. Each new remark is logged and gets an Event.
     pub fn announce_findings(&mut self, work: &Work, cx: &mut Context, alarm: &mut Alarm) {
-        let policies: Vec<_> =
-            cx.policies.all_live().map(|(policy, live)| (policy.clone(), live.uid.clone())).collect();
+        let unwritten = cx.policies.all_live().filter(|(policy, _)| cx.options.dry_run || cx.is_kyvernos(policy));
+        let policies: Vec<_> = unwritten.map(|(policy, live)| (policy.clone(), live.uid.clone())).collect();
         for (policy, uid) in policies {
             let mut remarks = findings(work, cx, &policy, alarm).remarks();
             remarks.truncate(MAX_REMARKS);
@@ -144,8 +147,7 @@ fn event_for(policy: &PolicyId, remark: &str) -> Event {
 fn has_started(cx: &Context, policy: &PolicyId, alarm: &mut Alarm) -> bool {
     cx.ledgers.get(policy).is_stored()
         && cx.policies.is_running(policy)
-        && (!cx.policies.needs_admission(policy)
-            || cx.registration.is_in_force(&cx.policies, &cx.cache.configuration, alarm))
+        && (!cx.policies.needs_admission(policy) || cx.registration.is_in_force(cx.admitted(), alarm))
 }
 
 /// Logs each failure that has lasted, and emits its Events: on the policy, and for the tenant.

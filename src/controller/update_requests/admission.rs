@@ -1,11 +1,11 @@
-//! Starts the rules that need admission data, for a request that has been seen to take effect.
+//! Starts the rules that need admission data or may not list their triggers, for a request that has been seen to take effect.
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::{
-    request::{Progress, UpdateRequest},
+    request::{LastRead, Progress, UpdateRequest},
     spec::{admitted_kind, subject_of},
 };
 use crate::{
@@ -69,24 +69,26 @@ pub fn start(
     else {
         return Ok(None);
     };
-    let (Some(need), Some(kind)) = (bound.rule.admission.clone(), admitted_kind(bound, &admission)) else {
-        return Ok(None);
-    };
+    let Some(kind) = admitted_kind(bound, &admission) else { return Ok(None) };
+    let (need, is_unlisted) = (bound.rule.admission.clone(), bound.binding.unlisted.contains(kind));
     let (key, is_record, synchronize) = (subject_of(kind, request), stored.record.is_some(), bound.rule.synchronize);
     let trigger = match admission.cause().subresource {
         // We wrote the record after the request had been seen to take effect.
         _ if is_record => Trigger::from_request(stored.subject(), &key, &cx.signing_key),
+        "" | "status" if admission.operation != Operation::Connect && is_unlisted => verify_by_name(cx, stored, &key)?,
         "" | "status" if admission.operation != Operation::Connect => verify_by_watch(cx, bound, stored, &key)?,
         subresource => Some(verify_by_parent(cx, subresource, stored, &key)?),
     };
     let Some(trigger) = trigger else { return Ok(None) };
-    if stored.is_from_webhook() && (need.roles || cx.cache.configuration.settings().excludes_roles()) {
+    if stored.is_from_webhook()
+        && (need.as_ref().is_some_and(|need| need.roles) || cx.cache.configuration.settings().excludes_roles())
+    {
         admission.resolve_roles(role_bindings(cx, &rule.policy)?.iter());
         if cx.cache.configuration.settings().excludes(&admission) {
             return Ok(None);
         }
     }
-    if synchronize && admission.operation != Operation::Delete {
+    if let Some(need) = need.filter(|_| synchronize && !is_unlisted && admission.operation != Operation::Delete) {
         let id = ItemId::new(rule, &trigger.uid);
         return Ok(
             generate::triggers::offer_requester(&mut work.generator, cx, &id, need.trim(&admission)).then_some(id)
@@ -162,6 +164,26 @@ fn verify_by_watch(
     }
 }
 
+/// For a kind that may not be listed. Where it cannot be read by name either, the request is taken at its word.
+fn verify_by_name(cx: &Context, stored: &UpdateRequest, key: &ObjectKey) -> Result<Option<Arc<Trigger>>, Delay> {
+    let (request, subject) = (stored.admission_request().unwrap_or(&Value::Null), stored.subject());
+    let live = match &stored.progress {
+        Progress::ReadingParent { parent: LastRead::Answered(live), .. } => live,
+        Progress::ReadingParent { parent: LastRead::Denied, .. } => {
+            return Ok(Trigger::from_request(subject, key, &cx.signing_key));
+        }
+        _ => return Err(Delay::Read(key.clone())),
+    };
+    let is_there = !live.is_null() && ["", live.meta("uid")].contains(&subject.meta("uid"));
+    let trigger = match stored.operation() {
+        Some(Operation::Delete) if !is_there || !live.meta("deletionTimestamp").is_empty() => subject,
+        Some(Operation::Create) if is_there => live,
+        Some(Operation::Update) if is_there && version_of(live) != version_of(&request["oldObject"]) => live,
+        _ => return Err(Delay::Read(key.clone())),
+    };
+    Ok(Trigger::from_request(trigger, key, &cx.signing_key))
+}
+
 /// No watch follows the parent of a subresource, so it is read.
 fn verify_by_parent(
     cx: &Context,
@@ -170,7 +192,9 @@ fn verify_by_parent(
     key: &ObjectKey,
 ) -> Result<Arc<Trigger>, Delay> {
     let (request, read_again) = (stored.admission_request().unwrap_or(&Value::Null), || Delay::Read(key.clone()));
-    let Progress::ReadingParent { parent: Some(parent), .. } = &stored.progress else { return Err(read_again()) };
+    let Progress::ReadingParent { parent: LastRead::Answered(parent), .. } = &stored.progress else {
+        return Err(read_again());
+    };
     let took_effect = match subresource {
         "eviction" => parent.is_null() || !parent.meta("deletionTimestamp").is_empty(),
         "binding" => !parent.is_null() && parent["spec"]["nodeName"] == request["object"]["target"]["name"],

@@ -2,10 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
 use tokio::time::Instant;
 
-use super::request::{Progress, UpdateRequest};
+use super::request::{LastRead, Progress, UpdateRequest};
 use crate::{
     api::{
         labels::ROLLOUT_RECORD,
@@ -131,8 +130,7 @@ impl UpdateRequests {
         }
     }
 
-    /// `parent` is null if there is none, and `None` if the read failed.
-    pub fn note_parent(&mut self, name: &str, parent: Option<Value>) {
+    pub fn note_parent(&mut self, name: &str, parent: LastRead) {
         let Some((request, _)) = self.incoming.get_mut(name).filter(|(request, _)| !request.is_started()) else {
             return;
         };

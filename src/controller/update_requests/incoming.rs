@@ -9,7 +9,7 @@ use super::{
     admission::Delay,
     cache::{Share, UpdateRequests},
     publish,
-    request::{Progress, UpdateRequest},
+    request::{LastRead, Progress, UpdateRequest},
     start,
 };
 use crate::{
@@ -111,10 +111,12 @@ fn handle(
         return if is_needed { Handling::Wait } else { Handling::Delete };
     }
     let policy = request.policy();
-    if cx.policies.contains(&policy) && cx.policies.invalid(&policy).is_none() && !cx.policies.is_running(&policy) {
+    let may_come_to_run = cx.policies.invalid(&policy).is_none() || cx.cache.configuration.obstacle().is_some();
+    if cx.policies.contains(&policy) && may_come_to_run && !cx.policies.is_running(&policy) {
         return Handling::Wait;
     }
     match start::start(work, cx, request) {
+        Ok(items) if items.is_empty() && cx.ledgers.get(&policy).is_being_stored() => Handling::Wait,
         Ok(items) if items.is_empty() => delete_after(CATCH_UP_FOR, alarm),
         Ok(items) => {
             requests.set_started(name, items);
@@ -123,7 +125,9 @@ fn handle(
             Handling::Wait
         }
         Err(Delay::Read(parent)) => match request.progress {
-            Progress::ReadingParent { .. } if request.is_older_than(TAKES_EFFECT_WITHIN, alarm) => Handling::Delete,
+            Progress::ReadingParent { ref parent, .. } if request.is_older_than(patience_after(parent), alarm) => {
+                Handling::Delete
+            }
             Progress::ReadingParent { next_read, .. } if !alarm.has_come(next_read) => Handling::Wait,
             _ => Handling::ReadParent(parent),
         },
@@ -131,6 +135,11 @@ fn handle(
         Err(Delay::Caches) => delete_after(REFUSED_FOR, alarm),
         Err(Delay::Blocked(why)) => Handling::Refuse(why.to_string()),
     }
+}
+
+/// A read that failed has not shown that the request came to nothing.
+fn patience_after(read: &LastRead) -> Duration {
+    if matches!(read, LastRead::Failed) { REFUSED_FOR } else { TAKES_EFFECT_WITHIN }
 }
 
 fn refuse(key: ObjectKey, request: &UpdateRequest, message: String, alarm: &mut Alarm) -> Option<RequestCall> {

@@ -23,6 +23,7 @@ mod spec;
 mod start;
 
 pub use cache::{Share, UpdateRequests};
+pub use request::LastRead;
 #[cfg(test)]
 pub use {
     admission::event_id,

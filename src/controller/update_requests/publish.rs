@@ -38,6 +38,8 @@ const MAX_ONE_OFF_RECORDS: usize = 200;
 /// A roll-out that ends sooner is written once.
 const SHOW_PROGRESS_AFTER: Duration = Duration::from_secs(1);
 const MAX_CAUSE_BYTES: usize = 400;
+/// Our records count towards Kyverno's `updateRequestThreshold`, at which it queues no more work.
+const PART_OF_THRESHOLD: usize = 4;
 
 struct Record {
     sort: &'static str,
@@ -108,8 +110,54 @@ pub fn batches_due(requests: &UpdateRequests, work: &Work, cx: &Context, alarm: 
             batches.push(Batch { calls: calls(cx, &policy, BTreeMap::new(), stored), policy, ends_rollout: false });
         }
     }
+    if cx.cache.kyverno.has_webhooks() {
+        let room = cx.cache.configuration.settings().update_request_threshold / PART_OF_THRESHOLD;
+        leave_room_for_kyverno(&mut batches, requests, room);
+    }
     batches.retain(|batch| !batch.calls.is_empty() || batch.ends_rollout);
     batches
+}
+
+/// The records that share one part of our room under Kyverno's threshold.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Allowance {
+    Rollouts,
+    ClusterPolicies,
+    Tenants,
+}
+
+impl Allowance {
+    fn of(is_rollout: bool, policy: &PolicyId) -> Self {
+        match (policy.is_namespaced(), is_rollout) {
+            (true, _) => Self::Tenants,
+            (false, true) => Self::Rollouts,
+            (false, false) => Self::ClusterPolicies,
+        }
+    }
+
+    fn part_of(self, room: usize) -> usize {
+        if self == Self::Rollouts { room / 2 } else { room / 4 }
+    }
+}
+
+/// Drops the new records that there is no `room` for. A mass deletion always gets its record, because that is where it is
+/// approved.
+fn leave_room_for_kyverno(batches: &mut [Batch], requests: &UpdateRequests, room: usize) {
+    let mut counts = BTreeMap::<Allowance, usize>::new();
+    for (_, record) in requests.records() {
+        *counts.entry(Allowance::of(record.is_record(ROLLOUT_RECORD), &record.policy())).or_default() += 1;
+    }
+    for Batch { policy, calls, .. } in batches {
+        calls.retain(|call| {
+            let RecordCall::Create(_, body) = call else { return true };
+            let sort = &body["metadata"]["labels"][labels::RECORD];
+            let allowance = Allowance::of(sort == ROLLOUT_RECORD, policy);
+            let count = counts.entry(allowance).or_default();
+            let fits = sort == BRAKE_RECORD || *count < allowance.part_of(room);
+            *count += usize::from(fits);
+            fits
+        });
+    }
 }
 
 pub fn note_published(requests: &mut UpdateRequests, cx: &mut Context, batch: &Batch, succeeded: bool) {

@@ -41,15 +41,22 @@ pub struct UpdateRequest {
 #[derive(Clone)]
 pub enum Progress {
     New,
-    /// It is for a subresource, and only a read of the parent object shows whether it took effect.
+    /// It is for a subresource or a kind that may not be listed, and only a read of the object shows whether it took effect.
     ReadingParent {
-        /// As last read: null if there was none, and `None` if the read failed.
-        parent: Option<Value>,
+        parent: LastRead,
         reads: u32,
         next_read: Instant,
     },
     /// These items were started for it.
     Started(Vec<ItemId>),
+}
+
+#[derive(Clone)]
+pub enum LastRead {
+    /// Null if there is no such object.
+    Answered(Value),
+    Denied,
+    Failed,
 }
 
 impl UpdateRequest {

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use super::{
     admission::{self, Delay},
     request::UpdateRequest,
-    spec::subject_of,
+    spec::{admitted_kind, subject_of},
 };
 use crate::{
     api::{object::Object, policy::Operation, resource::ObjectKey, update_request::Reference},
     controller::{
         cache::Trigger,
         context::Context,
+        generate::adoption,
         work::{ItemView, Work, routing},
     },
     plan::{ClaimEnd, ItemId},
@@ -27,15 +28,28 @@ pub fn start(work: &mut Work, cx: &mut Context, stored: &UpdateRequest) -> Resul
         entries.push((&spec.rule, &spec.resource, spec.delete_downstream));
     }
     let (mut items, mut delay) = (Vec::new(), None);
-    // The deletion of a downstream needs no request, because the watches see to it.
-    for (rule, trigger, _) in entries.into_iter().filter(|(_, _, delete_downstream)| !delete_downstream) {
+    let mut abandoned = Vec::new();
+    for (rule, trigger, delete_downstream) in entries {
         let name = if policy.family.is_classic() { rule.as_str().into() } else { policy.name.clone() };
         let Some(rule) = cx.policies.rule(&RuleId { policy: policy.clone(), name }).map(|bound| bound.rule.clone())
         else {
             continue;
         };
-        match (&rule.admission, stored.operation()) {
-            (Some(_), Some(_)) => match admission::start(work, cx, &rule.id, stored) {
+        // The watches see to the deletion of a downstream, once it is known to be the rule's.
+        if delete_downstream {
+            let id = ItemId::new(&rule.id, &trigger.uid.as_str().into());
+            // Kyverno asks before the trigger is deleted, and another webhook may yet refuse that.
+            let is_being_deleted =
+                stored.operation() == Some(Operation::Delete) && stored.subject().meta("uid") == trigger.uid;
+            if is_being_deleted && work.item(&id).is_some_and(|item| !item.is_one_off) {
+                delay = Some(Delay::NotYet);
+            } else if stored.is_from_kyverno() && !trigger.uid.is_empty() {
+                abandoned.push(id);
+            }
+            continue;
+        }
+        match (rule.admission.is_some() || is_for_unlisted_kind(cx, &rule.id, stored), stored.operation()) {
+            (true, Some(_)) => match admission::start(work, cx, &rule.id, stored) {
                 Ok(item) => items.extend(item),
                 Err(why) => delay = Some(why),
             },
@@ -43,7 +57,15 @@ pub fn start(work: &mut Work, cx: &mut Context, stored: &UpdateRequest) -> Resul
             _ => items.extend(start_for_trigger(work, cx, &rule, trigger, stored)),
         }
     }
+    if !abandoned.is_empty() {
+        adoption::adopt_abandoned(&mut work.generator, cx, &abandoned);
+    }
     delay.map_or(Ok(items), Err)
+}
+
+fn is_for_unlisted_kind(cx: &Context, rule: &RuleId, stored: &UpdateRequest) -> bool {
+    let bound = cx.policies.rule(rule).filter(|bound| !bound.binding.unlisted.is_empty());
+    bound.is_some_and(|bound| stored.admission().is_some_and(|admission| admitted_kind(bound, &admission).is_some()))
 }
 
 /// A request may name its trigger by UID, by name, or only by the admission request that it carries.
@@ -76,7 +98,9 @@ fn start_for_trigger(
 ) -> Option<ItemId> {
     let item = find_item(work, rule, named, stored)?;
     let operations = match (stored.operation(), stored.admission().map(|admission| admission.cause().subresource)) {
-        (Some(_), _) if is_left_to_the_watch(cx, &item, stored) => return None,
+        (Some(_), _) if is_still_to_come(&item, stored) => return None,
+        // The request stays until the work is done, in case Kyverno takes over before that.
+        (Some(operation), _) if is_left_to_the_watch(cx, rule, &item, operation) => return Some(item.id),
         (Some(Operation::Create), _) => Operations::CREATE,
         (Some(_), Some("status")) => Operations::STATUS,
         (Some(_), _) => Operations::UPDATE,
@@ -97,15 +121,20 @@ fn start_for_trigger(
 }
 
 /// The watch runs a rule for every change since the rule became ours. A request matters only for one before that.
-fn is_left_to_the_watch(cx: &Context, item: &ItemView<'_>, stored: &UpdateRequest) -> bool {
+fn is_left_to_the_watch(cx: &Context, rule: &Rule, item: &ItemView<'_>, operation: Operation) -> bool {
     let Some(entry) = cx.ledgers.rule(&item.id.rule) else { return true };
-    let (history, start) = (item.trigger.history, entry.progress.start);
-    let since = if start.is_takeover() { start } else { entry.born };
-    let is_after_that =
-        if since.is_takeover() { history.touched > since.time } else { history.since(since) != Operations::NONE };
+    let since = if entry.progress.start.is_beginning() { entry.born } else { entry.progress.start };
+    let recalled = item.trigger.history.since(since);
+    // An update in the second of the object's creation leaves no trace on it.
+    let is_untraceable =
+        operation == Operation::Update && recalled == Operations::CREATE && rule.matcher.lists_operations();
+    (recalled != Operations::NONE && !is_untraceable) || item.has_seen_a_change
+}
+
+/// Whether the watch has yet to show the change, which may also have been refused.
+fn is_still_to_come(item: &ItemView<'_>, stored: &UpdateRequest) -> bool {
     let replaced = stored.admission_request().map(|request| admission::version_of(&request["oldObject"]));
-    let is_still_to_come = replaced.is_some_and(|replaced| replaced.is_known() && history.version <= replaced);
-    is_after_that || item.has_seen_a_change || is_still_to_come
+    replaced.is_some_and(|replaced| replaced.is_known() && item.trigger.history.version <= replaced)
 }
 
 fn start_for_deletion(

@@ -8,7 +8,11 @@ use std::{
 use super::{checkpoints, retirement, routing, state::Work};
 use crate::{
     ambient::HashSet,
-    api::{identity::Uid, resource::ObjectKey, selection::Selection},
+    api::{
+        identity::Uid,
+        resource::{ObjectKey, Resource},
+        selection::Selection,
+    },
     controller::{
         cache::{Interest, PolicyInterests, Sighting, Trigger, Via, Watch},
         context::Context,
@@ -21,7 +25,7 @@ use crate::{
     },
     message::Secrecy,
     plan::{ClaimEnd, ItemId},
-    policy::{PolicyId, Rule, RuleId},
+    policy::{Binding, PolicyId, Rule, RuleId},
 };
 
 pub struct Rebuilt {
@@ -41,10 +45,15 @@ pub fn rebuild(work: &mut Work, cx: &mut Context, policy: PolicyId) -> Rebuilt {
 }
 
 fn replace_rules(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
-    let bindings = match cx.ledgers.get(policy).unreadable().cloned().or_else(|| cx.cache.core.unread_kind(policy)) {
+    let obstacle = cx.ledgers.get(policy).unreadable().or(cx.cache.configuration.obstacle()).cloned();
+    let catalog = cx.cache.kinds.catalog();
+    let mut bindings = match obstacle.or_else(|| cx.cache.core.unread_kind(policy)) {
         Some(problem) => Err(problem),
-        None => cx.policies.bind(policy, cx.cache.kinds.catalog(), cx.sees_admission()),
+        None => cx.policies.bind(policy, catalog, cx.sees_admission(policy)),
     };
+    for (rule, binding) in bindings.iter_mut().flatten() {
+        binding.serve_from_requests(rule, catalog, unlisted_kinds(cx, rule, binding));
+    }
     // The items of a policy that was deleted and made again are not the new one's.
     let is_reborn = cx.leadership.leads()
         && cx.policies.live(policy).is_none_or(|live| live.uid != cx.ledgers.get(policy).content().uid);
@@ -76,6 +85,12 @@ fn replace_rules(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
     }
 }
 
+/// The kinds of trigger for which a rule has to make do with admission requests.
+pub fn unlisted_kinds(cx: &Context, rule: &Rule, binding: &Binding) -> Vec<Arc<Resource>> {
+    let denied = cx.cache.triggers.of(&binding.triggers).filter(|(_, triggers)| triggers.watch().is_denied());
+    denied.filter(|_| cx.sees_admission(&rule.id.policy)).map(|(selection, _)| selection.resource.clone()).collect()
+}
+
 fn end_rule(work: &mut Work, cx: &mut Context, rule: &Arc<RuleId>) {
     let items: Vec<ItemId> = work.items_of(rule).map(|item| item.id).collect();
     items.iter().for_each(|id| routing::end_item(work, cx, id, ClaimEnd::InputChanged));
@@ -95,6 +110,9 @@ fn record(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
         signing_key: &cx.signing_key,
         account: cx.scope_of(policy).account().cloned(),
         crd: cx.cache.kinds.crd_uid(&policy.key().resource),
+        handover: cx.handover,
+        sees_kyvernos_requests: cx.options.namespace == cx.options.kyverno_namespace
+            || cx.cache.kyverno.namespace().is_some_and(|theirs| **theirs == cx.options.namespace),
         namespaces_version: cx.cache.namespaces.version(),
     };
     let (alignment, was_lost) = cx.ledgers.get_mut(policy).record_policy(&facts);

@@ -40,6 +40,8 @@ pub struct Admitted {
 pub struct Binding {
     pub triggers: Vec<Selection>,
     pub admitted: Vec<Admitted>,
+    /// The kinds of trigger that may not be listed, and whose admission requests stand in for a watch.
+    pub unlisted: Vec<Arc<Resource>>,
     /// The kinds that it generates, as far as they do not depend on the trigger.
     pub targets: Vec<Arc<Resource>>,
     /// Some of the kinds that it generates depend on the trigger, so `targets` may not be all of them.
@@ -51,6 +53,16 @@ pub struct Binding {
     pub notices: Vec<Problem>,
     /// It names a role or a binding among what it writes, or an expression chooses a kind.
     pub may_write_rbac: bool,
+}
+
+impl Binding {
+    pub fn serve_from_requests(&mut self, rule: &Rule, catalog: &Catalog, unlisted: Vec<Arc<Resource>>) {
+        if rule.admission.is_none() && !unlisted.is_empty() {
+            self.admitted = admitted(rule, catalog);
+            self.admitted.retain(|admitted| unlisted.contains(&admitted.resource));
+        }
+        self.unlisted = unlisted;
+    }
 }
 
 pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Problem> {

@@ -158,7 +158,7 @@ impl Compiler {
         }));
     }
 
-    fn program(&mut self, text: &str, field: String, subject: Subject) -> Result<Located, Problem> {
+    pub fn program(&mut self, text: &str, field: String, subject: Subject) -> Result<Located, Problem> {
         let program =
             Program::compile(text, &self.variables, self.dialect).map_err(|error| Problem::at(&field, error))?;
         self.note(subject, |variables, uses| program.uses(variables, uses));

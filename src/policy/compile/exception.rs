@@ -31,11 +31,6 @@ impl Exception {
         }
         let spec: ExceptionSpec = parse_spec(object)?;
         let matcher = Matcher::compile(&spec.r#match, None, "").map_err(|problem| problem.under("spec"))?;
-        if let Some(field) = matcher.admission_field() {
-            return Err(
-                Problem::at(field, "an exception cannot test what only an admission request shows").under("spec")
-            );
-        }
         let conditions = Conditions::compile(&spec.conditions.unwrap_or_default().0)
             .map_err(|failure| Problem::from(failure).under("spec.conditions"))?;
         let (mut projection, mut reads) = (Projection::default(), Reads::default());

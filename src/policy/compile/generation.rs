@@ -64,7 +64,13 @@ impl Generation<'_> {
         let content = match (&target.data, copies_one(target), copies_many(target)) {
             (data, None, None) => {
                 check_data(data.as_ref())?;
-                Content::Data { name: required(&target.name, "name")?, body: within(&["data"])? }
+                let prefix = data.as_ref().and_then(|data| data.0["metadata"]["generateName"].as_str());
+                let prefix = prefix.filter(|_| target.name.as_deref().is_none_or(str::is_empty)).map(str::to_owned);
+                let name = match &prefix {
+                    Some(_) => required(&prefix, "data.metadata.generateName")?,
+                    None => required(&target.name, "name")?,
+                };
+                Content::Data { name, is_prefix: prefix.is_some(), body: within(&["data"])? }
             }
             (None, Some(source), None) => Content::Clone {
                 name: required(&target.name, "name")?,
@@ -148,7 +154,7 @@ impl Output {
         }
         for target in &self.targets {
             let content = match &target.content {
-                Content::Data { name, body } => vec![name, body],
+                Content::Data { name, body, .. } => vec![name, body],
                 Content::Clone { name, source_namespace, source_name } => vec![name, source_namespace, source_name],
                 Content::CloneList { source_namespace, selector } => vec![source_namespace, selector],
             };

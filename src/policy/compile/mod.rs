@@ -9,6 +9,7 @@ mod cel;
 mod classic;
 mod exception;
 mod generation;
+mod webhook_filter;
 
 use crate::policy::document::account::Account;
 use serde_json::Value;

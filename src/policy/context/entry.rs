@@ -199,10 +199,14 @@ impl Entry {
             Err(Lack::Answer(message)) => default()?.ok_or_else(|| failed(message)),
             Err(Lack::Error(message)) => Err(failed(message)),
         };
-        match (&read, self.query_digest) {
-            // A list is never absent, so the entry's default plays no part.
+        let found = match (&read, self.query_digest) {
+            // A list is never absent, so the entry's default plays no part in what is shared.
             (Read::Objects(list), Some(query)) if list.name.is_empty() => frame.run.search_once(&read, query, look_up),
             _ => look_up(),
+        };
+        match found {
+            Err(absence @ expr::Error::UnknownKey(_)) => default()?.ok_or(absence),
+            found => found,
         }
     }
 }

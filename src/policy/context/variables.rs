@@ -243,6 +243,12 @@ pub struct Frame<'a> {
 }
 
 impl Frame<'_> {
+    /// Identifies the trigger by its kind and name, which outlast a restore.
+    pub fn trigger(&self) -> Digest {
+        let request = self.variables.get("request", 0).ok().flatten().unwrap_or_default();
+        Digest::of(&[&request["kind"]["group"], &request["kind"]["kind"], &request["namespace"], &request["name"]])
+    }
+
     /// Renders a field that must come out as text, such as a name.
     pub fn text(&self, template: &Template) -> Result<String, Problem> {
         self.guarded_text(template, |_| Ok(()))

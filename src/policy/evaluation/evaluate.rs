@@ -158,7 +158,7 @@ pub fn judge(
     run: &EvaluationState<'_>,
     act: impl for<'v> FnOnce(Cause<'static>, &'v Variables<'v>),
 ) -> Result<Applicability, Problem> {
-    if is_excepted(request, run)? {
+    if cel::is_outside_webhooks(request, run)? || is_excepted(request, run)? {
         return Ok(Applicability::Excepted);
     }
     let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };

@@ -13,6 +13,7 @@ use crate::{
         document::problem::Problem,
         matching::{
             cause::Cause,
+            exception::Terms,
             witness::{Witness, list},
         },
         rule::model::{Rule, RuleAction},
@@ -50,7 +51,10 @@ pub fn explain(rule: &Rule, request: Request<'_>, environment: Environment<'_>, 
         Ok(Applicability::Excepted) => {
             let mut each = environment.exceptions.iter();
             let found = each.find(|exception| verdict(std::slice::from_ref(exception)) == Ok(Applicability::Excepted));
-            format!("PolicyException {} covers it", found.map_or("", |exception| &exception.name))
+            match found.map(|exception| (&exception.terms, &exception.name)) {
+                Some((Terms::Webhooks(_), _)) => "webhooks or matchConditions in the settings leaves it out".into(),
+                found => format!("PolicyException {} covers it", found.map_or("", |(_, name)| name)),
+            }
         }
         Ok(Applicability::Inapplicable) => {
             let run = EvaluationState::new(environment, entropy);

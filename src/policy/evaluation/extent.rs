@@ -61,8 +61,8 @@ fn extent_of(target: &Target, is_in_foreach: bool, frame: &Frame<'_>) -> Extent 
     };
     let catalog = frame.run.environment.catalog;
     let name = match &target.content {
+        Content::Data { is_prefix: true, .. } | Content::CloneList { .. } => None,
         Content::Data { name, .. } | Content::Clone { name, .. } => text(name),
-        Content::CloneList { .. } => None,
     };
     let kind = text(&target.api_version).zip(text(&target.kind));
     Extent {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::evaluate::{Evaluation, Source, Wanted};
@@ -51,6 +52,16 @@ pub fn selector_query(selector: &Value) -> Result<String, Problem> {
     Ok(compiled.query())
 }
 
+/// A `generateName` with a suffix that is the same whenever it is rendered for the same trigger and element.
+fn generated_name(prefix: &str, made_for: impl Serialize) -> String {
+    /// The API server cuts a prefix short so that the name fits a label.
+    const MAX_NAME: usize = 63;
+    /// Twice the server's, because a name that is taken cannot be drawn again.
+    const SUFFIX: usize = 10;
+    let suffix = Digest::of(&made_for).hex();
+    prefix.chars().take(MAX_NAME - SUFFIX).chain(suffix.chars().take(SUFFIX)).collect()
+}
+
 impl Target {
     /// A `cloneList` of a cluster-scoped kind ignores `namespace`, as in Kyverno.
     pub(in crate::policy) fn ignores_namespace(&self, resource: &Resource) -> bool {
@@ -88,8 +99,9 @@ impl Target {
         };
 
         match &self.content {
-            Content::Data { name: target_name, body } => {
+            Content::Data { name: target_name, is_prefix, body } => {
                 let name = name(target_name, "name")?;
+                let name = if *is_prefix { generated_name(&name, (frame.trigger(), instance_id)) } else { name };
                 let body = match body.render(frame).map_err(|failure| Problem::from(failure).under("data"))? {
                     Value::Null if body.literal().is_some() => json!({}),
                     body @ Value::Object(_) => body,
@@ -98,6 +110,7 @@ impl Target {
                 out.want(wanted(&name, body, None, instance_id))
             }
             Content::Clone { name: target_name, source_namespace, source_name } => {
+                let is_spelled_out = source_name.literal().is_some();
                 let name =
                     name(target_name, "name").and_then(|rendered| Ok((rendered, name(source_name, "clone.name")?)))?;
                 let (name, source_name) = name;
@@ -106,7 +119,7 @@ impl Target {
                     return Ok(());
                 }
                 let selection = Selection::all(&resource).within(from).named(source_name);
-                for (body, source) in sources(frame, &resource, selection, "clone", out)? {
+                for (body, source) in sources(frame, &resource, selection, ("clone", is_spelled_out), out)? {
                     out.want(wanted(&name, body, Some(source), instance_id))?;
                 }
                 Ok(())
@@ -119,7 +132,7 @@ impl Target {
                 let query = selector.render(frame).map_err(Problem::from).and_then(|value| selector_query(&value));
                 let query = query.map_err(|problem| problem.under("cloneList.selector"))?;
                 let selection = Selection::all(&resource).within(from).labelled(query);
-                for (body, source) in sources(frame, &resource, selection, "cloneList", out)? {
+                for (body, source) in sources(frame, &resource, selection, ("cloneList", false), out)? {
                     let name = body.meta("name").to_owned();
                     out.want(wanted(&name, body, Some(source), Digest::of(&(instance_id, &name))))?;
                 }
@@ -134,7 +147,7 @@ fn sources(
     frame: &Frame<'_>,
     resource: &Arc<Resource>,
     selection: Selection,
-    field: &str,
+    (field, is_name_spelled_out): (&str, bool),
     out: &mut Evaluation,
 ) -> Result<Vec<(Value, Source)>, Problem> {
     let guest = frame.run.environment.scope.tenant().filter(|tenant| *tenant != &*selection.namespace);
@@ -158,7 +171,9 @@ fn sources(
             ],
         )),
         (true, None, Some(key)) => {
-            out.missing.push(Problem::at(field, draft!["source ", &key, " not found: create it"]))
+            // A name that the policy spells out is no tenant's, so even a tenant is told what is lacking.
+            let source = if is_name_spelled_out { Draft::with_public_name(&key) } else { Draft::from(&key) };
+            out.missing.push(Problem::at(field, draft!["source ", source, " not found: create it"]))
         }
         _ => {}
     }

@@ -47,12 +47,16 @@ pub struct AdmissionNeed {
     /// The first field that calls for it.
     pub field: String,
     pub roles: bool,
+    /// Its filters ask nothing of the request, and its expressions only the requester's name.
+    pub is_of_username_alone: bool,
     kept: Projection,
 }
 
 impl AdmissionNeed {
     /// `of_match` is a field of the rule's filters that calls for it.
     pub(in crate::policy) fn of(of_match: Option<String>, tests_roles: bool, reads: &Reads) -> Option<Self> {
+        let others = reads.paths.iter().filter(|path| **path != ["request", "userInfo", "username"]).cloned().collect();
+        let is_of_username_alone = of_match.is_none() && admission_variable(&Reads { paths: others }).is_none();
         let field = of_match.or_else(|| admission_variable(reads))?;
         let mut kept = Projection::default();
         for path in [&["userInfo", "username"][..], &["userInfo", "groups"], &["subResource"]] {
@@ -62,7 +66,7 @@ impl AdmissionNeed {
         of_request.for_each(|path| kept.add(path.get(1..).unwrap_or_default()));
         let roles = tests_roles || kept.includes("roles") || kept.includes("clusterRoles");
         ["roles", "clusterRoles"].iter().filter(|_| roles).for_each(|field| kept.add(&[field]));
-        Some(Self { field, roles, kept })
+        Some(Self { field, roles, is_of_username_alone, kept })
     }
 
     /// Only what the rule reads, so that one requester's requests are alike and are stored once.
@@ -100,6 +104,10 @@ impl Admission {
         let fields = request.as_object()?.iter().filter(|(key, _)| !matches!(key.as_str(), "object" | "oldObject"));
         let request: Value = fields.map(|(key, value)| (key.clone(), value.clone())).collect();
         Some(Self { operation: Operation::deserialize(&request["operation"]).ok()?, request })
+    }
+
+    pub fn of_creator(username: &str) -> Self {
+        Self { operation: Operation::Create, request: json!({"userInfo": {"username": username}}) }
     }
 
     pub fn cause(&self) -> Cause<'static> {

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::{matcher::Matcher, projection::Projection};
+use super::{matcher::Matcher, projection::Projection, webhook_filter::WebhookFilter};
 use crate::{
     api::{cel_policy::PolicyReference, exception::ExceptedRules},
     expr::{Conditions, glob_match},
@@ -22,8 +22,14 @@ pub struct Exception {
 
 #[derive(Debug)]
 pub enum Terms {
-    Classic { rules: Vec<ExceptedRules>, matcher: Matcher, conditions: Conditions },
+    Classic {
+        rules: Vec<ExceptedRules>,
+        matcher: Matcher,
+        conditions: Conditions,
+    },
     Cel(CelException),
+    /// It is no `PolicyException`, but spares whatever the settings keep from Kyverno's webhooks.
+    Webhooks(WebhookFilter),
 }
 
 impl Exception {
@@ -34,7 +40,13 @@ impl Exception {
                     && entry.rule_names.iter().any(|glob| glob_match(glob, &rule.name))
             }),
             Terms::Cel(exception) => exception.names(&rule.policy),
+            Terms::Webhooks(_) => true,
         }
+    }
+
+    /// A field that only an admission request shows. Without one, the filter that has it matches nothing.
+    pub fn requester_field(&self) -> Option<String> {
+        if let Terms::Classic { matcher, .. } = &self.terms { matcher.admission_field() } else { None }
     }
 
     pub fn has_expired(&self, now: Timestamp) -> bool {
@@ -45,6 +57,7 @@ impl Exception {
         match &self.terms {
             Terms::Classic { matcher, .. } => matcher.tests_namespace_labels(),
             Terms::Cel(exception) => exception.reads_namespace,
+            Terms::Webhooks(filter) => filter.tests_namespace_labels(),
         }
     }
 }

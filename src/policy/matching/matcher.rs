@@ -192,6 +192,7 @@ impl Matcher {
             filter.spares(candidate.resource, subresource)
                 && filter.describes(candidate.resource, candidate.object)
                 && filter.accepts_namespace(candidate)
+                && filter.accepts_requester(candidate.admission)
         })
     }
 

@@ -15,4 +15,5 @@ mod mismatch;
 pub mod projection;
 pub mod selector;
 pub mod settings;
+pub mod webhook_filter;
 pub mod witness;

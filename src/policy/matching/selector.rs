@@ -94,6 +94,12 @@ impl Selector {
         self.0.is_empty()
     }
 
+    pub fn tests_only(&self, label: &str) -> bool {
+        self.0.iter().all(|requirement| {
+            matches!(requirement, Requirement::In { key, .. } | Requirement::NotIn { key, .. } if key == label)
+        })
+    }
+
     pub fn has_globs(&self) -> bool {
         self.0.iter().any(|requirement| matches!(requirement, Requirement::Glob { .. }))
     }

@@ -19,6 +19,11 @@ pub struct Settings {
     success_events: bool,
     /// Empty means every action.
     success_actions: Vec<String>,
+    /// These two are JSON, which `Exception::of_settings` compiles.
+    pub(in crate::policy) webhooks: String,
+    pub(in crate::policy) match_conditions: String,
+    /// With so many UpdateRequests, Kyverno's admission controller makes no more.
+    pub update_request_threshold: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -31,11 +36,17 @@ struct ResourceFilter {
 impl Settings {
     /// `data` is the ConfigMap's, or null when there is none.
     pub fn read(data: &Value, own_namespace: &str) -> Self {
+        Self::with_default_filters(data, &format!("{DEFAULT_FILTERS} [*/*,{own_namespace},*]"))
+    }
+
+    /// Kyverno has no filters but those that its ConfigMap lists.
+    pub fn of_kyverno(data: &Value) -> Self {
+        Self::with_default_filters(data, "")
+    }
+
+    fn with_default_filters(data: &Value, default_filters: &str) -> Self {
         let text = |key: &str| data[key].as_str().map(str::trim).filter(|text| !text.is_empty());
-        let filters = match data["resourceFilters"].as_str() {
-            Some(filters) => parse_filters(filters),
-            None => parse_filters(&format!("{DEFAULT_FILTERS} [*/*,{own_namespace},*]")),
-        };
+        let filters = parse_filters(data["resourceFilters"].as_str().unwrap_or(default_filters));
         let actions = text("successEventActions").into_iter().flat_map(|list| list.split(','));
         Self {
             filters,
@@ -51,6 +62,11 @@ impl Settings {
             default_registry: text("defaultRegistry").unwrap_or("docker.io").into(),
             success_events: text("generateSuccessEvents").is_some_and(|flag| flag.eq_ignore_ascii_case("true")),
             success_actions: actions.map(|action| action.trim().to_owned()).collect(),
+            webhooks: text("webhooks").unwrap_or_default().into(),
+            match_conditions: text("matchConditions").unwrap_or_default().into(),
+            update_request_threshold: text("updateRequestThreshold")
+                .and_then(|count| count.parse().ok())
+                .unwrap_or(1000),
         }
     }
 
@@ -66,6 +82,10 @@ impl Settings {
             || lists(groups, admission.groups())
             || lists(roles, admission.roles("roles"))
             || lists(cluster_roles, admission.roles("clusterRoles"))
+    }
+
+    pub fn has_webhooks_of(&self, other: &Self) -> bool {
+        self.webhooks == other.webhooks && self.match_conditions == other.match_conditions
     }
 
     pub fn excludes_roles(&self) -> bool {

@@ -154,6 +154,11 @@ impl Rule {
         self.admission.is_none() && (self.tests_namespace_labels() || self.projection.includes("status"))
     }
 
+    /// An origin that [`Self::has_origin`] accepts.
+    pub fn first_origin(&self) -> u64 {
+        self.outputs().iter().flat_map(|output| &output.targets).next().map_or(0, |target| target.origin)
+    }
+
     /// Whether the rule still has the target that a downstream was made from. What a CEL policy no longer
     /// produces is simply unwanted.
     pub fn has_origin(&self, origin: u64) -> bool {
@@ -189,7 +194,19 @@ pub struct Target {
 
 #[derive(Debug)]
 pub enum Content {
-    Data { name: Template, body: Template },
-    Clone { name: Template, source_namespace: Template, source_name: Template },
-    CloneList { source_namespace: Template, selector: Template },
+    /// With `is_prefix`, the name is a `generateName`, to which a suffix of the trigger's own is added.
+    Data {
+        name: Template,
+        is_prefix: bool,
+        body: Template,
+    },
+    Clone {
+        name: Template,
+        source_namespace: Template,
+        source_name: Template,
+    },
+    CloneList {
+        source_namespace: Template,
+        selector: Template,
+    },
 }

@@ -298,6 +298,10 @@ fn context_entries_load_lazily_and_errors_are_not_answers() {
     let call = |name: &str| {
         format!("{{name: v, apiCall: {{urlPath: /api/v1/namespaces/a/secrets/{name}, default: fallback}}}}")
     };
+    let of_map = |query: &str| {
+        let path = "/api/v1/namespaces/default/configmaps/map";
+        format!("{{name: v, apiCall: {{urlPath: {path}, jmesPath: '{query}', default: fallback}}}}")
+    };
     let cases = [
         (
             "{name: v, variable: {value: a}}, {name: v, variable: {jmesPath: \"join('-', [v, 'b'])\"}}".into(),
@@ -313,6 +317,9 @@ fn context_entries_load_lazily_and_errors_are_not_answers() {
         ),
         (call("absent"), Some("fallback")),
         (call("forbidden"), None),
+        (of_map("data.a"), Some("from-map")),
+        (of_map("data.absent"), Some("fallback")),
+        (of_map("length(`1`)"), None),
     ];
     for (entries, expected) in cases {
         let evaluation = run_one("", &format!("context: [{entries}], generate.name: '{{{{v}}}}'"), objects);

@@ -10,6 +10,7 @@ mod oracle;
 mod policies;
 mod runner;
 mod steps;
+mod switching;
 
 use std::{
     ops::Range,
@@ -32,14 +33,14 @@ fn seeds() -> Range<u64> {
 }
 
 /// The lowest seed whose history fails. Every core takes its share.
-fn first_failure(seeds: Range<u64>) -> Option<u64> {
+fn first_failure(seeds: Range<u64>, fails: impl Fn(u64) -> bool + Sync) -> Option<u64> {
     let (next, failed) = (AtomicU64::new(seeds.start), Mutex::new(Vec::new()));
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seeds.contains(&seed)
             && failed.lock().is_empty()
         {
-            if run(&generator::history(seed), false).violation.is_some() {
+            if fails(seed) {
                 failed.lock().push(seed);
             }
         }
@@ -52,12 +53,19 @@ fn first_failure(seeds: Range<u64>) -> Option<u64> {
 #[test]
 fn random_histories_hold() {
     let (seeds, began) = (seeds(), Instant::now());
-    if let Some(seed) = first_failure(seeds.clone()) {
+    if let Some(seed) = first_failure(seeds.clone(), |seed| run(&generator::history(seed), false).violation.is_some()) {
         let small = shrink(generator::history(seed));
         let violation = run(&small, false).violation.unwrap_or_default();
         panic!("seed {seed} fails, and so does this part of its history:\n\n{small}\n{violation}\n");
     }
     println!("{} histories hold, in {:.1?}", seeds.end - seeds.start, began.elapsed());
+}
+
+#[test]
+fn random_switches_from_and_to_kyverno_hold() {
+    if let Some(seed) = first_failure(seeds(), |seed| switching::run(seed).is_err()) {
+        panic!("seed {seed} fails:\n{}", switching::run(seed).unwrap_err());
+    }
 }
 
 /// Each file in `regressions/` is a history that once failed, shrunk, under a comment that says what must hold.

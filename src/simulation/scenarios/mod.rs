@@ -10,4 +10,5 @@ mod repeating;
 mod requests;
 mod secrecy;
 mod stage;
+mod switching;
 mod tenants;

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::stage::*;
+use crate::simulation::kyverno;
 
 fn unsynchronized(name: &str, resources: Value) -> Value {
     with(generate_rule(name, resources), [("/generate/synchronize", json!(false))])
@@ -62,8 +63,9 @@ fn a_lost_ledger_is_noticed_beside_kyverno_and_for_a_policy_that_is_not_ready() 
             stage.create_journal("team-a");
             stage.create(&service_account("team-a", "app"), json!({}));
             if is_beside_kyverno {
-                let resource = "validatingwebhookconfigurations.admissionregistration.k8s.io";
-                stage.create(&Key::new(resource, "", "kyverno-resource-validating-webhook-cfg"), json!({}));
+                kyverno::install(&stage.cluster, &[], json!({}));
+                stage.cluster.configure = kyverno::with_a_lease_of_our_own;
+                stage.while_down(async |_| ()).await;
                 stage.apply("policy", [unsynchronized("note", for_teams())]);
                 stage.kubectl().patch_status(&policy, json!({"conditions": [{"type": "Ready", "status": "True"}]}));
             } else {

@@ -100,7 +100,11 @@ async fn api_server() -> (Client, Arc<Mutex<Store>>) {
         }
     });
     let limit = RateLimit { per_second: 1000, burst: 1000 };
-    (Client::connect(config, limit, 290, Arc::new(Metrics::new().unwrap())).unwrap(), store)
+    (
+        Client::connect(crate::cluster::ApiServer::new(config).unwrap(), limit, 290, Arc::new(Metrics::new().unwrap()))
+            .unwrap(),
+        store,
+    )
 }
 
 async fn own(client: &Client) -> Certificates {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::{
-    exception::allowances,
+    exception::{allowances, is_outside_webhooks},
     host::{CelHost, Roots, all_hold},
 };
 use crate::{
@@ -34,6 +34,9 @@ pub fn judge(
     run: &EvaluationState<'_>,
     act: impl FnOnce(Cause<'static>, &Activation<'_>, &CelHost<'_>),
 ) -> Result<Applicability, Problem> {
+    if is_outside_webhooks(request, run)? {
+        return Ok(Applicability::Excepted);
+    }
     let (scope, trigger) = (Variables::none(run), Some((request.trigger, cel)));
     let attempts = if rule.tells_operations_apart() { usize::MAX } else { 1 };
     for cause in request.causes().take(attempts).filter_map(|cause| as_request(rule, request, cause)) {

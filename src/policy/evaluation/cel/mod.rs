@@ -8,6 +8,7 @@ mod judge;
 mod mutate;
 pub mod writable;
 
+pub use exception::is_outside_webhooks;
 pub use explain::unmet;
 pub use generate::{extents, generate};
 pub use judge::judge;
