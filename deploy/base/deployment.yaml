@@ -15,6 +15,8 @@ spec:
         app.kubernetes.io/name: offshoot
     spec:
       serviceAccountName: offshoot
+      # Kyverno's account turns this off by default.
+      automountServiceAccountToken: true
       enableServiceLinks: false
       nodeSelector:
         kubernetes.io/os: linux
@@ -37,7 +39,7 @@ spec:
           args:
             - run
             - --namespace=$(POD_NAMESPACE)
-            - --listen=0.0.0.0:8000
+            - --listen=:8000
           env:
             - name: POD_NAMESPACE
               valueFrom:

@@ -2,6 +2,21 @@
 # kyverno: in Kyverno's namespace, in the place of its background controller, and without CRDs.
 install: standalone
 
+# For a parent chart's `condition`. This chart does not read it.
+enabled: true
+
+crds:
+  # Turn it off to install them some other way. install=kyverno never does.
+  install: true
+  # With install=kyverno: those that Kyverno no longer has, of clusterpolicies, policies and policyexceptions.
+  supply: []
+
+serviceAccount:
+  # If empty, kyverno-background-controller with install=kyverno, and otherwise offshoot.
+  name: ""
+  # For the account that this chart creates.
+  annotations: {}
+
 # Render the Namespace too, for `helm template`. `helm install` needs --create-namespace instead.
 createNamespace: false
 
@@ -36,10 +51,22 @@ topologySpreadConstraints:
       matchLabels:
         app.kubernetes.io/name: offshoot
 priorityClassName: ""
+# Leave the user and group to OpenShift. Helm finds that out by itself where it can ask the cluster.
+openShift: false
+# Merged over the defaults, which meet the restricted Pod Security Standard.
+podSecurityContext: {}
+securityContext: {}
+# More environment variables, as in a container.
+env: []
 podLabels: {}
 podAnnotations: {}
 podDisruptionBudget:
   enabled: false
+
+# The keys of Kyverno's ConfigMap, such as resourceFilters. Beside Kyverno, its own apply unless these are set.
+settings: {}
+# Where PolicyExceptions count: a namespace or "*". If empty, where Kyverno's do, and otherwise nowhere.
+exceptionNamespace: ""
 
 # Report what would be written, and write none of it.
 dryRun: false

@@ -12,6 +12,6 @@ labels:
 patches:
   - target: {kind: Deployment}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: "--webhook-listen=0.0.0.0:9443"}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: "--webhook-listen=:9443"}
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --webhook-service=offshoot-webhook}
       - {op: add, path: /spec/template/spec/containers/0/ports/-, value: {name: webhook, containerPort: 9443}}

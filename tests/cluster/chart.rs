@@ -56,6 +56,15 @@ fn webhook_values() -> Value {
     let zone = json!({"key": "topology.kubernetes.io/zone", "operator": "Exists"});
     json!({
         "install": "webhook",
+        "enabled": true,
+        "crds": {"install": false},
+        "serviceAccount": {"name": "generator", "annotations": {"example.com/role": "writer"}},
+        "openShift": true,
+        "podSecurityContext": {"fsGroup": 2000},
+        "securityContext": {"runAsGroup": 2000},
+        "env": [{"name": "SSL_CERT_DIR", "value": "/etc/trust"}],
+        "settings": {"generateSuccessEvents": true, "webhooks": {"objectSelector": {}}, "resourceFilters": "[Node,*,*]"},
+        "exceptionNamespace": "ops",
         "createNamespace": true,
         "image": {
             "repository": "registry.example.com/offshoot",
@@ -107,6 +116,7 @@ fn trial_values() -> Value {
     json!({
         "install": "kyverno",
         "dryRun": true,
+        "crds": {"supply": ["clusterpolicies", "policies"]},
         "kyverno": {"namespace": "policy", "createServiceAccount": true},
         "networkPolicy": {"enabled": true},
         "monitoring": {"prometheusRule": true},
@@ -125,6 +135,27 @@ fn each_install_equals_its_kustomization() {
     assert_eq!(read_yaml("deploy/chart/Chart.yaml")["version"], env!("CARGO_PKG_VERSION"));
 }
 
+/// Flux and `helm package` take a chart without what lies outside its folder, so it has copies.
+#[test]
+fn the_charts_copies_are_current() {
+    let mut count = 0;
+    for (copies, originals) in
+        [("crds", "crds"), ("base", "deploy/base"), ("webhook", "deploy/webhook"), ("monitoring", "deploy/monitoring")]
+    {
+        for copy in fs::read_dir(project_path(&format!("deploy/chart/files/{copies}"))).unwrap().map(Result::unwrap) {
+            let original = fs::read(Path::new(&project_path(originals)).join(copy.file_name())).unwrap();
+            if std::env::var_os("UPDATE_CHART").is_some() {
+                fs::write(copy.path(), &original).unwrap();
+            }
+            let remedy = "run UPDATE_CHART=1 cargo test --test cluster copies";
+            assert!(copy.file_type().unwrap().is_file(), "{:?} is a link", copy.path());
+            assert!(fs::read(copy.path()).unwrap() == original, "{:?} is out of date: {remedy}", copy.path());
+            count += 1;
+        }
+    }
+    assert!(count > 0);
+}
+
 #[test]
 fn misspelt_and_contradictory_values_are_refused() {
     for (values, cause) in [
@@ -135,6 +166,7 @@ fn misspelt_and_contradictory_values_are_refused() {
         (json!({"install": "webhook", "networkPolicy": {"apiServerCIDRs": ["192.0.2.1"]}}), "apiServerCIDRs"),
         (json!({"webhook": {"certificateSecret": "serving"}}), "needs install=webhook"),
         (json!({"kyverno": {"createServiceAccount": true}}), "needs install=kyverno"),
+        (json!({"crds": {"supply": ["clusterpolicies", "policies"]}}), "needs install=kyverno"),
         (json!({"install": "kyverno", "createNamespace": true}), "belongs to Kyverno"),
         (json!({"podLabels": {"app.kubernetes.io/name": "other"}}), "selects the Pods"),
         (json!({"install": "webhook", "dryRun": true}), "serves no webhook"),
@@ -168,12 +200,14 @@ fn values_reach_the_flags_and_objects() {
     let objects = parse_objects(&template("platform", &webhook_values()).unwrap());
 
     let wanted = [
-        "--webhook-listen=0.0.0.0:10250",
+        "--webhook-listen=:10250",
         "--webhook-url=https://offshoot.example.com",
         "--webhook-cert-dir=/etc/offshoot/certificate",
         "--webhook-fail-closed",
         "--webhook-client-ca=/etc/offshoot/client-ca/ca.crt",
         "--lease-name=other",
+        "--exception-namespace=ops",
+        "--config-map=offshoot",
         "--default-service-account=policies",
         "--mass-deletion-limit=2000000",
         "--mass-deletion-wait=0",
@@ -181,6 +215,18 @@ fn values_reach_the_flags_and_objects() {
         "--exception-namespace=*",
     ];
     assert_eq!(flags(&objects), wanted);
+    let pod = &pod_template(&objects)["spec"];
+    let without_ids = json!({"fsGroup": 2000, "runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
+    assert_eq!((&pod["securityContext"], &pod["serviceAccountName"]), (&without_ids, &json!("generator")));
+    let container = &pod["containers"][0];
+    assert_eq!(
+        (&container["securityContext"]["runAsGroup"], &container["env"][1]["value"]),
+        (&json!(2000), &json!("/etc/trust"))
+    );
+    assert_eq!(objects["ServiceAccount/generator"]["metadata"]["annotations"]["example.com/role"], "writer");
+    let settings = json!({"generateSuccessEvents": "true", "webhooks": r#"{"objectSelector":{}}"#, "resourceFilters": "[Node,*,*]"});
+    assert_eq!(objects["ConfigMap/offshoot"]["data"], settings);
+    assert!(objects.values().all(|object| object["kind"] != "CustomResourceDefinition"));
     let api_servers = json!([{"ipBlock": {"cidr": "192.0.2.0/28"}}, {"ipBlock": {"cidr": "2001:db8::/64"}}]);
     let to_webhook = json!({"ports": [{"port": 10250, "protocol": "TCP"}], "from": api_servers});
     assert_eq!(objects["NetworkPolicy/offshoot"]["spec"]["ingress"][1], to_webhook);
@@ -208,6 +254,9 @@ fn a_trial_leaves_kyverno_its_lease_and_does_not_alert_on_it() {
 
     assert_eq!(flags(&objects), ["--kyverno-namespace=policy", "--dry-run"]);
     assert!(objects.contains_key("ServiceAccount/kyverno-background-controller"));
+    let supplied = objects.values().filter(|object| object["metadata"]["labels"]["offshoot.dev/supplied"] == "true");
+    let supplied: Vec<_> = supplied.map(|crd| &crd["spec"]["names"]["kind"]).collect();
+    assert_eq!(supplied, ["ClusterPolicy", "Policy", "PolicyException"]);
     let alerts = objects["PrometheusRule/offshoot"]["spec"].to_string();
     assert!(alerts.contains("OffshootDown") && !alerts.contains("OffshootKyvernoActive"), "{alerts}");
 }

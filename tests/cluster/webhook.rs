@@ -178,3 +178,30 @@ fn failing_closed_refuses_policies_but_no_workload_while_it_is_down() {
     assert!(answer.body["message"].to_string().contains("failed calling webhook"), "{}", answer.body);
     cluster.namespace("while-down", &[]);
 }
+
+#[test]
+fn what_a_platform_adds_to_every_webhooks_selector_stays() {
+    let mut cluster = running_with_webhook(&[]);
+    let configuration = WEBHOOKS.named("offshoot");
+    assert_eq!(cluster.api.field(&configuration, "/metadata/annotations/admissions.enforcer~1disabled"), "true");
+    let mut webhooks = cluster.api.field(&configuration, "/webhooks");
+    webhooks[0]["namespaceSelector"] =
+        json!({"matchExpressions": [{"key": "control-plane", "operator": "DoesNotExist"}]});
+    let mark = cluster.settle();
+
+    cluster.api.patch(&configuration, json!({"webhooks": webhooks}));
+
+    cluster.assert_silent_since(mark);
+    cluster.restart();
+    assert_eq!(cluster.api.field(&configuration, "/webhooks"), webhooks);
+}
+
+#[test]
+fn a_replica_with_a_new_webhook_gets_ready_while_one_without_it_leads() {
+    let mut cluster = running();
+    cluster.plane.kubectl(&["apply", "--server-side", "--kustomize", &project_path("deploy/webhook")]).unwrap();
+
+    start_with_webhook(&mut cluster);
+
+    assert_eq!(cluster.controller().metric("offshoot_leader", &[]), Some(0.0));
+}

@@ -55,7 +55,7 @@ impl Controller {
     }
 }
 
-fn fetch(url: &str) -> Result<String> {
+pub fn fetch(url: &str) -> Result<String> {
     let agent = Agent::from(Agent::config_builder().proxy(None).timeout_global(Some(PATIENCE)).build());
     Ok(agent.get(url).call()?.body_mut().read_to_string()?)
 }

@@ -15,6 +15,7 @@ pub mod prometheus;
 pub mod proxy;
 pub mod service;
 pub mod tools;
+pub mod tunnel;
 pub mod wait;
 
 pub use cluster::Cluster;

@@ -3,10 +3,10 @@
 {{- $besideKyverno := eq .Values.install "kyverno" -}}
 - run
 - --namespace=$(POD_NAMESPACE)
-- --listen=0.0.0.0:8000
+- --listen=:8000
 {{- if eq .Values.install "webhook" }}
 {{- with .Values.webhook }}
-- --webhook-listen=0.0.0.0:{{ int .port }}
+- --webhook-listen=:{{ int .port }}
 {{- if .url }}
 - {{ print "--webhook-url=" .url | quote }}
 {{- else }}
@@ -32,6 +32,12 @@
 {{- end }}
 {{- if .Values.dryRun }}
 - --dry-run
+{{- end }}
+{{- with .Values.exceptionNamespace }}
+- {{ print "--exception-namespace=" . | quote }}
+{{- end }}
+{{- if .Values.settings }}
+- --config-map=offshoot
 {{- end }}
 {{- with .Values.tenancy.defaultServiceAccount }}
 - --default-service-account={{ . }}

@@ -30,3 +30,6 @@
     {{- fail "no policy could act as tenancy.defaultServiceAccount: add it to tenancy.serviceAccountNames" }}
   {{- end }}
 {{- end }}
+{{- if and (.Values.crds).supply (ne .Values.install "kyverno") }}
+  {{- fail "crds.supply needs install=kyverno: the other installs bring every CRD" }}
+{{- end }}

@@ -1,6 +1,11 @@
 {{- /* Templates, because Helm never upgrades a chart's crds/ folder. Kept, because the policies would go with them. */}}
-{{- if ne .Values.install "kyverno" }}
-{{- range (.Files.Get "files/crds/kustomization.yaml" | fromYaml).resources }}
-{{ include "offshoot.shared" (dict "root" $ "path" (print "files/crds/" .) "keep" true) }}
+{{- if and (ne .Values.install "kyverno") (ne (toString (.Values.crds).install) "false") }}
+{{- range $path, $_ := .Files.Glob "files/crds/*.yaml" }}
+{{ include "offshoot.shared" (dict "root" $ "path" $path "keep" true) }}
+{{- end }}
+{{- else }}
+{{- /* Named by the user, because `lookup` finds nothing under `helm template` and Argo CD. */}}
+{{- range (.Values.crds).supply }}
+{{ include "offshoot.shared" (dict "root" $ "path" (printf "files/crds/%s.yaml" .) "keep" true "labels" (dict "offshoot.dev/supplied" "true")) }}
 {{- end }}
 {{- end }}

@@ -23,6 +23,8 @@ spec:
       {{- end }}
     spec:
       serviceAccountName: {{ include "offshoot.serviceAccount" . }}
+      # Kyverno's account turns this off by default.
+      automountServiceAccountToken: true
       enableServiceLinks: false
       {{- range $field := list "nodeSelector" "tolerations" "affinity" "topologySpreadConstraints" "priorityClassName" }}
       {{- with get $.Values $field }}
@@ -35,12 +37,7 @@ spec:
         - name: {{ quote . }}
         {{- end }}
       {{- end }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile:
-          type: RuntimeDefault
+      securityContext: {{- include "offshoot.podSecurityContext" . | nindent 8 }}
       containers:
         - name: offshoot
           image: "{{ $image.repository }}:{{ $image.tag | default .Chart.AppVersion }}{{ with $image.digest }}@{{ . }}{{ end }}"
@@ -54,6 +51,9 @@ spec:
                 fieldRef:
                   apiVersion: v1
                   fieldPath: metadata.namespace
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - name: metrics
               containerPort: 8000
@@ -77,11 +77,7 @@ spec:
           {{- with .Values.resources }}
           resources: {{- toYaml . | nindent 12 }}
           {{- end }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities:
-              drop: [ALL]
+          securityContext: {{- include "offshoot.securityContext" . | nindent 12 }}
       {{- if or $webhook.certificateSecret $webhook.clientCAConfigMap }}
           volumeMounts:
             {{- if $webhook.certificateSecret }}

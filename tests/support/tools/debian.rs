@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 
 use super::output_of;
 
-/// Each program comes from the package of its name, unless an earlier one's package held it too.
-pub fn unpack_programs(apt_get: &Path, programs: &[&str], prefix: &Path) -> Result<()> {
+/// Each program comes from the package that is named beside it, unless an earlier one's package held it too.
+pub fn unpack_programs(apt_get: &Path, programs: &[(&str, &str)], prefix: &Path) -> Result<()> {
     let workshop = std::path::absolute(prefix.join("apt"))?;
     let (bin, lists, unpacked) = (prefix.join("bin"), workshop.join("lists"), workshop.join("unpacked"));
     fs::create_dir_all(&bin)?;
@@ -22,14 +22,14 @@ pub fn unpack_programs(apt_get: &Path, programs: &[&str], prefix: &Path) -> Resu
         output_of(command.args(arguments).current_dir(&workshop))
     };
     apt(&["update"])?;
-    for program in programs {
+    for (program, package) in programs {
         let path = unpacked.join("usr/bin").join(program);
         if !path.exists() {
-            apt(&["download", program])?;
+            apt(&["download", package])?;
             let mut names = fs::read_dir(&workshop)?.flatten().map(|entry| entry.file_name());
-            let package = names.find(|name| name.to_string_lossy().starts_with(&format!("{program}_")));
-            let package = workshop.join(package.with_context(|| format!("apt-get downloaded no {program}"))?);
-            output_of(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&unpacked))?;
+            let file = names.find(|name| name.to_string_lossy().starts_with(&format!("{package}_")));
+            let file = workshop.join(file.with_context(|| format!("apt-get downloaded no {package}"))?);
+            output_of(Command::new("dpkg-deb").arg("--extract").arg(file).arg(&unpacked))?;
         }
         fs::rename(&path, bin.join(program)).with_context(|| format!("the package has no {program}"))?;
     }

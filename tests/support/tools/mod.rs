@@ -27,6 +27,8 @@ const CONTROL_PLANE: Bundle =
 const HELM: Bundle = Bundle { directory: "helm-4", programs: &["helm"], install: Sources::install_helm };
 const PROMETHEUS: Bundle =
     Bundle { directory: "prometheus", programs: &["prometheus", "promtool"], install: Sources::install_prometheus };
+const BUBBLEWRAP: Bundle =
+    Bundle { directory: "bubblewrap", programs: &["bwrap"], install: Sources::install_bubblewrap };
 
 /// A command that runs one of the programs above.
 pub fn command(program: &str) -> Result<Command> {
@@ -75,7 +77,8 @@ impl Sources {
         if let Some(found) = self.search(program) {
             return Ok(found);
         }
-        let bundle = [CONTROL_PLANE, HELM, PROMETHEUS].into_iter().find(|bundle| bundle.programs.contains(&program));
+        let bundle =
+            [CONTROL_PLANE, HELM, PROMETHEUS, BUBBLEWRAP].into_iter().find(|bundle| bundle.programs.contains(&program));
         Ok(self.installed(&bundle.with_context(|| format!("no way to install {program} is known"))?)?.join(program))
     }
 
@@ -127,8 +130,21 @@ impl Sources {
 
     fn install_prometheus(&self, prefix: &Path) -> Result<()> {
         match self.search("apt-get") {
-            Some(apt_get) => debian::unpack_programs(&apt_get, PROMETHEUS.programs, prefix),
+            Some(apt_get) => {
+                debian::unpack_programs(&apt_get, &[("prometheus", "prometheus"), ("promtool", "promtool")], prefix)
+            }
             None => self.releases.download_prometheus(&prefix.join("bin")),
+        }
+    }
+
+    fn install_bubblewrap(&self, prefix: &Path) -> Result<()> {
+        match self.search("apt-get") {
+            Some(apt_get) => debian::unpack_programs(&apt_get, &[("bwrap", "bubblewrap")], prefix),
+            None => install_from_conda_forge(
+                &self.conda_installer().context("there is no package manager")?,
+                prefix,
+                &["bubblewrap"],
+            ),
         }
     }
 }
