@@ -256,7 +256,7 @@ fn a_trial_leaves_kyverno_its_lease_and_does_not_alert_on_it() {
     assert!(objects.contains_key("ServiceAccount/kyverno-background-controller"));
     let supplied = objects.values().filter(|object| object["metadata"]["labels"]["offshoot.dev/supplied"] == "true");
     let supplied: Vec<_> = supplied.map(|crd| &crd["spec"]["names"]["kind"]).collect();
-    assert_eq!(supplied, ["ClusterPolicy", "Policy", "PolicyException"]);
+    assert_eq!(supplied, ["ClusterPolicy", "Policy"]);
     let alerts = objects["PrometheusRule/offshoot"]["spec"].to_string();
     assert!(alerts.contains("OffshootDown") && !alerts.contains("OffshootKyvernoActive"), "{alerts}");
 }

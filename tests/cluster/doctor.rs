@@ -66,7 +66,7 @@ fn after_an_install_it_says_whether_all_is_sound() {
     cluster.api.create(&ROLE_BINDING.at("default", "by-name"), json!({"subjects": subjects, "roleRef": role}));
     let shop = cluster.namespace("shop", &[]);
     cluster.refuse_config_maps("shop");
-    cluster.set_label(&shop, "team", "yes");
+    cluster.set_label(&shop, "team", "true");
     cluster.await_retries(&policy, 1);
     cluster.stop();
     cluster.api.delete(&ROLE_BINDING.at(OWN_NAMESPACE, "offshoot"));

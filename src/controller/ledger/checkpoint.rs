@@ -109,15 +109,14 @@ fn uids_of<'a>(triggers: &[TriggerProgress<'a>]) -> HashSet<&'a Uid> {
 /// No checkpoint passes an unfinished trigger that is not listed.
 fn move_checkpoints(progress: &mut Progress, bound: &BoundRule, unlisted: &[&Trigger], watches: &Triggers) {
     let now = ambient::now().as_second();
+    // Admission requests report every change to these, so a list that is allowed later must not count any of them again.
+    for kind in &bound.binding.unlisted {
+        if !progress.checkpoint(kind).is_beginning() {
+            progress.checkpoints.insert(kind.qualified_plural(), Moment::NEVER);
+        }
+    }
     for (selection, watch) in watches.of(bound.watches()) {
         let mut last = progress.checkpoint(&selection.resource);
-        if bound.binding.unlisted.contains(&selection.resource) {
-            // Admission requests report every change, so a list that is allowed later must not count any of them again.
-            if !last.is_beginning() {
-                progress.checkpoints.insert(selection.resource.qualified_plural(), Moment::NEVER);
-            }
-            continue;
-        }
         if last == Moment::NEVER {
             last = Moment::default();
         } else if last.is_takeover() {

@@ -155,11 +155,14 @@ async fn take_over_a_login(stage: &mut Stage) -> Key {
 fn kyvernos_random_value_outlives_the_key_and_is_drawn_anew_with_an_edit() {
     play(async |stage| {
         let login = take_over_a_login(stage).await;
-        stage.while_down(async |stage| stage.delete(&secret(HOME, "offshoot-key"))).await;
+        stage.cluster.stop_leader().await;
+        stage.delete(&secret(HOME, "offshoot-key"));
+        stage.cluster.start_replica();
+        wait(20).await;
         assert_eq!(stage.field(&login, "/data/password"), "kyvernosdraw");
 
         stage.apply("policy", [login_rule("service")]);
-        stage.settle().await;
+        wait(10).await;
         assert_eq!(stage.field(&login, "/data/user"), "service");
         assert_ne!(stage.field(&login, "/data/password"), "kyvernosdraw");
     });
