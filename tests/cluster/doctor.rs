@@ -50,7 +50,7 @@ fn before_a_switch_it_says_what_would_stop_and_which_values_to_use() {
     assert_finds(&report, "note", "2 to create, 0 to change, 0 to delete");
     assert_eq!(
         report["values"],
-        json!({"install": "kyverno", "serviceAccount": {"name": "worker"}, "extraRules": rules})
+        json!({"install": "kyverno", "kyverno": {"createServiceAccount": true}, "serviceAccount": {"name": "worker"}, "extraRules": rules})
     );
 }
 

@@ -110,6 +110,9 @@ pub fn adopt_abandoned(generator: &mut Generator, cx: &mut Context, items: &[Ite
         let Some(origin) = bound.filter(|_| is_in_reach).map(|bound| bound.rule.first_origin()) else { continue };
         let ledger = cx.ledgers.get_mut(&id.rule.policy);
         ledger.add_adoption(&id.rule.name, origin, adoption_digest(&uid, origin));
+        if !ledger.has_receipt(adoption_digest(&uid, origin)) {
+            continue;
+        }
         // The request stays until this is stored, because nothing else would tell the next leader.
         ledger.save_before_writing();
         recognise_at(&mut generator.slots, &cx.ledgers, &key);

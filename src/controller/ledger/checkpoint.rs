@@ -117,7 +117,8 @@ fn move_checkpoints(progress: &mut Progress, bound: &BoundRule, unlisted: &[&Tri
     }
     for (selection, watch) in watches.of(bound.watches()) {
         let mut last = progress.checkpoint(&selection.resource);
-        if last == Moment::NEVER {
+        let is_first_list = last == Moment::NEVER;
+        if is_first_list {
             last = Moment::default();
         } else if last.is_takeover() {
             last.version = Version::default();
@@ -125,6 +126,10 @@ fn move_checkpoints(progress: &mut Progress, bound: &BoundRule, unlisted: &[&Tri
         // The watch has shown every change of a second that is over, so the checkpoint may move to the next second.
         let time = watch.touched().saturating_add(1).min(now).max(last.time);
         let mut checkpoint = Moment { version: watch.version().max(last.version), time };
+        // Requests that still wait are for changes before this, of which the watch has said nothing.
+        if is_first_list {
+            progress.start = checkpoint;
+        }
         for trigger in unlisted.iter().filter(|trigger| trigger.key.resource == selection.resource) {
             checkpoint.version = checkpoint.version.min(trigger.history.version.previous());
             checkpoint.time = checkpoint.time.min(trigger.history.touched);

@@ -49,10 +49,12 @@ pub fn version_of(object: &Value) -> Version {
 /// The same for every report of one change, which the API server makes again when it retries.
 pub fn event_id(admission: &Admission, request: &Value, trigger: &Trigger) -> Uid {
     let is_stored = matches!(admission.cause().subresource, "" | "status") && admission.operation != Operation::Connect;
+    // A mutating webhook sees a new object before it has a UID.
+    let is_identified = is_stored && trigger.uid.is_known();
     let replaced =
         if admission.operation == Operation::Update { version_of(&request["oldObject"]) } else { Version::default() };
     Text::from(
-        Digest::of(&(&trigger.uid, admission.operation, replaced, (!is_stored).then_some(&request["uid"]))).hex(),
+        Digest::of(&(&trigger.uid, admission.operation, replaced, (!is_identified).then_some(&request["uid"]))).hex(),
     )
     .into()
 }

@@ -122,21 +122,27 @@ pub fn batches_due(requests: &UpdateRequests, work: &Work, cx: &Context, alarm: 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Allowance {
     Rollouts,
-    ClusterPolicies,
+    /// Those that are the only copy of some work, or say that a policy does not run.
+    Essential,
+    Failures,
     Tenants,
 }
 
 impl Allowance {
-    fn of(is_rollout: bool, policy: &PolicyId) -> Self {
-        match (policy.is_namespaced(), is_rollout) {
-            (true, _) => Self::Tenants,
-            (false, true) => Self::Rollouts,
-            (false, false) => Self::ClusterPolicies,
+    fn of(policy: &PolicyId, is_of_sort: impl Fn(&str) -> bool, holds_work: bool) -> Self {
+        if policy.is_namespaced() {
+            Self::Tenants
+        } else if is_of_sort(ROLLOUT_RECORD) {
+            Self::Rollouts
+        } else if holds_work || is_of_sort(POLICY_RECORD) {
+            Self::Essential
+        } else {
+            Self::Failures
         }
     }
 
     fn part_of(self, room: usize) -> usize {
-        if self == Self::Rollouts { room / 2 } else { room / 4 }
+        if self == Self::Rollouts { room / 5 * 2 } else { room / 5 }
     }
 }
 
@@ -145,13 +151,16 @@ impl Allowance {
 fn leave_room_for_kyverno(batches: &mut [Batch], requests: &UpdateRequests, room: usize) {
     let mut counts = BTreeMap::<Allowance, usize>::new();
     for (_, record) in requests.records() {
-        *counts.entry(Allowance::of(record.is_record(ROLLOUT_RECORD), &record.policy())).or_default() += 1;
+        let allowance =
+            Allowance::of(&record.policy(), |sort| record.is_record(sort), record.admission_request().is_some());
+        *counts.entry(allowance).or_default() += 1;
     }
     for Batch { policy, calls, .. } in batches {
         calls.retain(|call| {
             let RecordCall::Create(_, body) = call else { return true };
             let sort = &body["metadata"]["labels"][labels::RECORD];
-            let allowance = Allowance::of(sort == ROLLOUT_RECORD, policy);
+            let holds_work = body["spec"]["context"]["admissionRequestInfo"]["admissionRequest"].is_object();
+            let allowance = Allowance::of(policy, |other| sort == other, holds_work);
             let count = counts.entry(allowance).or_default();
             let fits = sort == BRAKE_RECORD || *count < allowance.part_of(room);
             *count += usize::from(fits);

@@ -10,6 +10,7 @@ use crate::{
         policies::BoundRule,
         queue::Alarm,
     },
+    plan::Moment,
     policy::{PolicyId, RuleId},
 };
 
@@ -46,7 +47,10 @@ pub(super) fn save_start(work: &Work, cx: &mut Context, rule: &RuleId) {
     let Some((bound, entry)) = cx.policies.rule(rule).zip(cx.ledgers.rule(rule)) else { return };
     let lacks_checkpoint =
         entry.progress.start.is_takeover() && entry.progress.checkpoints.is_empty() && !entry.synchronize;
-    if lacks_checkpoint || ledger::lacks_first_revisions(entry, bound, &progress_of(work, bound), &cx.policies) {
+    if bound.watches().iter().any(|selection| entry.progress.checkpoint(&selection.resource) == Moment::NEVER) {
+        advance(work, cx, &rule.policy);
+        cx.ledgers.get_mut(&rule.policy).save_soon();
+    } else if lacks_checkpoint || ledger::lacks_first_revisions(entry, bound, &progress_of(work, bound), &cx.policies) {
         cx.ledgers.get_mut(&rule.policy).save_soon();
     }
 }

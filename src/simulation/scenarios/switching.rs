@@ -230,6 +230,30 @@ fn a_trigger_that_may_not_be_listed_is_served_from_kyvernos_requests() {
 }
 
 #[test]
+fn a_request_that_waits_while_the_right_to_list_is_granted_runs_once() {
+    play(async |stage| {
+        stage.create_journal("team-a");
+        stage.cluster.plane().network.denied = &["/api/v1/secrets"];
+        stage.in_kyvernos_time(|stage| stage.apply("policy", [append_rule(json!({"kinds": ["Secret"]}))])).await;
+        stage.cluster.stop_leader().await;
+        let login = secret("team-a", "login");
+        stage.create(&login, json!({}));
+        let stored = kyverno::admitted(&stage.cluster, "Secret", &login);
+        kyverno::request(&stage.cluster, ("mutate", "policy", "append"), &Value::Null, &stored);
+        stage.cluster.plane().network.denied = &[];
+        stage.cluster.start_replica();
+        wait(20).await;
+        assert_eq!(stage.runs_in("team-a"), 1);
+
+        stage.cluster.crash_leader();
+        stage.patch(&login, json!({"data": {"a": "Yw=="}}));
+        stage.cluster.start_replica();
+        wait(60).await;
+        assert_eq!(stage.runs_in("team-a"), 2);
+    });
+}
+
+#[test]
 fn an_old_request_for_a_trigger_that_may_not_be_read_is_taken_at_its_word() {
     play(async |stage| {
         stage.create_journal("team-a");
@@ -271,7 +295,7 @@ fn our_records_leave_room_under_kyvernos_threshold() {
         }
         wait(60).await;
         let records = |sort| stage.kubectl().select(|object| object.label("offshoot.dev/record") == Some(sort)).len();
-        assert_eq!([records("rollout"), records("failure")], [5, 2]);
+        assert_eq!([records("rollout"), records("failure")], [4, 2]);
     });
 }
 

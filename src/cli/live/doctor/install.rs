@@ -47,7 +47,9 @@ async fn examine_leader(session: &Session, report: &mut Report) -> Result<()> {
     if leader::is_led_by_us(&spec, Timestamp::now()) {
         report.note("leader", format!("{} holds {key}", spec["holderIdentity"].as_str().unwrap_or_default()));
     } else if kyverno_lease::may_be_held(client, &kyvernos).await {
-        let remedy = format!("kubectl scale -n {kyvernos} deployment/kyverno-background-controller --replicas=0");
+        let remedy = format!(
+            "kubectl scale -n {kyvernos} deployment/kyverno-background-controller --replicas=0, and wait 15 seconds"
+        );
         report.fail("leader", "Kyverno's background controller holds its Lease, so Offshoot writes nothing", remedy);
     } else {
         report.fail("leader", format!("no replica holds {key}, so nothing is written"), format!("see `{look}`"));
@@ -55,11 +57,14 @@ async fn examine_leader(session: &Session, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
+pub fn service_account(namespace: &str, name: &str) -> ObjectKey {
+    ObjectKey::new(&Resource::new("v1", "ServiceAccount", "serviceaccounts", true), namespace, name)
+}
+
 /// Those that it needs whatever the policies say.
 async fn examine_rights(Session { client, controller, .. }: &Session, report: &mut Report) -> Result<()> {
     let (account, home) = (controller.account(), controller.namespace.as_str());
-    let key =
-        ObjectKey::new(&Resource::new("v1", "ServiceAccount", "serviceaccounts", true), home, account.name.clone());
+    let key = service_account(home, &account.name);
     if client.get(&key).await.with_context(|| format!("cannot read {key}"))?.is_none() {
         let remedy = "upgrade Offshoot's chart with kyverno.createServiceAccount=true, and restart its Deployment";
         report.fail("rights", format!("{key} is gone, so the replicas' tokens are void"), remedy);

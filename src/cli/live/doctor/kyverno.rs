@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::report::Report;
+use super::{install::service_account, report::Report};
 use crate::{
     api::{
         kyverno::{self, AdmissionController},
@@ -63,7 +63,15 @@ impl Kyverno {
             }
             Some(_) => report.note("kyverno", format!("its admission controller runs in namespace {}", self.namespace)),
         }
+        if session.controller.exists() && session.controller.kyverno_namespace() != self.namespace {
+            let remedy = format!("set kyverno.namespace={} in Offshoot's chart", self.namespace);
+            report.fail("kyverno", "Offshoot looks for its Lease in another namespace, so both may write", remedy);
+        }
         let mut values = json!({"install": "kyverno"});
+        let account = service_account(&self.namespace, self.account());
+        if session.client.get(&account).await.with_context(|| format!("cannot read {account}"))?.is_none() {
+            put(&mut values, &["kyverno", "createServiceAccount"], true.into());
+        }
         if self.account() != USUAL_ACCOUNT {
             put(&mut values, &["serviceAccount", "name"], self.account().into());
         }
