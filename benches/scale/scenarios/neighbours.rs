@@ -42,13 +42,17 @@ pub fn run_costly(size: usize, report: &mut Report) {
 pub fn run_hung(size: usize, report: &mut Report) {
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     run_beside(size, report, |cluster, _| {
-        let webhook = json!({
-            "name": "silent.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-            "clientConfig": {"url": format!("https://{}", silent.local_addr().unwrap())},
-            "rules": [resource_rule(LIMIT_RANGE, &["CREATE"])],
-        });
-        cluster.api.create(&WEBHOOKS.named("silent"), json!({"webhooks": [webhook]}));
-        let probe = || cluster.api.try_create(&LIMIT_RANGE.at("default", "probe"), "?dryRun=All&timeout=1s", json!({}));
+        let webhook = |name: &str, kind, seconds: u32| {
+            json!({
+                "name": format!("{name}.example.com"), "admissionReviewVersions": ["v1"], "sideEffects": "None",
+                "clientConfig": {"url": format!("https://{}", silent.local_addr().unwrap())},
+                "rules": [resource_rule(kind, &["CREATE"])], "timeoutSeconds": seconds,
+            })
+        };
+        // The second gives up quickly, and so shows when both are in force.
+        let webhooks = [webhook("silent", LIMIT_RANGE, 10), webhook("probe", QUOTA, 1)];
+        cluster.api.create(&WEBHOOKS.named("silent"), json!({"webhooks": webhooks}));
+        let probe = || cluster.api.try_create(&QUOTA.at("default", "probe"), "?dryRun=All", json!({}));
         eventually("the webhook is called", || probe().code >= 500);
         cluster.await_message(&cluster.submit_policy(NEIGHBOUR, [limit_range("Container")]), &["slowed down"]);
     });
