@@ -118,12 +118,12 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
             next(generator, cx, turn, attempt)
         }
         (Decision::Conflict(maker), _) => {
-            set_failures(
-                generator,
-                cx,
-                key,
-                vec![(item, Secrecy::NONE.clear(plan::conflict_message(key, &maker.rule)))],
-            );
+            let message = Secrecy::NONE.clear(plan::conflict_message(key, &maker.rule));
+            // No watch shows an object go that has lost its labels.
+            if slot.observed().is_some_and(|observed| !observed.labelled) {
+                return Step::Fail(item, message);
+            }
+            set_failures(generator, cx, key, vec![(item, message)]);
             generator.slots.set_aside(key, Awaited::Verdict(maker.trigger), turn.lane);
             Step::Stop
         }
