@@ -174,6 +174,12 @@ impl Deletions {
         self.objects.iter().filter(|(_, object)| object.is_unwritable).map(|(key, _)| key)
     }
 
+    /// The downstreams that have kept their stamp and lost their labels, so that no watch shows them.
+    pub fn unlabelled(&self) -> impl Iterator<Item = (&Key, &Maker)> {
+        let unlabelled = self.objects.iter().filter(|(_, object)| !object.has_labels);
+        unlabelled.filter_map(|(key, object)| Some((key, object.maker.as_ref()?)))
+    }
+
     pub fn unstamped(&self) -> impl Iterator<Item = &Key> {
         self.objects.iter().filter(|(_, object)| object.maker.is_none()).map(|(key, _)| key)
     }

@@ -269,7 +269,12 @@ impl Oracle {
             items.any(|item| item.policy.name.language != Language::Classic && item.outcome != Outcome::Skips)
         };
         let taken = self.deletions.unstamped().filter(is_kept_from);
-        self.deletions.unwritable().filter(is_wanted).chain(taken).cloned().collect()
+        // A rule that loses a name to such an object has to look again and again.
+        let has_a_rival = |(key, maker): &(&Key, &model::Maker)| {
+            self.items.iter().any(|item| item.key == **key && item.policy.name != maker.policy)
+        };
+        let contested = self.deletions.unlabelled().filter(has_a_rival).map(|(key, _)| key);
+        self.deletions.unwritable().filter(is_wanted).chain(taken).chain(contested).cloned().collect()
     }
 
     /// Compares a cluster that has come to rest with the model. If they agree, a new window begins.
