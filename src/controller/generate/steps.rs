@@ -79,6 +79,11 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
         stop_without_item(generator, cx, turn, decision);
         return Step::Stop;
     };
+    // A write whose reply was lost has done its work all the same, and a restart must not do that again.
+    let is_done_once = winner.as_ref().is_some_and(|winner| winner.mode != ClaimMode::Synchronized);
+    if is_done_once && slot.retry().failures() > 0 && matches!(decision, Decision::InSync(_) | Decision::LeaveAlone) {
+        cx.ledgers.get_mut(&item.rule.policy).save_soon();
+    }
     match (decision, winner) {
         (Decision::InSync(comparison), Some(winner)) => {
             settle(generator, cx, key, &winner, comparison);
