@@ -29,6 +29,20 @@ impl Stage {
         config_map(team, rule)
     }
 
+    /// The rule appends to team-a's journal, and calls to the `denied` paths are forbidden.
+    async fn take_over_a_rule_on_secrets(&mut self, denied: &'static [&'static str]) {
+        self.create_journal("team-a");
+        self.cluster.plane().network.denied = denied;
+        self.in_kyvernos_time(|stage| stage.apply("policy", [append_rule(json!({"kinds": ["Secret"]}))])).await;
+    }
+
+    fn create_login_with_a_request(&self) {
+        let login = secret("team-a", "login");
+        self.create(&login, json!({}));
+        let stored = kyverno::admitted(&self.cluster, "Secret", &login);
+        kyverno::request(&self.cluster, ("mutate", "policy", "append"), &Value::Null, &stored);
+    }
+
     fn served(&self, name: &str) -> [bool; 4] {
         TEAMS.map(|team| self.exists(&config_map(team, name)))
     }
@@ -206,9 +220,7 @@ fn kyvernos_downstream_of_a_requester_is_repaired() {
 #[test]
 fn a_trigger_that_may_not_be_listed_is_served_from_kyvernos_requests() {
     play(async |stage| {
-        stage.create_journal("team-a");
-        stage.cluster.plane().network.denied = &["/api/v1/secrets"];
-        stage.in_kyvernos_time(|stage| stage.apply("policy", [append_rule(json!({"kinds": ["Secret"]}))])).await;
+        stage.take_over_a_rule_on_secrets(&["/api/v1/secrets"]).await;
         assert!(stage.has_event("PolicyError", "it runs only for admission requests"));
 
         let (login, rule) = (secret("team-a", "login"), ("mutate", "policy", "append"));
@@ -232,21 +244,16 @@ fn a_trigger_that_may_not_be_listed_is_served_from_kyvernos_requests() {
 #[test]
 fn a_request_that_waits_while_the_right_to_list_is_granted_runs_once() {
     play(async |stage| {
-        stage.create_journal("team-a");
-        stage.cluster.plane().network.denied = &["/api/v1/secrets"];
-        stage.in_kyvernos_time(|stage| stage.apply("policy", [append_rule(json!({"kinds": ["Secret"]}))])).await;
+        stage.take_over_a_rule_on_secrets(&["/api/v1/secrets"]).await;
         stage.cluster.stop_leader().await;
-        let login = secret("team-a", "login");
-        stage.create(&login, json!({}));
-        let stored = kyverno::admitted(&stage.cluster, "Secret", &login);
-        kyverno::request(&stage.cluster, ("mutate", "policy", "append"), &Value::Null, &stored);
+        stage.create_login_with_a_request();
         stage.cluster.plane().network.denied = &[];
         stage.cluster.start_replica();
         wait(20).await;
         assert_eq!(stage.runs_in("team-a"), 1);
 
         stage.cluster.crash_leader();
-        stage.patch(&login, json!({"data": {"a": "Yw=="}}));
+        stage.patch(&secret("team-a", "login"), json!({"data": {"a": "Yw=="}}));
         stage.cluster.start_replica();
         wait(60).await;
         assert_eq!(stage.runs_in("team-a"), 2);
@@ -256,15 +263,10 @@ fn a_request_that_waits_while_the_right_to_list_is_granted_runs_once() {
 #[test]
 fn an_old_request_for_a_trigger_that_may_not_be_read_is_taken_at_its_word() {
     play(async |stage| {
-        stage.create_journal("team-a");
-        stage.cluster.plane().network.denied = &["/api/v1/secrets", "team-a/secrets"];
-        stage.in_kyvernos_time(|stage| stage.apply("policy", [append_rule(json!({"kinds": ["Secret"]}))])).await;
+        stage.take_over_a_rule_on_secrets(&["/api/v1/secrets", "team-a/secrets"]).await;
         stage.cluster.stop_leader().await;
 
-        let login = secret("team-a", "login");
-        stage.create(&login, json!({}));
-        let stored = kyverno::admitted(&stage.cluster, "Secret", &login);
-        kyverno::request(&stage.cluster, ("mutate", "policy", "append"), &Value::Null, &stored);
+        stage.create_login_with_a_request();
         wait(60).await;
         stage.cluster.start_replica();
         stage.until("it has run", || stage.runs_in("team-a") == 1).await;
