@@ -87,3 +87,12 @@ pub(super) fn excerpt(text: &str) -> String {
     }
     start
 }
+
+/// What to add where a path, as the policy spells it, leads to a key that is absent.
+pub(super) fn hint_for_absent(path: &str) -> &'static str {
+    if path.ends_with("bject.metadata.namespace") {
+        ": a Namespace or another cluster-scoped object has none, so use its metadata.name"
+    } else {
+        ""
+    }
+}

@@ -23,6 +23,7 @@ mod reads;
 mod reference;
 mod scope;
 mod splice;
+mod syntax;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -7,8 +7,8 @@ use jpx_core::ast::Ast;
 
 use super::Error;
 use super::ast::{Items, KeyFunction, Node, Projection, Tree};
-use super::error::excerpt;
 use super::functions::Function;
+use super::syntax;
 
 /// Bounds every recursion over a tree. Each `.`, `|`, operator or bracket in a chain is one level.
 const MAX_TREE_DEPTH: usize = 100;
@@ -19,7 +19,9 @@ pub(super) fn parse(text: &str) -> Result<Tree, Error> {
     check_nesting(text)?;
     let ast = jpx_core::parse(text).map_err(|error| match error.reason {
         ErrorReason::Parse(reason) if reason.contains("nesting exceeds") => too_deep(),
-        ErrorReason::Parse(reason) => Error::Syntax(format!("invalid JMESPath ({})", excerpt(&reason))),
+        ErrorReason::Parse(reason) => {
+            Error::Syntax(format!("invalid JMESPath ({})", syntax::explain(text, error.offset, &reason)))
+        }
         _ => Error::Syntax("invalid JMESPath".into()),
     })?;
     let mut converter = Converter { text, slots: HashMap::new(), depth: 0 };

@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{
     Error, Reads, Scope,
     ast::Tree,
-    error::excerpt,
+    error::{excerpt, hint_for_absent},
     eval::{Current, Evaluator, Stop},
     parse::parse,
     placeholder::{self, Piece},
@@ -55,6 +55,10 @@ impl Query {
         scope
             .budget()
             .keep_result(|| self.evaluate(Current::Value(data), scope, |found| scope.budget().make_owned(found)))
+    }
+
+    pub(super) fn label(&self) -> &str {
+        &self.label
     }
 
     pub fn has_placeholders(&self) -> bool {
@@ -173,7 +177,8 @@ impl Query {
         let label = &self.label;
         match stop {
             Stop::UnknownKey(key) if self.gaps.is_empty() => {
-                Error::UnknownKey(format!("unknown key \"{}\" in `{label}`", excerpt(&key)))
+                let hint = if &*key == "namespace" { hint_for_absent(label) } else { "" };
+                Error::UnknownKey(format!("unknown key \"{}\" in `{label}`{hint}", excerpt(&key)))
             }
             // The key may be inserted data.
             Stop::UnknownKey(_) => Error::UnknownKey(format!("unknown key in `{label}`")),

@@ -111,6 +111,16 @@ impl Template {
         self.0.literal()
     }
 
+    /// The start of the expression, if the document is one placeholder.
+    pub fn expression(&self) -> Option<&str> {
+        if let Node::Typed(query) = &self.0 { Some(query.label()) } else { None }
+    }
+
+    /// What is known before rendering: null stands for each computed value, and computed keys are left out.
+    pub fn sketch(&self) -> Value {
+        self.0.sketch()
+    }
+
     /// A string template's text, with `*` for each placeholder.
     pub fn outline(&self) -> String {
         self.0.outline()
@@ -143,6 +153,18 @@ impl Node {
         match self {
             Self::Literal(value) => value,
             _ => Value::Null,
+        }
+    }
+
+    fn sketch(&self) -> Value {
+        match self {
+            Self::Literal(value) => value.clone(),
+            Self::Typed(_) | Self::Text(_) => Value::Null,
+            Self::List(items) => items.iter().map(Self::sketch).collect(),
+            Self::Map(entries) => entries
+                .iter()
+                .filter_map(|entry| Some((entry.key.literal()?.as_str()?, entry.value.sketch())))
+                .collect(),
         }
     }
 

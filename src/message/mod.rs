@@ -9,6 +9,7 @@
 
 mod draft;
 mod secrecy;
+mod spelling;
 #[cfg(test)]
 mod tests;
 mod vocabulary;
@@ -16,4 +17,5 @@ mod vocabulary;
 pub use draft::Draft;
 pub(crate) use draft::draft;
 pub use secrecy::{Message, Secrecy};
+pub use spelling::nearest;
 pub use vocabulary::{Vocabulary, Word};

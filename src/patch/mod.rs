@@ -18,4 +18,4 @@ pub use apply::apply_configuration;
 pub use error::Error;
 pub use json::{JsonPatchTemplate, Strictness, json_patch};
 pub use schema::{Schemas, Shape};
-pub use strategic::{check_strategic, has_lists, strategic_merge, syntax_of};
+pub use strategic::{check_strategic, has_lists, replaced_lists, strategic_merge, syntax_of};

@@ -84,7 +84,7 @@ impl<'e> Evaluator<'e> {
             Node::Variable(index) => self.activation.variable(*index),
             Node::Local(index) => Ok(self.locals.get(*index).cloned().unwrap_or(Val::Null)),
             Node::Select(selection) => self.select(selection),
-            Node::Index { operand, key, optional } => self.index(operand, key, *optional),
+            Node::Index { operand, key, optional, written } => self.index(operand, key, *optional, written),
             Node::List(items) => self.list(items),
             Node::Map(entries) => self.map(entries),
             Node::Not(operand) => self.condition(operand).map(|flag| Val::Bool(!flag)),

@@ -13,6 +13,7 @@ use super::val::{DURATION_TYPE, TIMESTAMP_TYPE, Val};
 use super::{Dialect, Variables};
 use crate::expr::Error;
 use crate::expr::error::excerpt;
+use crate::message::nearest;
 
 const TYPES: [&str; 13] = [
     "bool",
@@ -29,6 +30,8 @@ const TYPES: [&str; 13] = [
     DURATION_TYPE,
     TIMESTAMP_TYPE,
 ];
+/// Names that have no value of their own, but that a misspelt one may have been meant as.
+const LIBRARY_ROOTS: [&str; 4] = ["variables", "generator", "resource", "globalContext"];
 const PATCH_FIELDS: [&str; 4] = ["op", "path", "from", "value"];
 
 pub(super) struct Lowering<'l> {
@@ -101,7 +104,16 @@ impl<'l> Lowering<'l> {
         local.or_else(root).or_else(type_name).ok_or_else(|| match name.text {
             "params" | "authorizer" => self.error(name, format_args!("Kyverno policies have no {}", name.text)),
             "variables" => self.error(name, "variables must be followed by a name, as in variables.x"),
-            other => self.error(name, format_args!("unknown identifier {}", excerpt(other))),
+            other => {
+                let hint = match nearest(other, self.locals.iter().copied().chain(ROOTS).chain(LIBRARY_ROOTS)) {
+                    _ if self.variables.positions.contains_key(other) => {
+                        format!(": write variables.{}", excerpt(other))
+                    }
+                    Some(near) if near != other => format!(": did you mean {}?", excerpt(near)),
+                    _ => String::new(),
+                };
+                self.error(name, format_args!("unknown identifier {}{hint}", excerpt(other)))
+            }
         })
     }
 
@@ -120,7 +132,13 @@ impl<'l> Lowering<'l> {
         match self.variables.positions.get(name.text) {
             Some(&index) if index < self.variables.entries.len() => Ok(Node::Variable(index)),
             Some(_) => Err(self.error(name, format_args!("variables.{shown} is used before it is defined"))),
-            None => Err(self.error(name, format_args!("unknown variable variables.{shown}"))),
+            None => {
+                let remedy = match nearest(name.text, self.variables.positions.keys().map(String::as_str)) {
+                    Some(near) => format!("did you mean variables.{near}?"),
+                    None => "add it to spec.variables".into(),
+                };
+                Err(self.error(name, format_args!("unknown variable variables.{shown}: {remedy}")))
+            }
         }
     }
 
@@ -144,7 +162,9 @@ impl<'l> Lowering<'l> {
             let offset = dotted_name(operand).map_or(0, |(first, _)| first.offset);
             return self.select(operand, Name { text, offset }, optional);
         }
-        Ok(Node::Index { operand: Box::new(self.lower(operand)?), key: Box::new(self.lower(key)?), optional })
+        let written = [operand, key].map(|part| dotted_name(part).map_or("...".into(), |(_, name)| excerpt(&name)));
+        let (operand, key) = (Box::new(self.lower(operand)?), Box::new(self.lower(key)?));
+        Ok(Node::Index { operand, key, optional, written: Box::new(written) })
     }
 
     fn list(&mut self, list: &'l ListExpr) -> Result<Node, Error> {

@@ -10,7 +10,10 @@ use super::{
     source::Name,
     tree::{Macro, MacroKind, Node},
 };
-use crate::expr::{Error, error::excerpt};
+use crate::{
+    expr::{Error, error::excerpt},
+    message::nearest,
+};
 
 /// The name, the meaning, how many names it binds, and how many expressions follow them.
 type MacroForm = (&'static str, MacroKind, usize, RangeInclusive<usize>);
@@ -140,7 +143,11 @@ impl<'l> Lowering<'l> {
                 }
                 "generator.Apply" | "generator.apply" => "generator exists only in generating policies".into(),
                 _ if Function::find(name.text, other_style, self.dialect).is_none() => {
-                    format!("unknown function {shown}()")
+                    let alike = Function::all().filter(|function| function.style == style);
+                    let near =
+                        nearest(name.text, alike.map(|function| function.name)).filter(|near| *near != name.text);
+                    let hint = near.map(|near| format!(": did you mean {near}()?")).unwrap_or_default();
+                    format!("unknown function {shown}(){hint}")
                 }
                 _ if style == Style::Global => format!("{shown}() is a method: write x.{shown}()"),
                 _ => format!("{shown}() is not a method: write {shown}(x)"),

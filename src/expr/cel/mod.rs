@@ -16,6 +16,7 @@ mod operators;
 mod placeholder;
 mod program;
 mod select;
+mod sketch;
 mod source;
 mod template;
 #[cfg(test)]

@@ -46,6 +46,11 @@ impl Variables {
         Ok(variables)
     }
 
+    /// In the order of `spec.variables`.
+    pub fn programs(&self) -> impl Iterator<Item = &Program> {
+        self.entries.iter().map(|(_, program)| program)
+    }
+
     pub(super) fn program(&self, index: usize) -> Option<&Program> {
         self.entries.get(index).map(|(_, program)| program)
     }

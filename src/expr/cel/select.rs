@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::eval::Evaluator;
 use super::tree::{Node, ROOTS, Selection, Step};
 use super::val::Val;
-use crate::expr::error::excerpt;
+use crate::expr::error::{excerpt, hint_for_absent};
 use crate::expr::{Error, value};
 
 impl Evaluator<'_> {
@@ -19,7 +19,7 @@ impl Evaluator<'_> {
         walk(&self.value(&selection.operand)?, selection, |val| Ok(val.clone()))
     }
 
-    pub fn index(&mut self, operand: &Node, key: &Node, optional: bool) -> Result<Val, Error> {
+    pub fn index(&mut self, operand: &Node, key: &Node, optional: bool, written: &[String; 2]) -> Result<Val, Error> {
         let (operand, key) = (self.value(operand)?, self.value(key)?);
         self.budget.scan(key.scalar_bytes())?;
         let (container, optional) = match &operand {
@@ -27,20 +27,29 @@ impl Evaluator<'_> {
             Val::Optional(Some(content)) => (&**content, true),
             _ => (&operand, optional),
         };
-        let (found, missing) = match container {
-            Val::Map(map) => (map.get(&key), "no such key: the map lacks the one that was computed for [ ]"),
+        let found = match container {
+            Val::Map(map) => map.get(&key),
             Val::List(list) => {
                 let whole = key.as_number().filter(|(float, _)| float.fract() == 0.0);
                 let (_, index) = whole.ok_or_else(|| Error::Type("a list index must be a whole number".into()))?;
-                (usize::try_from(index).ok().and_then(|index| list.items().get(index)), "a list index is out of range")
+                usize::try_from(index).ok().and_then(|index| list.items().get(index))
             }
-            _ if optional => (None, ""),
+            _ if optional => None,
             other => return Err(Error::Type(format!("[ ] needs a list or a map, not {}", other.type_name()))),
         };
         if optional {
             Val::optional(found.cloned())
         } else {
-            found.cloned().ok_or_else(|| Error::UnknownKey(missing.into()))
+            let [operand, key] = written;
+            let (what, remedy) = match container {
+                Val::Map(_) => ("no such key", "add that key to the map"),
+                _ => ("a list index is out of range", "test the list's size"),
+            };
+            found.cloned().ok_or_else(|| {
+                Error::UnknownKey(format!(
+                    "{what}: {operand}[{key}]: {remedy}, or give a default with {operand}[?{key}].orValue(...)"
+                ))
+            })
         }
     }
 }
@@ -99,7 +108,8 @@ fn walk<T: Fields>(
         optional |= step.optional || (selection.tests_presence && position + 1 == selection.steps.len());
         found = match current.field(step) {
             Some(None) if !optional => {
-                return Err(Error::UnknownKey(format!("no such key: {}", path(selection, position))));
+                let path = path(selection, position);
+                return Err(Error::UnknownKey(format!("no such key: {path}{}", hint_for_absent(&path))));
             }
             None if !optional => {
                 let (path, found) = (path(selection, position), current.described());

@@ -64,6 +64,9 @@ fn run_parser(text: &str) -> Result<IdedExpr, ParseErrors> {
 }
 
 fn syntax_error(text: &str, errors: &ParseErrors) -> Error {
+    if let Some((offset, open, close)) = unclosed_bracket(text) {
+        return error_at(text, offset, format_args!("syntax error: this {open} is never closed: add its {close}"));
+    }
     // One without a position only says that the parser gave up.
     let Some(error) = errors.errors.iter().find(|error| error.pos.0 > 0) else {
         return error_at(text, 0, "syntax error");
@@ -72,6 +75,31 @@ fn syntax_error(text: &str, errors: &ParseErrors) -> Error {
     let line_start: usize = text.split_inclusive('\n').take(line).map(str::len).sum();
     let cause = excerpt(error.msg.trim_start_matches("Syntax error: "));
     error_at(text, line_start + byte, format_args!("syntax error: {cause}"))
+}
+
+/// The innermost bracket that is open where the text ends, or where one around it closes. The parser would only name
+/// the place where it noticed.
+fn unclosed_bracket(text: &str) -> Option<(usize, &'static str, &'static str)> {
+    let (mut lexer, mut open) = (Lexer::new(text), Vec::new());
+    loop {
+        let token = lexer.lex();
+        match token.kind {
+            TokenKind::TokEnd => return open.pop(),
+            TokenKind::TokError => return None,
+            TokenKind::TokLeftParen => open.push((token.start, "(", ")")),
+            TokenKind::TokLeftBracket => open.push((token.start, "[", "]")),
+            TokenKind::TokLeftBrace => open.push((token.start, "{", "}")),
+            TokenKind::TokRightParen | TokenKind::TokRightBracket | TokenKind::TokRightBrace => {
+                let (innermost, written) = (open.pop()?, text.get(token.start..token.end)?);
+                if innermost.2 != written {
+                    // With fewer that open than close, the slip is a bracket too many, which the parser names.
+                    let count = |brackets: [char; 3]| text.matches(brackets).count();
+                    return (count(['(', '[', '{']) > count([')', ']', '}'])).then_some(innermost);
+                }
+            }
+            _ => {}
+        }
+    }
 }
 
 fn append_offsets(text: &str) -> Result<String, Error> {

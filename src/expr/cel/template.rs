@@ -19,6 +19,7 @@ use crate::expr::{Error, FieldError};
 #[derive(Debug)]
 pub struct YamlTemplate {
     documents: Vec<Piece>,
+    interpolates: bool,
 }
 
 #[derive(Debug)]
@@ -44,16 +45,28 @@ impl YamlTemplate {
         let compiler = Compiler { interpolate, variables, dialect };
         let documents = parsed.into_iter().filter(|document| !is_empty(document)).enumerate();
         let compile = |(index, document)| compiler.document(document).map_err(|error| in_document(index, error));
-        Ok(Self { documents: documents.map(compile).collect::<Result<_, _>>()? })
+        Ok(Self { documents: documents.map(compile).collect::<Result<_, _>>()?, interpolates: interpolate })
+    }
+
+    pub fn interpolates(&self) -> bool {
+        self.interpolates
     }
 
     pub fn uses(&self, variables: &Variables, out: &mut Uses) {
+        self.documents.iter().for_each(|document| document.add_kinds(out));
+        Analysis::run(self.programs(), variables, out);
+    }
+
+    /// Those of its placeholders.
+    pub fn programs(&self) -> Vec<&Program> {
         let mut programs = Vec::new();
-        for document in &self.documents {
-            document.add_kinds(out);
-            document.add_programs(&mut programs);
-        }
-        Analysis::run(programs, variables, out);
+        self.documents.iter().for_each(|document| document.add_programs(&mut programs));
+        programs
+    }
+
+    /// Each document, with null for every scalar that holds a placeholder.
+    pub fn sketches(&self) -> Vec<Value> {
+        self.documents.iter().map(Piece::sketch).collect()
     }
 
     /// Where each document would go. Only its kind, namespace and name are rendered.
@@ -197,6 +210,15 @@ impl Piece {
                 "a placeholder within text must give a string, a finite number or a bool, not {}",
                 other.type_name()
             ))),
+        }
+    }
+
+    fn sketch(&self) -> Value {
+        match self {
+            Self::Scalar(scalar) => scalar.clone(),
+            Self::Whole(_) | Self::Text(_) => Value::Null,
+            Self::List(items) => items.iter().map(Self::sketch).collect(),
+            Self::Map(entries) => entries.iter().map(|(key, item)| (key.as_str(), item.sketch())).collect(),
         }
     }
 

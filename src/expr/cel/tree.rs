@@ -22,6 +22,8 @@ pub(super) enum Node {
         operand: Box<Node>,
         key: Box<Node>,
         optional: bool,
+        /// The policy's own words for the two, since a message may not quote the key's value.
+        written: Box<[String; 2]>,
     },
     List(Vec<Item>),
     Map(Vec<(Node, Item)>),

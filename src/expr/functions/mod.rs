@@ -20,6 +20,8 @@ pub use image::describe_image;
 pub(super) use ordering::apply_keys;
 use serde_json::{Map, Value};
 
+use crate::message::nearest;
+
 use super::error::excerpt;
 use super::value::{self, type_name};
 use super::{Budget, Error, Scope};
@@ -75,7 +77,11 @@ impl Function {
                 format!("{name}() takes {at_least}{arguments} argument{plural}, not {given}")
             }
             None if name == "is_external_url" => "is_external_url() is not supported, because it needs DNS".into(),
-            None => format!("unknown function {}()", excerpt(name)),
+            None => {
+                let near = nearest(name, Self::all().map(|function| function.name));
+                let hint = near.map(|near| format!(" (did you mean {near}?)")).unwrap_or_default();
+                format!("unknown function {}(){hint}", excerpt(name))
+            }
         };
         Err(Error::Syntax(reason))
     }

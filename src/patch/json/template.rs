@@ -46,6 +46,17 @@ enum Part {
     Segment(usize),
 }
 
+impl Node {
+    /// The parts of an operation's member, if it has that one as text.
+    fn text_of(&self, member: &str) -> &[Part] {
+        let Self::Map(members) = self else { return &[] };
+        match members.iter().find(|(key, _)| matches!(key.as_slice(), [Part::Text(name)] if name == member)) {
+            Some((_, Self::Text(parts))) => parts,
+            _ => &[],
+        }
+    }
+}
+
 impl JsonPatchTemplate {
     pub fn compile(text: &str) -> Result<Self, Error> {
         let (document, tokens) = Tokens::parse(text)?;
@@ -58,6 +69,24 @@ impl JsonPatchTemplate {
         let operations =
             Renderer { placeholders: &self.placeholders, scope, meter: Meter::default() }.node(&self.root)?;
         if operations.is_array() { Ok(operations) } else { Err(not_a_list(&operations)) }
+    }
+
+    /// Whether it shortens a list at an index that one of these variables gives.
+    pub fn removes_at(&self, variables: &[&str]) -> bool {
+        let Node::List(operations) = &self.root else { return false };
+        let is_index = |token: &usize| {
+            // An expression that calculates with the index may well allow for the shift.
+            self.placeholders.get(token).and_then(Template::expression).is_some_and(|text| variables.contains(&text))
+        };
+        let count = |op: &str| {
+            let is_at_index = |operation: &&Node| {
+                matches!(operation.text_of("op"), [Part::Text(written)] if written == op)
+                    && matches!(operation.text_of("path"), [.., Part::Text(parent), Part::Segment(token)]
+                        if parent.ends_with('/') && is_index(token))
+            };
+            operations.iter().filter(is_at_index).count()
+        };
+        count("remove") > count("add")
     }
 
     /// Adds what rendering may read from the scope.

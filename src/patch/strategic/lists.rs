@@ -37,6 +37,11 @@ impl<'l, 'p> Roles<'l, 'p> {
     }
 }
 
+/// Whether these elements take the place of a list that has no keys to merge by.
+pub(super) fn overwrites(items: &[Patch<'_>], merging: &Merging<'_>) -> bool {
+    matches!(merging, Merging::Replace) && Roles::of(items, merging).directive == Directive::Replace
+}
+
 impl Site<'_> {
     pub fn merge_list(self, old: Option<Value>, items: &[Patch<'_>]) -> Result<Option<Value>, Error> {
         self.meter.spend(1 + items.len())?;

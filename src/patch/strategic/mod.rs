@@ -4,11 +4,13 @@ mod conditions;
 mod lists;
 mod merge;
 mod pattern;
+mod replaced;
 mod scalar;
 mod tree;
 
 use serde_json::Value;
 
+pub use self::replaced::replaced_lists;
 use self::{
     conditions::ConditionOutcome,
     merge::Site,

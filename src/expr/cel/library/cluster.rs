@@ -15,7 +15,7 @@ use crate::expr::{
 
 pub const APPLY: &str = "generator.Apply";
 const GET: &str = "resource.Get";
-const LIST: &str = "resource.List";
+pub const LIST: &str = "resource.List";
 const POST: &str = "resource.Post";
 const TO_GVR: &str = "resource.ToGVR";
 

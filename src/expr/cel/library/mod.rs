@@ -20,7 +20,7 @@ mod time;
 use std::{fmt, ops::RangeInclusive};
 
 use call::Call;
-pub(super) use cluster::{APPLY, argument_counts, as_written, passes_namespace, written_lookup};
+pub(super) use cluster::{APPLY, LIST, argument_counts, as_written, passes_namespace, written_lookup};
 pub(super) use conversions::scalar_text;
 pub(super) use lists::sort_by_keys;
 pub(super) use time::timestamp;
