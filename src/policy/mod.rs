@@ -8,6 +8,7 @@
 //!
 //! | Folder | Answers |
 //! |---|---|
+//! | `review` | What does it do that was hardly meant? |
 //! | `binding` | Which kinds, watches and rights does a rule need? |
 //! | `evaluation` | What does it want for this trigger? |
 //! | `compile` | Is this policy valid, and what are its rules? |
@@ -24,6 +25,7 @@ mod context;
 mod document;
 mod evaluation;
 mod matching;
+mod review;
 mod rule;
 #[cfg(test)]
 pub mod tests;
@@ -64,5 +66,11 @@ pub use matching::{
     projection::Projection,
     selector::Selector,
     settings::Settings,
+};
+pub use review::{
+    bodies::{Body, bodies},
+    filters::{filtered_kinds, filtered_namespaces},
+    patches::patch_traps,
+    placeholders::{field_naming, field_selecting, placeholder_traps, trigger_kinds},
 };
 pub use rule::model::{Policy, Rule};

@@ -8,19 +8,19 @@ use crate::{
         resource::{Resource, split_api_version},
     },
     expr::glob_match,
-    message::{Draft, draft},
+    message::Draft,
 };
 
 /// `Kind`, `version/Kind` or `group/version/Kind`, perhaps with a subresource. Every part is a glob.
 #[derive(Debug, Clone, PartialEq)]
 pub struct KindPattern {
     pub text: String,
-    groups: Vec<String>,
-    versions: Vec<String>,
+    pub(super) groups: Vec<String>,
+    pub(super) versions: Vec<String>,
     pub kind: String,
     /// A CEL policy names kinds by these two instead.
-    plural: Option<String>,
-    namespaced: Option<bool>,
+    pub(super) plural: Option<String>,
+    pub(super) namespaced: Option<bool>,
     pub subresource: String,
 }
 
@@ -102,6 +102,25 @@ impl KindPattern {
             && glob_match(&self.subresource, subresource)
     }
 
+    /// Whether it matches all that the other does, as far as that shows without the cluster's kinds.
+    pub fn includes(&self, other: &Self) -> bool {
+        let all_fit = |globs: &[String], texts: &[String]| {
+            texts.iter().all(|text| globs.iter().any(|glob| glob_match(glob, text)))
+        };
+        (self.kind == "*" || other.is_for(&self.kind))
+            && all_fit(&self.groups, &other.groups)
+            && all_fit(&self.versions, &other.versions)
+            && glob_match(&self.subresource, &other.subresource)
+    }
+
+    /// Whether it spells out this kind, by name or by a regular plural.
+    pub fn is_for(&self, kind: &str) -> bool {
+        let Some(plural) = &self.plural else { return self.kind == kind };
+        let singular = kind.to_lowercase();
+        matches!(plural.strip_prefix(&singular), Some("" | "s" | "es"))
+            || singular.strip_suffix('y').is_some_and(|stem| plural.strip_prefix(stem) == Some("ies"))
+    }
+
     /// An object is the same object at every version that serves it.
     pub fn names_kind(&self, resource: &Resource) -> bool {
         glob_match(&self.kind, &resource.kind)
@@ -149,7 +168,7 @@ impl Catalog {
     pub fn target(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Draft> {
         let (group, version) = split_api_version(api_version);
         let found = self.of_kind(kind).find(|r| api_version.is_empty() || (r.group == group && r.version == version));
-        found.cloned().ok_or_else(|| self.unknown(format!("{api_version}/{kind}").trim_start_matches('/')))
+        found.cloned().ok_or_else(|| self.unknown_target(api_version, kind))
     }
 
     /// The same kind as it is served now, which may be at another version.
@@ -171,18 +190,6 @@ impl Catalog {
             }
         }
         found
-    }
-
-    /// Says that a kind is not served, with the likely fix.
-    pub fn unknown(&self, spelling: &str) -> Draft {
-        let last = spelling.rsplit('/').next().unwrap_or_default();
-        let word = last.split('.').next().unwrap_or_default().trim();
-        let near = self.resources().find(|r| r.kind.eq_ignore_ascii_case(word) || r.plural.eq_ignore_ascii_case(word));
-        let remedy = match near {
-            Some(r) => Draft::words(format!("did you mean \"{}/{}\"?", r.api_version(), r.kind)),
-            None => "waiting for its CRD to be installed".into(),
-        };
-        draft!["the cluster has no kind \"", spelling.escape_debug().to_string(), "\"; ", remedy]
     }
 }
 

@@ -214,7 +214,8 @@ fn resolve(url: &str, access: Access, catalog: &Catalog, scope: &Scope) -> Resul
         [] if scope.tenant().is_none() => return Ok(as_path()),
         [] => return Err("a namespaced Policy can look up only objects in its own namespace".into()),
     };
-    let resource = catalog.by_plural(group, version, plural).ok_or_else(|| catalog.unknown(plural))?;
+    let resource =
+        catalog.by_plural(group, version, plural).ok_or_else(|| catalog.unknown_resource(group, version, plural))?;
     scope.permit(access, resource, namespace)?;
     let placed = if namespace.is_empty() { !resource.namespaced || rest.is_empty() } else { resource.namespaced };
     if !placed || !(namespace.is_empty() || is_namespace_name(namespace)) {

@@ -12,3 +12,4 @@ pub mod exposure;
 pub mod lookup;
 pub mod place;
 pub mod scope;
+mod unknown;

@@ -25,6 +25,13 @@ pub fn check_place(scope: &Scope, access: Access, resource: &Resource, namespace
         return Err(draft![resource, " is namespaced: name a namespace"]);
     }
     if resource.namespaced && !is_namespace_name(namespace) {
+        if namespace.contains(['{', '}']) {
+            return Err(
+                "it is not a valid namespace name, and has braces that make no placeholder: write {{ and }} in pairs, \
+                        or (( and )) in a CEL template"
+                    .into(),
+            );
+        }
         return Err("it is not a valid namespace name: use at most 63 lower-case letters, digits and '-'".into());
     }
     scope.permit(access, resource, namespace)?;

@@ -92,9 +92,14 @@ pub fn bind(rule: &Rule, catalog: &Catalog, scope: &Scope) -> Result<Binding, Pr
                 binding.has_open_targets = true;
                 continue;
             };
-            let field = if matches!(target.content, Content::CloneList { .. }) { "cloneList.kinds" } else { "kind" };
+            let is_listed = matches!(target.content, Content::CloneList { .. });
+            let field = if is_listed { "cloneList.kinds" } else { "kind" };
             let at = |message: Draft| Problem::at(field, message).under(&output.field);
             match catalog.target(api_version, kind) {
+                Err(_) if is_listed => {
+                    let spelling = format!("{api_version}/{kind}");
+                    binding.unknown_targets.push(at(catalog.unknown(spelling.trim_start_matches('/'))));
+                }
                 Err(message) => binding.unknown_targets.push(at(message)),
                 Ok(resource) if kinds.iter().any(|known| same_objects(known, &resource)) => {
                     binding.notices.push(at(draft![&*resource, " is listed twice, and is cloned once"]));
@@ -142,7 +147,7 @@ fn bind_triggers(rule: &Rule, catalog: &Catalog, scope: &Scope, binding: &mut Bi
     for (field, pattern) in rule.matcher.kinds() {
         let mut found = catalog.matching(&pattern.parent());
         match found.first() {
-            None => binding.unknown_triggers.push(Problem::at(&field, catalog.unknown(&pattern.text))),
+            None => binding.unknown_triggers.push(Problem::at(&field, catalog.unknown_pattern(pattern))),
             Some(first) if !found.iter().any(|resource| resource.namespaced) => {
                 scope.permit(Access::Read, first, "").map_err(|message| Problem::at(&field, message))?;
             }
@@ -160,7 +165,7 @@ fn bind_triggers(rule: &Rule, catalog: &Catalog, scope: &Scope, binding: &mut Bi
     }
     for (field, pattern) in rule.matcher.excluded_kinds() {
         if pattern.subresource.is_empty() && catalog.matching(pattern).is_empty() {
-            binding.notices.push(Problem::at(field, catalog.unknown(&pattern.text)));
+            binding.notices.push(Problem::at(field, catalog.unknown_pattern(pattern)));
         }
     }
     if binding.triggers.len() > MAX_TRIGGER_KINDS {
@@ -173,7 +178,9 @@ fn bind_patched(target: &TargetEntry, catalog: &Catalog, scope: &Scope, binding:
     let (Some(api_version), Some(kind)) = (literal(&target.api_version), literal(&target.kind)) else { return Ok(()) };
     let (kinds, _) = kinds_of(api_version, kind, catalog, scope)?;
     if kinds.is_empty() {
-        binding.unknown_targets.push(Problem::at("kind", catalog.unknown(kind)).under(&target.field));
+        binding
+            .unknown_targets
+            .push(Problem::at("kind", catalog.unknown_target(api_version, kind)).under(&target.field));
     }
     let namespace = literal(&target.namespace).unwrap_or_default();
     kinds.iter().try_for_each(|resource| place_of(resource, namespace, scope).map(drop))

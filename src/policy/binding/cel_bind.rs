@@ -37,7 +37,7 @@ pub fn bind(cel: &CelRule, catalog: &Catalog, scope: &Scope, out: &mut Binding) 
             if let Targets::Listed { field, kinds, .. } = &mutations.targets {
                 let unknown = kinds.iter().filter(|(pattern, _)| catalog.matching(&pattern.parent()).is_empty());
                 out.unknown_targets
-                    .extend(unknown.map(|(pattern, _)| Problem::at(*field, catalog.unknown(&pattern.text))));
+                    .extend(unknown.map(|(pattern, _)| Problem::at(*field, catalog.unknown_pattern(pattern))));
             }
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::slips;
 use crate::{
     api::{
         cel_policy::{Common, GeneratingSpec, Interpolation, MutatingSpec, Named, PatchType, Switch},
@@ -52,6 +53,11 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
     match (generates, serves_existing, at_admission) {
         (true, false, false) => return Err(idle("generateExisting")),
         (false, false, false) => return Err(idle("mutateExisting")),
+        (false, false, true) if !object["spec"]["targetMatchConstraints"].is_null() => {
+            let notice = "its targets are never patched: set spec.evaluation.mutateExisting.enabled to true";
+            policy.foreign.push(Problem::at("spec.targetMatchConstraints", notice));
+            return Ok(policy);
+        }
         (false, false, true) => {
             needs_kyverno();
             return Ok(policy);
@@ -99,6 +105,9 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
     let condition_names = common.match_conditions.iter().flatten().map(|condition| condition.name.clone()).collect();
     let mut content = object["spec"].clone();
     take(&mut content, &["evaluation"]);
+    let cel = CelRule { variables, conditions, condition_names, uses, needs_whole_namespace, work };
+    policy.notices.extend(slips::misspelt_reads(&reads, &object["spec"], "spec"));
+    policy.notices.extend(slips::of_cel(&cel));
     let rule = Rule {
         admission,
         position: 0,
@@ -110,7 +119,7 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
         orphan: enabled(evaluation.orphan_downstream_on_policy_delete),
         skip_generated_triggers: evaluation.skip_background_requests.unwrap_or(true),
         match_digest: Digest::of(&content).short(),
-        action: RuleAction::Cel(CelRule { variables, conditions, condition_names, uses, needs_whole_namespace, work }),
+        action: RuleAction::Cel(cel),
         id: Arc::new(RuleId { name: id.name.clone(), policy: id }),
         context: Vec::new(),
         preconditions: Conditions::compile(&Value::Null)?,

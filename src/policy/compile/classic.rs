@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::generation::Generation;
+use super::{generation::Generation, slips};
 use crate::{
     api::{
         labels::is_label_value,
@@ -80,7 +80,7 @@ pub fn compile(id: PolicyId, object: &Value) -> Result<Policy, Problem> {
         let id = Arc::new(RuleId { policy: id.clone(), name: rule.name.as_str().into() });
         let (shaping, vocabulary) = (shaping.clone(), vocabulary.clone());
         let source = RuleSource { id, position, spec: &spec, rule, document, shaping, vocabulary };
-        let compiled = source.compile(earlier.cloned().collect()).map_err(here)?;
+        let compiled = source.compile(earlier.cloned().collect(), &mut policy.notices).map_err(here)?;
         policy.rules.push(compiled.fit_to_admission(&mut policy.notices));
     }
     Ok(policy)
@@ -125,7 +125,7 @@ struct RuleSource<'a> {
 }
 
 impl RuleSource<'_> {
-    fn compile(self, yields_to: Vec<Arc<Rule>>) -> Result<Rule, Problem> {
+    fn compile(self, yields_to: Vec<Arc<Rule>>, notices: &mut Vec<Problem>) -> Result<Rule, Problem> {
         let Self { spec, rule, document, .. } = self;
         if is_set(&document["celPreconditions"]) {
             return Err(Problem::at("celPreconditions", "only a validate rule can have them: use preconditions"));
@@ -146,6 +146,7 @@ impl RuleSource<'_> {
             RuleAction::Patch(mutation) => mutation.check(&known, &mut reads)?,
             RuleAction::Cel(_) => {}
         }
+        notices.extend(slips::misspelt_reads(&reads, document, "").into_iter().map(|slip| slip.in_rule(&rule.name)));
         let reads_path = |start: &[&str]| reads.paths.iter().any(|path| path.iter().take(start.len()).eq(start));
         if reads_path(&["images"]) && is_set(&document["imageExtractors"]) {
             return Err(Problem::at("imageExtractors", "it is not supported: read the image from request.object"));

@@ -9,6 +9,7 @@ mod cel;
 mod classic;
 mod exception;
 mod generation;
+mod slips;
 mod webhook_filter;
 
 use crate::policy::document::account::Account;

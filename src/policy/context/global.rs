@@ -69,7 +69,7 @@ fn load(run: &EvaluationState<'_>, entry: &Value, projection: &str) -> Result<Va
 fn list(run: &EvaluationState<'_>, objects: &KubernetesResource) -> Result<Value, Draft> {
     let (catalog, group) = (run.environment.catalog, objects.group.as_deref().unwrap_or_default());
     let resource = catalog.by_plural(group, &objects.version, &objects.resource);
-    let resource = resource.ok_or_else(|| catalog.unknown(&objects.resource))?;
+    let resource = resource.ok_or_else(|| catalog.unknown_resource(group, &objects.version, &objects.resource))?;
     let namespace = objects.namespace.as_deref().filter(|_| resource.namespaced).unwrap_or_default();
     if !namespace.is_empty() && !is_namespace_name(namespace) {
         return Err("its namespace is not a valid one".into());

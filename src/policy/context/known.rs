@@ -8,6 +8,7 @@ use super::{entry::Entry, variables::element_names};
 use crate::{
     api::policy::Any,
     expr::{Conditions, Reads},
+    message::nearest,
     policy::document::problem::Problem,
 };
 
@@ -42,10 +43,12 @@ impl<'a> Known<'a> {
                 return Err(Problem::at(field, message));
             }
             Some(root) => {
-                return Err(Problem::at(
-                    field,
-                    format!("there is no variable {root:?}: add it to context, or quote it"),
-                ));
+                let remedy = match nearest(root, self.0.iter().map(AsRef::as_ref)) {
+                    Some(near) => format!("did you mean {near}?"),
+                    None if matches!(root, "object" | "oldObject") => format!("write request.{root}"),
+                    None => "add it to context, or quote it".into(),
+                };
+                return Err(Problem::at(field, format!("there is no variable {root:?}: {remedy}")));
             }
         }
         Ok(())

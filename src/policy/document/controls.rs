@@ -34,6 +34,8 @@ const KNOWN: [&str; 11] = [
     labels::SERVICE_ACCOUNT,
     labels::TAKE_OVER,
 ];
+/// A policy has these when it is itself the downstream or the source of another.
+const OF_ANY_OBJECT: [&str; 2] = [labels::STAMP, labels::ALLOW_CLONE_TO];
 /// Each path is in the stamp of every downstream.
 const MAX_PATHS: usize = 32;
 const MAX_PATH_BYTES: usize = 512;
@@ -125,7 +127,8 @@ impl Shaping {
                 return Err(at(switch, "use \"true\" or \"false\""));
             }
         }
-        let unknown = policy.entries("annotations").filter(|(key, _)| key.starts_with(PREFIX) && !KNOWN.contains(key));
+        let is_unknown = |key: &&str| key.starts_with(PREFIX) && !KNOWN.contains(key) && !OF_ANY_OBJECT.contains(key);
+        let unknown = policy.entries("annotations").filter(|(key, _)| is_unknown(key));
         let known = || KNOWN.map(|key| key.trim_start_matches(PREFIX)).join(", ");
         notices.extend(unknown.map(|(key, _)| at(key, format!("it has no effect: use one of {}", known()))));
         let map = |add, strip| {
@@ -187,6 +190,13 @@ mod tests {
                 json!(read("add-annotations", text).unwrap().0.annotations.added),
                 json!({"a": "1", "b": "x=y"})
             );
+        }
+    }
+
+    #[test]
+    fn a_generated_or_cloned_policy_gets_no_notice_for_that() {
+        for name in ["stamp", "allow-clone-to"] {
+            assert_eq!(read(name, "x").unwrap().1, [], "{name}");
         }
     }
 

@@ -11,3 +11,4 @@ pub mod clean_up;
 pub mod controls;
 pub mod id;
 pub mod problem;
+pub mod texts;

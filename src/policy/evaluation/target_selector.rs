@@ -100,7 +100,7 @@ impl TargetEntry {
         let (api_version, kind) = (text(&self.api_version, "apiVersion")?, text(&self.kind, "kind")?);
         let (kinds, subresource) = kinds_of(&api_version, &kind, catalog, scope)?;
         if kinds.is_empty() {
-            return Err(Problem::at("kind", catalog.unknown(&kind)));
+            return Err(Problem::at("kind", catalog.unknown_target(&api_version, &kind)));
         }
         let (namespace, name) = (text(&self.namespace, "namespace")?, text(&self.name, "name")?);
         let spans_namespaces = scope.tenant().is_none() && kinds.iter().any(|resource| resource.namespaced);

@@ -15,6 +15,9 @@ use crate::{
 /// The fields of `request` that a watch can supply.
 const WATCHED_FIELDS: [&str; 9] =
     ["object", "oldObject", "operation", "name", "namespace", "kind", "resource", "subResource", "dryRun"];
+/// The other fields of `request`.
+const ADMISSION_FIELDS: [&str; 8] =
+    ["userInfo", "roles", "clusterRoles", "uid", "options", "requestKind", "requestResource", "requestSubResource"];
 const SUBRESOURCES: [&str; 13] = [
     "",
     "status",
@@ -55,6 +58,8 @@ pub struct AdmissionNeed {
 impl AdmissionNeed {
     /// `of_match` is a field of the rule's filters that calls for it.
     pub(in crate::policy) fn of(of_match: Option<String>, tests_roles: bool, reads: &Reads) -> Option<Self> {
+        // No webhook would supply a misspelt field.
+        let reads = &Reads { paths: reads.paths.iter().filter(|path| stray_field(path).is_none()).cloned().collect() };
         let others = reads.paths.iter().filter(|path| **path != ["request", "userInfo", "username"]).cloned().collect();
         let is_of_username_alone = of_match.is_none() && admission_variable(&Reads { paths: others }).is_none();
         let field = of_match.or_else(|| admission_variable(reads))?;
@@ -83,6 +88,18 @@ pub fn admission_variable(reads: &Reads) -> Option<String> {
         }
         _ => None,
     })
+}
+
+pub fn request_fields() -> impl Iterator<Item = &'static str> {
+    WATCHED_FIELDS.into_iter().chain(ADMISSION_FIELDS)
+}
+
+/// The field of `request` that a path reads, if no request has it.
+pub fn stray_field(path: &[String]) -> Option<&str> {
+    match path {
+        [root, field, ..] if root == "request" && request_fields().all(|known| known != field) => Some(field),
+        _ => None,
+    }
 }
 
 pub fn is_known_subresource(glob: &str) -> bool {

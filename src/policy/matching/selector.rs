@@ -100,6 +100,14 @@ impl Selector {
         })
     }
 
+    /// The values that it lists for a label to have.
+    pub fn values_of(&self, label: &str) -> impl Iterator<Item = &String> {
+        self.0.iter().flat_map(move |requirement| match requirement {
+            Requirement::In { key, values } if key == label => values.as_slice(),
+            _ => &[],
+        })
+    }
+
     pub fn has_globs(&self) -> bool {
         self.0.iter().any(|requirement| matches!(requirement, Requirement::Glob { .. }))
     }

@@ -103,6 +103,22 @@ impl Settings {
         })
     }
 
+    /// Whether every trigger of these kinds is left out, wherever it is.
+    pub(in crate::policy) fn filters_out_kinds(&self, kinds: &KindPattern) -> bool {
+        self.filters.iter().any(|filter| filter.namespace == "*" && filter.name == "*" && filter.kind.includes(kinds))
+    }
+
+    /// Whether a filter picks out this namespace, for every trigger of these kinds that is in it or is it.
+    pub(in crate::policy) fn filters_out_namespace(&self, kinds: &KindPattern, namespace: &str) -> bool {
+        self.filters.iter().filter(|filter| filter.kind.includes(kinds)).any(|filter| {
+            match (filter.namespace.as_str(), filter.name.as_str()) {
+                ("*", "*") => false,
+                (glob, "*") => glob_match(glob, namespace),
+                (place, glob) => kinds.is_for("Namespace") && glob_match(place, "") && glob_match(glob, namespace),
+            }
+        })
+    }
+
     pub fn announces(&self, action: &str) -> bool {
         self.success_events && (self.success_actions.is_empty() || self.success_actions.iter().any(|a| a == action))
     }

@@ -98,7 +98,7 @@ fn a_mistake_is_named_with_its_field() {
         ("", "{kind: Secret}", "foreach: []", "mutate: give exactly one of"),
         ("", "{name: a}", merge, "mutate.targets[0].kind: it is required"),
         ("", "{kind: Secret/log}", merge, "only status, scale"),
-        ("", "{kind: secret}", merge, "did you mean \"v1/Secret\""),
+        ("", "{kind: secret}", merge, "did you mean apiVersion: v1, kind: Secret?"),
         ("", "{kind: Secret, name: '{{ target.a }}'}", merge, "mutate.targets[0]: target is known only"),
         ("", "{kind: Secret}", "patchStrategicMerge: {a: '{{ element }}'}", "there is no variable \"element\""),
         ("", "{kind: Secret}", "patchesJson6902: '- {op: ad, path: /a}'", "mutate.patchesJson6902"),

@@ -67,7 +67,8 @@ fn locate<'a>(
 ) -> Result<(&'a Arc<Resource>, &'a str, &'a str), Draft> {
     let (group, version) = split_api_version(&lookup.api_version);
     let (plural, subresource) = lookup.plural.split_once('/').unwrap_or((&lookup.plural, ""));
-    let resource = catalog.by_plural(group, version, plural).ok_or_else(|| catalog.unknown(plural))?;
+    let resource =
+        catalog.by_plural(group, version, plural).ok_or_else(|| catalog.unknown_resource(group, version, plural))?;
     let namespace = lookup.namespace.as_deref().or(scope.tenant()).filter(|_| resource.namespaced).unwrap_or_default();
     if !namespace.is_empty() && !is_namespace_name(namespace) {
         return Err("the namespace of a lookup is not a valid one".into());
