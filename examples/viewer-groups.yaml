@@ -1,4 +1,4 @@
-# Lets each group in a namespace's annotation, such as `example.com/viewers: support,audit`, view that namespace.
+# Lets each group in a namespace's annotation, such as `example.com/viewers: support, audit`, view that namespace.
 # Taking a group off the list deletes its RoleBinding.
 apiVersion: kyverno.io/v1
 kind: ClusterPolicy
@@ -17,7 +17,8 @@ spec:
         generateExisting: true
         synchronize: true
         foreach:
-          - list: split(request.object.metadata.annotations."example.com/viewers", ',')
+          # Spaces around a name, and a comma too many, make no group.
+          - list: map(&trim(@, ' '), split(request.object.metadata.annotations."example.com/viewers", ','))[?@ != '']
             apiVersion: rbac.authorization.k8s.io/v1
             kind: RoleBinding
             namespace: "{{ request.object.metadata.name }}"
