@@ -5,7 +5,7 @@ use std::sync::Arc;
 use clap::Args;
 use serde_json::Value;
 
-use super::kinds;
+use super::{kinds, misspelt::misspelt_header};
 use crate::{
     api::{
         object::{Object, put, take},
@@ -43,6 +43,8 @@ pub struct Bundle {
     pub policies: Vec<GivenPolicy>,
     /// Everything else, exceptions included.
     pub objects: Vec<Document>,
+    /// What was meant as Kyverno's, and has a slip in its `apiVersion` or `kind`.
+    pub misspelt: Vec<(Document, Problem)>,
     pub catalog: Arc<Catalog>,
 }
 
@@ -68,8 +70,7 @@ pub fn place(object: &mut Value, namespaced: bool, namespace: &str) {
 
 /// A problem's text where no cluster was asked, and nothing waits.
 pub fn offline_wording(problem: &Problem) -> String {
-    let text =
-        problem.to_string().replace("the cluster has no kind", "neither Kubernetes nor the given files have a kind");
+    let text = problem.to_string().replace("the cluster has no ", "neither Kubernetes nor the given files have a ");
     text.replace("waiting for its CRD to be installed", "check the spelling, or pass its CRD with -f")
 }
 
@@ -79,7 +80,14 @@ impl Bundle {
         // No call is made here, so it does not matter whom a policy acts as.
         let tenancy = Tenancy { denied_kinds: run::kinds(&placement.namespaced_deny_kinds), default_account: None };
         let (mut policies, mut objects, mut mentions) = (Vec::new(), Vec::new(), Vec::new());
-        for mut document in documents {
+        let all = || documents.iter().chain(&resources).map(|document| &document.object);
+        let slips: Vec<_> = documents.iter().map(|document| misspelt_header(&document.object, all())).collect();
+        let mut misspelt = Vec::new();
+        for (mut document, slip) in documents.into_iter().zip(slips) {
+            if let Some(problem) = slip {
+                misspelt.push((document, problem));
+                continue;
+            }
             let object = &mut document.object;
             let Some(family) = object["kind"].as_str().and_then(Family::of_kind).filter(|_| is_of_kyverno(object))
             else {
@@ -99,16 +107,18 @@ impl Bundle {
             kinds::catalog(&objects.iter().map(|document| &document.object).collect::<Vec<_>>(), mentions);
         for resource in guessed {
             let scope = if resource.namespaced { "namespaced" } else { "cluster-scoped" };
-            let plural = resource.qualified_plural();
-            output::note(format_args!(
-                "guessing that {} is {plural}, {scope}; pass its CRD with -f to be sure",
-                resource.kind
-            ));
+            // A line break in a name could start a command where a CI system reads the output.
+            let (kind, plural) = (resource.kind.escape_debug(), resource.qualified_plural());
+            let plural = plural.escape_debug();
+            output::note(format_args!("guessing that {kind} is {plural}, {scope}; pass its CRD with -f to be sure"));
         }
-        Self { policies, objects, catalog: Arc::new(catalog) }
+        Self { policies, objects, misspelt, catalog: Arc::new(catalog) }
     }
 
     pub fn require_policy(&self) -> anyhow::Result<()> {
+        if let Some((document, problem)) = self.misspelt.first() {
+            anyhow::bail!("{}: {problem}", document.locate(problem));
+        }
         anyhow::ensure!(!self.policies.is_empty(), "the files given with -f hold no policy that generates or mutates");
         match self.policies.iter().find(|given| given.id.name.is_empty()) {
             Some(given) => anyhow::bail!(given.describe(&Problem::at("metadata.name", "it is required"))),

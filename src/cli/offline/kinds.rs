@@ -9,6 +9,7 @@ use crate::{
         object::{Object, items},
         resource::{Resource, split_api_version},
     },
+    message::nearest,
     policy::{Catalog, Mention},
 };
 
@@ -78,8 +79,27 @@ fn plural_of(kind: &str) -> String {
     }
 }
 
+fn kinds_in(is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &'static str> {
+    let groups = BUILT_IN.into_iter().filter(move |(group, ..)| is_wanted(group));
+    groups.flat_map(|(_, _, kinds)| kinds.split(' ')).map(|listed| listed.trim_start_matches('*'))
+}
+
 pub fn is_built_in(kind: &str) -> bool {
-    BUILT_IN.iter().flat_map(|(_, _, kinds)| kinds.split(' ')).any(|listed| listed.trim_start_matches('*') == kind)
+    kinds_in(|_| true).any(|known| known == kind)
+}
+
+pub fn kyverno_kinds() -> impl Iterator<Item = &'static str> {
+    kinds_in(|group| group.ends_with("kyverno.io"))
+}
+
+/// Whether a kind that the table lacks is a mistake, and not some CRD's.
+fn is_mistaken(mention: &Mention) -> bool {
+    let group = split_api_version(&mention.api_version).0;
+    let is_named = |kind: &str| kind == mention.kind || plural_of(kind) == mention.plural;
+    // A CRD's group has a dot.
+    !group.contains('.')
+        || BUILT_IN.iter().any(|(known, ..)| *known == group)
+        || kinds_in(|known| nearest(group, [known]).is_some()).any(is_named)
 }
 
 fn built_in() -> Vec<Arc<Resource>> {
@@ -117,8 +137,7 @@ pub fn catalog(objects: &[&Value], mut mentions: Vec<Mention>) -> (Catalog, Vec<
             .filter(|object| object["kind"] == "CustomResourceDefinition")
             .flat_map(|object| defined_by(object)),
     );
-    // What a policy names in a built-in group, and the table lacks, is a mistake.
-    mentions.retain(|mention| BUILT_IN.iter().all(|(group, ..)| *group != split_api_version(&mention.api_version).0));
+    mentions.retain(|mention| !is_mistaken(mention));
     mentions.sort_by_key(|mention| (mention.kind.is_empty(), mention.namespaced.is_none()));
     let mut of_objects: Vec<Mention> = (objects.iter())
         .map(|object| Mention {

@@ -2,7 +2,9 @@
 
 mod bundle;
 mod check;
+mod finding;
 mod kinds;
+mod misspelt;
 mod rbac;
 mod render;
 mod requests;

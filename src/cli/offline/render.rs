@@ -7,8 +7,9 @@ use clap::{Args, ValueHint};
 
 use super::{
     bundle::{Bundle, Placement, is_exception},
+    finding::Severity,
     requests::RequestFlags,
-    schema::Crds,
+    schema::{Crds, Kinds, Leniency},
     simulation::Simulation,
     store::Store,
 };
@@ -32,6 +33,8 @@ pub struct Render {
     placement: Placement,
     #[command(flatten)]
     request: RequestFlags,
+    #[command(flatten)]
+    leniency: Leniency,
     #[arg(short, long, value_name = "FORMAT", default_value = "yaml")]
     output: Format,
 }
@@ -51,11 +54,12 @@ impl Render {
             exceptions.push(Exception::compile(&document.object).map_err(refusal)?.into());
         }
         let (mut at_admission, mut in_background) = (Vec::new(), Vec::new());
-        let crds = Crds::default();
+        let (crds, kinds, mut is_refused) = (Crds::default(), Kinds::new(&bundle, &self.leniency), false);
         for given in &bundle.policies {
             // A misspelt field is ignored below, which would otherwise pass for the policy's real effect.
             for problem in crds.validate(&given.document.object).into_iter().flatten() {
-                output::warning(given.describe(&problem));
+                output::error(given.describe(&problem));
+                is_refused = true;
             }
             let refusal = |problem: &Problem| anyhow!(given.describe(problem));
             let (policy, ordinary) =
@@ -70,6 +74,11 @@ impl Render {
                     .map_err(|problem| refusal(&given.in_rule(rule, problem)))?;
                 for problem in binding.unknown_triggers.into_iter().chain(binding.notices) {
                     output::warning(given.describe(&given.in_rule(rule, problem)));
+                }
+                for (severity, problem) in kinds.body_problems(given, rule) {
+                    let say = if severity == Severity::Error { output::error } else { output::warning };
+                    say(given.describe(&given.in_rule(rule, problem)));
+                    is_refused |= severity == Severity::Error;
                 }
                 in_background.push((given, rule));
             }
@@ -93,6 +102,6 @@ impl Render {
             output::note("nothing would be generated or patched");
         }
         self.output.print_objects(&objects)?;
-        Ok(if failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+        Ok(if failed || is_refused { ExitCode::FAILURE } else { ExitCode::SUCCESS })
     }
 }

@@ -1,24 +1,29 @@
 //! `offshoot check`.
 
+mod review;
+mod sources;
+
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
-use clap::Args;
-use serde::Serialize;
+use clap::{Args, ValueEnum};
 use serde_json::json;
 
+use self::review::Review;
 use super::{
-    bundle::{Bundle, GivenPolicy, Placement, is_exception, is_of_kyverno, offline_wording},
+    bundle::{Bundle, Placement, is_exception, is_of_kyverno},
+    finding::{Finding, Severity},
     kinds::is_built_in,
-    schema::Crds,
+    schema::{Crds, Leniency},
 };
 use crate::{
     api::object::Object,
     cli::{
         input::{Document, Files, read_file},
-        output::{self, Colour, Format},
+        output::{self, Format},
+        run::namespace_or_all,
     },
-    policy::{self, Catalog, Exception, Problem},
+    policy::{Exception, Problem},
 };
 
 #[derive(Args)]
@@ -27,58 +32,24 @@ pub struct Check {
     files: Files,
     #[command(flatten)]
     placement: Placement,
-    /// Print the findings as data
+    /// The namespace whose PolicyExceptions count, or '*' for all, as given to the controller
+    #[arg(long, value_name = "NAMESPACE", value_parser = namespace_or_all)]
+    exception_namespace: Option<String>,
+    #[command(flatten)]
+    leniency: Leniency,
+    /// Exit with 1 after a warning too
+    #[arg(long)]
+    strict: bool,
+    /// Print the findings as data, or as annotations of a GitHub workflow
     #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
+    output: Option<Style>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize)]
-#[serde(rename_all = "lowercase")]
-enum Severity {
-    #[default]
-    Error,
-    Warning,
-}
-
-/// One for a file that cannot be read has only a file and a message.
-#[derive(Default, Serialize)]
-struct Finding {
-    severity: Severity,
-    file: String,
-    line: Option<usize>,
-    kind: String,
-    name: String,
-    rule: String,
-    field: String,
-    message: String,
-}
-
-impl Finding {
-    fn new(severity: Severity, document: &Document, problem: Problem) -> Self {
-        Self {
-            severity,
-            file: document.file.clone(),
-            line: Some(document.line(&problem.rule, &problem.field)),
-            kind: document.object["kind"].as_str().unwrap_or_default().into(),
-            name: document.object.meta("name").into(),
-            message: offline_wording(&Problem::at("", problem.message)),
-            rule: problem.rule,
-            field: problem.field,
-        }
-    }
-
-    fn text(&self) -> String {
-        let Self { file, kind, name, rule, field, message, .. } = self;
-        let label = match self.severity {
-            Severity::Error => Colour::Red.paint("error:"),
-            Severity::Warning => Colour::Yellow.paint("warning:"),
-        };
-        let problem = Problem::at(field, message.clone()).in_rule(rule);
-        match self.line {
-            Some(line) => format!("{file}:{line}: {label} {kind} {name}: {problem}\n"),
-            None => format!("{label} {message}\n"),
-        }
-    }
+#[derive(Clone, Copy, ValueEnum)]
+enum Style {
+    Json,
+    Yaml,
+    Github,
 }
 
 impl Check {
@@ -87,13 +58,36 @@ impl Check {
         for path in self.files.paths()? {
             match read_file(&path) {
                 Ok(read) => documents.extend(read),
-                Err(error) => {
-                    let (file, message) = (path.display().to_string(), format!("{error:#}"));
-                    findings.push(Finding { file, message, ..Finding::default() });
-                }
+                Err(error) => findings.push(Finding::unreadable(path.display().to_string(), format!("{error:#}"))),
             }
         }
-        let (bundle, crds) = (Bundle::new(documents, Vec::new(), &self.placement), Crds::default());
+        let checked = self.examine(&Bundle::new(documents, Vec::new(), &self.placement), &mut findings);
+        ensure!(checked > 0 || !findings.is_empty(), "the files hold no policy or exception to check");
+
+        findings.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        findings.dedup();
+        let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
+        let warnings = findings.len() - errors;
+        let as_data = || json!({"checked": checked, "errors": errors, "warnings": warnings, "findings": findings});
+        let as_lines = |line: fn(&Finding) -> String| {
+            let lines: String = findings.iter().map(line).collect();
+            output::print(&format!("{lines}checked: {checked}, errors: {errors}, warnings: {warnings}\n"))
+        };
+        match self.output {
+            Some(Style::Json) => Format::Json.print(&as_data()),
+            Some(Style::Yaml) => Format::Yaml.print(&as_data()),
+            Some(Style::Github) => as_lines(Finding::annotation),
+            None => as_lines(Finding::text),
+        }?;
+        Ok(if errors > 0 || (self.strict && warnings > 0) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    }
+
+    /// Returns how many documents it had a schema for.
+    fn examine(&self, bundle: &Bundle, findings: &mut Vec<Finding>) -> usize {
+        for (document, problem) in &bundle.misspelt {
+            findings.push(Finding::new(Severity::Error, document, problem.clone()));
+        }
+        let (crds, review) = (Crds::default(), Review::new(bundle, &self.leniency));
         let policies = bundle.policies.iter().map(|given| (&given.document, Some(given)));
         let others =
             bundle.objects.iter().filter(|document| is_of_kyverno(&document.object)).map(|document| (document, None));
@@ -112,50 +106,31 @@ impl Check {
             let found = match given {
                 // The controller would never see it, and would mostly say the same again.
                 _ if !refused.is_empty() => refused.into_iter().map(|problem| (Severity::Error, problem)).collect(),
-                Some(given) => problems_of(given, &bundle.catalog),
-                None if is_exception(&document.object) => {
-                    Vec::from_iter(Exception::compile(&document.object).err().map(|problem| (Severity::Error, problem)))
-                }
+                Some(given) => review.policy(given),
+                None if is_exception(&document.object) => Vec::from_iter(self.exception_problem(document)),
                 None => Vec::new(),
             };
             findings.extend(found.into_iter().map(|(severity, problem)| Finding::new(severity, document, problem)));
         }
-        ensure!(checked > 0 || !findings.is_empty(), "the files hold no policy or exception to check");
-
-        findings.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
-        let errors = findings.iter().filter(|finding| finding.severity == Severity::Error).count();
-        let warnings = findings.len() - errors;
-        match self.output {
-            Some(format) => {
-                format.print(&json!({"checked": checked, "errors": errors, "warnings": warnings, "findings": findings}))
-            }
-            None => {
-                let lines: String = findings.iter().map(Finding::text).collect();
-                output::print(&format!("{lines}checked: {checked}, errors: {errors}, warnings: {warnings}\n"))
-            }
-        }?;
-        Ok(if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        checked
     }
-}
 
-fn problems_of(given: &GivenPolicy, catalog: &Catalog) -> Vec<(Severity, Problem)> {
-    let policy = match &given.compiled {
-        Ok(policy) => policy,
-        Err(problem) => return vec![(Severity::Error, problem.clone())],
-    };
-    let notices = policy.notices.iter().chain(&policy.foreign).chain(given.at_admission.as_ref().err());
-    let mut found: Vec<_> = notices.map(|problem| (Severity::Warning, problem.clone())).collect();
-    for rule in &policy.rules {
-        match policy::bind(rule, catalog, &given.scope) {
-            Err(problem) => found.push((Severity::Error, given.in_rule(rule, problem))),
-            Ok(binding) => {
-                let admission = rule.admission.as_ref().map(|need| {
-                    Problem::at(&need.field, "it needs admission requests: install the webhook, or run beside Kyverno")
-                });
-                let all = [binding.unknown_triggers, binding.unknown_targets, binding.notices].into_iter().flatten();
-                found.extend(all.chain(admission).map(|problem| (Severity::Warning, given.in_rule(rule, problem))));
-            }
+    fn exception_problem(&self, document: &Document) -> Option<(Severity, Problem)> {
+        if let Err(problem) = Exception::compile(&document.object) {
+            return Some((Severity::Error, problem));
         }
+        let namespace = match document.object.meta("namespace") {
+            "" => &self.placement.namespace,
+            written => written,
+        };
+        let message = match self.exception_namespace.as_deref() {
+            Some(honoured) if honoured == "*" || honoured == namespace => return None,
+            Some(honoured) => format!("it is ignored, since only exceptions in {honoured} count: move it there"),
+            None => format!(
+                "no exception counts by default: run the controller with --exception-namespace {namespace}, and pass \
+                 that flag to check too"
+            ),
+        };
+        Some((Severity::Warning, Problem::at("metadata.namespace", message)))
     }
-    found
 }
