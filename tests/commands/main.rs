@@ -1,11 +1,14 @@
 //! The commands that need no cluster, run as a user runs them.
 #![cfg(test)]
 
+mod bodies;
 mod check;
 mod completions;
 mod files;
 mod rbac;
 mod render;
+mod slips;
+mod traps;
 
 use std::{fs, process::Command};
 

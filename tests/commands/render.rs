@@ -95,6 +95,21 @@ fn a_call_that_needs_a_cluster_fails_even_with_a_default() {
 
 #[test]
 fn a_misspelt_field_or_a_missing_name_is_reported() {
-    run_on("render", &[&GENERATE.replace("data: {data", "date: {data"), NAMESPACE]).says(0, "did you mean data?");
+    run_on("render", &[&GENERATE.replace("data: {data", "date: {data"), NAMESPACE]).says(1, "did you mean data?");
     run_on("render", &[&GENERATE.replace("name: p", "name:"), NAMESPACE]).says(1, "metadata.name: it is required");
+}
+
+#[test]
+fn an_object_that_the_server_would_refuse_is_printed_with_an_error() {
+    let outcome = run_on("render", &[&GENERATE.replace("{data: {a", "{dtaa: {a"), NAMESPACE]);
+    outcome.says(1, "generate.data.dtaa: unknown field: did you mean data?");
+    assert!(outcome.stdout.contains("kind: ConfigMap"), "{}", outcome.stdout);
+}
+
+#[test]
+fn the_example_binds_each_group_without_the_spaces_around_it() {
+    let namespace = NAMESPACE.replace("labels: {env: prod}", "annotations: {example.com/viewers: 'support, audit ,'}");
+    let bindings = rendered("", &[include_str!("../../examples/viewer-groups.yaml"), &namespace]);
+    let names: Vec<_> = bindings.iter().map(|b| json!([b["metadata"]["name"], b["subjects"][0]["name"]])).collect();
+    assert_eq!(names, [json!(["viewers-support", "support"]), json!(["viewers-audit", "audit"])]);
 }

@@ -59,7 +59,9 @@ impl Catalog {
         if let Some(meant) = named(word) {
             return Draft::words(format!("did you mean {}?", spell(meant)));
         }
-        match nearest(word, self.resources().flat_map(|r| [r.kind.as_str(), r.plural.as_str()])).and_then(named) {
+        // Without a cluster, a kind may be known by its plural alone, and then has no name to suggest.
+        let names = self.resources().filter(|r| r.kind != r.plural).flat_map(|r| [r.kind.as_str(), r.plural.as_str()]);
+        match nearest(word, names).and_then(named) {
             // A kind that is yet to be installed may well be a letter away from another.
             Some(near) => Draft::words(format!("did you mean {}? If not, {WAITING}", spell(near))),
             None => WAITING.into(),

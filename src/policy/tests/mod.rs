@@ -245,6 +245,31 @@ fn a_rule_says_why_it_needs_the_admission_request() {
 }
 
 #[test]
+fn a_misspelt_field_of_the_request_gets_a_notice_and_needs_no_webhook() {
+    let policy = policy_with("", "generate.name: \"{{ request.nmae || 'plain' }}\"");
+    let compiled = compile(&policy).unwrap();
+    let notices: Vec<_> = compiled.notices.iter().map(Problem::to_string).collect();
+    assert_eq!(notices, ["rule r: generate.name: a request has no field \"nmae\": did you mean request.name?"]);
+    assert_eq!(compiled.rules[0].admission, None);
+    assert_eq!(names(&run(&policy, "[]", Operations::CREATE)[0]), ["plain"]);
+}
+
+#[test]
+fn each_filtered_namespace_is_one_problem_and_no_notice() {
+    let filter = "{resources: {kinds: [Secret, Service], namespaces: [kube-system, team, own]}}";
+    let compiled = compile(&policy_with("", &format!("match: {{any: [{filter}, {filter}]}}"))).unwrap();
+    let problems = filtered_namespaces(&compiled.rules[0], &Settings::read(&Value::Null, "own"));
+    assert_eq!(problems.len(), 2, "{problems:?}");
+    for (problem, name) in problems.iter().zip(["kube-system", "own"]) {
+        assert!(
+            problem.to_string().contains(&format!("resourceFilters leaves out the namespace {name},")),
+            "{problem}"
+        );
+    }
+    assert_eq!(compiled.notices, []);
+}
+
+#[test]
 fn a_near_miss_is_named_with_its_fix() {
     for spelling in ["deployment", " Deployment", "deployments", "apps/Deployment", "v2/Deployment"] {
         assert!(catalog().unknown(spelling).in_full().ends_with("did you mean \"apps/v1/Deployment\"?"), "{spelling}");
