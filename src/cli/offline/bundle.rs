@@ -107,9 +107,9 @@ impl Bundle {
             kinds::catalog(&objects.iter().map(|document| &document.object).collect::<Vec<_>>(), mentions);
         for resource in guessed {
             let scope = if resource.namespaced { "namespaced" } else { "cluster-scoped" };
-            // A line break in a name could start a command where a CI system reads the output.
-            let (kind, plural) = (resource.kind.escape_debug(), resource.qualified_plural());
-            let plural = plural.escape_debug();
+            // No real name has other characters, and a CI system that reads the output could take them for a command.
+            let plain = |name: &str| name.replace(|c: char| !c.is_alphanumeric() && !".-".contains(c), "?");
+            let (kind, plural) = (plain(&resource.kind), plain(&resource.qualified_plural()));
             output::note(format_args!("guessing that {kind} is {plural}, {scope}; pass its CRD with -f to be sure"));
         }
         Self { policies, objects, misspelt, catalog: Arc::new(catalog) }

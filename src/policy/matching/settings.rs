@@ -108,15 +108,18 @@ impl Settings {
         self.filters.iter().any(|filter| filter.namespace == "*" && filter.name == "*" && filter.kind.includes(kinds))
     }
 
-    /// Whether a filter picks out this namespace, for every trigger of these kinds that is in it or is it.
-    pub(in crate::policy) fn filters_out_namespace(&self, kinds: &KindPattern, namespace: &str) -> bool {
-        self.filters.iter().filter(|filter| filter.kind.includes(kinds)).any(|filter| {
-            match (filter.namespace.as_str(), filter.name.as_str()) {
-                ("*", "*") => false,
-                (glob, "*") => glob_match(glob, namespace),
-                (place, glob) => kinds.is_for("Namespace") && glob_match(place, "") && glob_match(glob, namespace),
-            }
-        })
+    /// The globs of the namespaces that are picked out, for every trigger of one of these kinds that is in one or is one.
+    pub(in crate::policy) fn filtered_namespaces(&self, kinds: &[&KindPattern]) -> Vec<&str> {
+        let mut globs = Vec::new();
+        for filter in &self.filters {
+            let mut covered = kinds.iter().filter(|kinds| filter.kind.includes(kinds));
+            globs.extend(match (filter.namespace.as_str(), filter.name.as_str()) {
+                ("*", "*") => None,
+                (glob, "*") => covered.next().map(|_| glob),
+                (place, glob) => covered.find(|kinds| kinds.is_for("Namespace") && glob_match(place, "")).map(|_| glob),
+            });
+        }
+        globs
     }
 
     pub fn announces(&self, action: &str) -> bool {
