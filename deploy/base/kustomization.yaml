@@ -7,6 +7,7 @@ resources:
   - service-account.yaml
   - role.yaml
   - cluster-roles.yaml
+  - reader-role.yaml
   - deployment.yaml
   - metrics-service.yaml
 labels:

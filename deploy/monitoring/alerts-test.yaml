@@ -57,25 +57,28 @@ tests:
   - name: It fires at once, because the brake lets go by itself
     interval: 1m
     input_series:
-      - series: offshoot_deletions_waiting{job="offshoot", instance="a"}
+      - series: offshoot_policy_deletions_waiting{job="offshoot", instance="a", scope="cluster", policy_kind="ClusterPolicy", policy_name="quota"}
         values: 0x4 250x4 0x5
-      - series: offshoot_deletions_waiting{job="offshoot", instance="b"}
+      - series: offshoot_policy_deletions_waiting{job="offshoot", instance="b", scope="cluster", policy_kind="ClusterPolicy", policy_name="quota"}
         values: 0x15
     alert_rule_test:
       - {alertname: OffshootDeletionsWaiting, eval_time: 4m, exp_alerts: []}
       - alertname: OffshootDeletionsWaiting
         eval_time: 5m
         exp_alerts:
-          - exp_labels: {job: offshoot, severity: critical}
+          - exp_labels: {job: offshoot, severity: critical, scope: cluster, policy_kind: ClusterPolicy, policy_name: quota}
             exp_annotations:
               summary: A mass deletion is waiting.
+              policy: ClusterPolicy quota
               description: 250 downstreams are about to be deleted. If that is not meant, stop the clock with offshoot hold POLICY.
       - {alertname: OffshootDeletionsWaiting, eval_time: 10m, exp_alerts: []}
   - name: A failure that passes is not reported
     interval: 1m
     input_series:
-      - series: offshoot_failing_items{job="offshoot", instance="a"}
+      - series: offshoot_policy_failing_items{job="offshoot", instance="a", scope="cluster", policy_kind="ClusterPolicy", policy_name="quota"}
         values: 250x9 0x9 250x20
+      - series: offshoot_policy_failing_items{job="offshoot", scope="namespaced", policy_kind="Policy", policy_namespace="shop", policy_name="own"}
+        values: 0x19 1x20
     alert_rule_test:
       - {alertname: OffshootItemsFailing, eval_time: 9m, exp_alerts: []}
       - {alertname: OffshootItemsFailing, eval_time: 19m, exp_alerts: []}
@@ -83,41 +86,49 @@ tests:
       - alertname: OffshootItemsFailing
         eval_time: 36m
         exp_alerts:
-          - exp_labels: {job: offshoot, severity: warning}
+          - exp_labels: {job: offshoot, severity: warning, scope: cluster, policy_kind: ClusterPolicy, policy_name: quota}
             exp_annotations:
-              summary: Some of Offshoot's work keeps failing.
-              description: 250 items are failing. The failed UpdateRequests name the causes.
+              summary: Some of a policy's work keeps failing.
+              policy: ClusterPolicy quota
+              description: 250 items are failing. offshoot status POLICY names the causes.
+          - exp_labels: {job: offshoot, severity: info, scope: namespaced, policy_kind: Policy, policy_namespace: shop, policy_name: own}
+            exp_annotations:
+              summary: Some of a policy's work keeps failing.
+              policy: Policy shop/own
+              description: 1 items are failing. offshoot status POLICY names the causes.
   - name: Ready policies do not count
     interval: 1m
     input_series:
-      - series: offshoot_policies{job="offshoot", instance="a", ready="false"}
-        values: 0x19 250x20
-      - series: offshoot_policies{job="offshoot", instance="a", ready="true"}
-        values: 7x40
+      - series: offshoot_policy_not_ready{job="offshoot", instance="a", scope="cluster", policy_kind="ClusterPolicy", policy_name="quota"}
+        values: 0x19 1x20
+      - series: offshoot_policy_not_ready{job="offshoot", instance="a", scope="cluster", policy_kind="ClusterPolicy", policy_name="sound"}
+        values: 0x40
     alert_rule_test:
       - {alertname: OffshootPolicyNotReady, eval_time: 19m, exp_alerts: []}
       - {alertname: OffshootPolicyNotReady, eval_time: 34m, exp_alerts: []}
       - alertname: OffshootPolicyNotReady
         eval_time: 36m
         exp_alerts:
-          - exp_labels: {job: offshoot, severity: warning}
+          - exp_labels: {job: offshoot, severity: warning, scope: cluster, policy_kind: ClusterPolicy, policy_name: quota}
             exp_annotations:
               summary: A policy is not ready.
-              description: 250 policies are invalid or have a rule that cannot run.
+              policy: ClusterPolicy quota
+              description: It is invalid, or has a rule that cannot run. offshoot status POLICY says why.
   - name: A suspension is reported once it looks forgotten
     interval: 1m
     input_series:
-      - series: offshoot_suspended_policies{job="offshoot", instance="a"}
-        values: 250x1450
+      - series: offshoot_policy_suspended{job="offshoot", instance="a", scope="cluster", policy_kind="ClusterPolicy", policy_name="quota"}
+        values: 1x1450
     alert_rule_test:
       - {alertname: OffshootPolicySuspended, eval_time: 1439m, exp_alerts: []}
       - alertname: OffshootPolicySuspended
         eval_time: 1441m
         exp_alerts:
-          - exp_labels: {job: offshoot, severity: info}
+          - exp_labels: {job: offshoot, severity: info, scope: cluster, policy_kind: ClusterPolicy, policy_name: quota}
             exp_annotations:
               summary: A policy has been suspended for a day.
-              description: Nothing is generated or repaired for 250 policies.
+              policy: ClusterPolicy quota
+              description: Nothing is generated or repaired for it.
   - name: Only the leader's queue counts
     interval: 1m
     input_series:

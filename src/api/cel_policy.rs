@@ -188,6 +188,8 @@ pub struct PolicyReference {
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct CelStatus {
+    #[serde(flatten)]
+    pub health: super::health::Health,
     pub condition_status: Option<ConditionStatus>,
 }
 

@@ -125,23 +125,36 @@ fn policy(resource: &Resource, short_name: &str) -> Value {
         }]);
     }
     let ready = |field| format!(".status.conditions[?(@.type == \"Ready\")].{field}");
-    let columns = [
-        column("Ready", "string", &ready("status")),
-        column("Generate", "integer", ".status.rulecount.generate"),
+    let mut columns = policy_columns(column("Ready", "string", &ready("status")), &ready("message"));
+    columns.insert(columns.len() - 1, wide(column("Generate", "integer", ".status.rulecount.generate")));
+    crd(resource, short_name, &["v1", "v2beta1"], json!({"spec": spec, "status": status::<PolicyStatus>()}), &columns)
+}
+
+/// Without the default, kstatus would take a policy that no controller has seen for one that is up to date.
+fn status<T: JsonSchema>() -> Value {
+    let mut status = schema::<T>();
+    status["default"] = json!({"observedGeneration": -1});
+    status
+}
+
+/// A message can be longer than a terminal is wide.
+fn policy_columns(ready: Value, message: &str) -> Vec<Value> {
+    vec![
+        ready,
+        column("State", "string", ".status.state"),
+        column("Wanted", "integer", ".status.counts.wanted"),
+        column("In-Sync", "integer", ".status.counts.inSync"),
+        column("Failing", "integer", ".status.counts.failing"),
         column("Age", "date", ".metadata.creationTimestamp"),
-        column("Message", "string", &ready("message")),
-    ];
-    crd(resource, short_name, &["v1", "v2beta1"], json!({"spec": spec, "status": schema::<PolicyStatus>()}), &columns)
+        wide(column("Message", "string", message)),
+    ]
 }
 
 fn cel_policy<Spec: JsonSchema>(resource: &Resource, short_name: &str) -> Value {
     let versions = if resource.namespaced { &["v1", "v1beta1"][..] } else { &["v1", "v1beta1", "v1alpha1"] };
-    let columns = [
-        column("Ready", "boolean", ".status.conditionStatus.ready"),
-        column("Age", "date", ".metadata.creationTimestamp"),
-        column("Message", "string", ".status.conditionStatus.message"),
-    ];
-    crd(resource, short_name, versions, json!({"spec": schema::<Spec>(), "status": schema::<CelStatus>()}), &columns)
+    let ready = column("Ready", "boolean", ".status.conditionStatus.ready");
+    let columns = policy_columns(ready, ".status.conditionStatus.message");
+    crd(resource, short_name, versions, json!({"spec": schema::<Spec>(), "status": status::<CelStatus>()}), &columns)
 }
 
 fn all() -> Vec<Value> {
@@ -149,14 +162,15 @@ fn all() -> Vec<Value> {
     let request = json!({"spec": schema::<UpdateRequestSpec>(), "status": schema::<UpdateRequestStatus>()});
     let request_columns = [
         column("Policy", "string", ".spec.policy"),
-        column("Rule", "string", ".spec.rule"),
-        column("Trigger-Kind", "string", ".spec.resource.kind"),
-        column("Trigger-Namespace", "string", ".spec.resource.namespace"),
-        column("Trigger", "string", ".spec.resource.name"),
+        column("Record", "string", r".metadata.labels.offshoot\.dev/record"),
         column("State", "string", ".status.state"),
-        column("Retries", "integer", ".status.retryCount"),
         column("Age", "date", ".metadata.creationTimestamp"),
         column("Message", "string", ".status.message"),
+        wide(column("Rule", "string", ".spec.rule")),
+        wide(column("Trigger-Kind", "string", ".spec.resource.kind")),
+        wide(column("Trigger-Namespace", "string", ".spec.resource.namespace")),
+        wide(column("Trigger", "string", ".spec.resource.name")),
+        wide(column("Retries", "integer", ".status.retryCount")),
         wide(column("Type", "string", ".spec.requestType")),
     ];
     let cel_exception = json!({"spec": schema::<CelExceptionSpec>()});

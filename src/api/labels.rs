@@ -43,8 +43,10 @@ pub const LEDGER: &str = "offshoot.dev/ledger";
 pub const ADMISSION: &str = "offshoot.dev/admission";
 pub const ADMISSION_FORMAT: &str = "v1";
 pub const EFFECT: &str = "offshoot.dev/effect";
+/// On the record of a policy whose status cannot hold its health.
+pub const HEALTH: &str = "offshoot.dev/health";
 pub const RECORD: &str = "offshoot.dev/record";
-/// Its values: for a roll-out, a policy that is not ready, one failing trigger, those past the cap, and a mass deletion.
+/// Its values: for a roll-out, a policy's health, one failing trigger, those past the cap, and a mass deletion.
 pub const ROLLOUT_RECORD: &str = "rollout";
 pub const POLICY_RECORD: &str = "policy";
 pub const FAILURE_RECORD: &str = "failure";

@@ -5,6 +5,7 @@ pub mod cel_policy;
 mod crd;
 pub mod exception;
 pub mod global_context;
+pub mod health;
 pub mod identity;
 pub mod kyverno;
 pub mod labels;

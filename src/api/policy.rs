@@ -226,9 +226,8 @@ pub struct CloneList {
 #[derive(Serialize, JsonSchema)]
 #[schemars(extend("x-kubernetes-preserve-unknown-fields" = true))]
 pub struct PolicyStatus {
-    /// One condition, `Ready`. Its message says what is failing and why.
-    #[serde(default)]
-    pub conditions: Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition>,
+    #[serde(flatten)]
+    pub health: super::health::Health,
     #[serde(default)]
     pub rulecount: RuleCount,
 }

@@ -78,6 +78,13 @@ pub const PENDING: &str = "Pending";
 pub const FAILED: &str = "Failed";
 pub const COMPLETED: &str = "Completed";
 
+impl UpdateRequestSpec {
+    /// How the message of a failure starts, so that a table needs no columns for the rule and the trigger.
+    pub fn failure_prefix(&self) -> String {
+        format!("rule {} for {}: ", self.rule, self.resource)
+    }
+}
+
 impl std::fmt::Display for Reference {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let kind = if self.kind.is_empty() { "trigger" } else { &self.kind };

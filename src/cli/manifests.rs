@@ -27,6 +27,7 @@ const BASE: &[&str] = &[
     include_str!("../../deploy/base/service-account.yaml"),
     include_str!("../../deploy/base/role.yaml"),
     CLUSTER_ROLES,
+    include_str!("../../deploy/base/reader-role.yaml"),
     include_str!("../../deploy/base/metrics-service.yaml"),
     include_str!("../../deploy/base/deployment.yaml"),
 ];

@@ -16,6 +16,8 @@ use crate::{
 };
 
 pub const DENIED_KINDS: &str = "ResourceQuota";
+pub const MASS_DELETION_LIMIT: usize = 100;
+pub const MASS_DELETION_WAIT: u32 = 300;
 pub const CACHE_MIB: u16 = 32;
 
 #[derive(Args)]
@@ -46,10 +48,10 @@ pub struct RunOptions {
     #[arg(long, value_name = "RANGES", value_delimiter = ',')]
     allow_service_addresses: Vec<AddressRange>,
     /// One change to a policy or a source may delete this many downstreams at once; more wait
-    #[arg(long, value_name = "COUNT", default_value_t = 100)]
+    #[arg(long, value_name = "COUNT", default_value_t = MASS_DELETION_LIMIT)]
     mass_deletion_limit: usize,
     /// How long they wait, unless `offshoot approve` or `offshoot hold` says otherwise
-    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    #[arg(long, value_name = "SECONDS", default_value_t = MASS_DELETION_WAIT)]
     mass_deletion_wait: u32,
     /// Make them wait for `offshoot approve`, however long that takes
     #[arg(long)]

@@ -14,11 +14,13 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::{
+    advice::Caller,
     connection::Connection,
     error::ApiError,
     limiter::Limiter,
     list_reader::ListReader,
     outbound::{self, CallError, Outbound},
+    overlay::Overlay,
     reply::{self, collect, parse},
     term::Term,
     transport::{self, DEADLINE, RateLimit, Verb},
@@ -96,10 +98,12 @@ pub struct Client {
     pub(super) metrics: Arc<Metrics>,
     /// The server ends each watch after this long, and one that stays silent a little longer is dropped.
     pub(super) watch_seconds: u32,
+    pub(super) caller: Caller,
     limiter: Arc<Limiter>,
     scope: Scope,
     term: Option<Term>,
     outbound: Outbound,
+    overlay: Option<Arc<Overlay>>,
     read_only: bool,
     refuses_unknown_fields: bool,
 }
@@ -117,9 +121,11 @@ impl Client {
             limiter,
             metrics,
             watch_seconds,
+            caller: Caller::Controller,
             scope: Scope::CONTROLLER,
             term: None,
             outbound: Outbound::new(Vec::new()),
+            overlay: None,
             read_only: false,
             refuses_unknown_fields: false,
         })
@@ -129,6 +135,20 @@ impl Client {
     pub fn reconnect(&self, connection: impl Connection) -> kube::Result<Self> {
         let kube = transport::wrap(connection.open()?, self.limiter.clone(), self.metrics.clone());
         Ok(Self { kube, ..self.clone() })
+    }
+
+    /// The same client, whose denials are those of someone who runs a command.
+    pub fn of_a_user(self) -> Self {
+        Self { caller: Caller::User, ..self }
+    }
+
+    /// The same client, which reads the overlay's objects in the place of the server's.
+    pub fn through(self, overlay: Arc<Overlay>) -> Self {
+        Self { overlay: Some(overlay), ..self }
+    }
+
+    pub fn overlay(&self) -> Option<&Overlay> {
+        self.overlay.as_deref()
     }
 
     pub fn calling_out_through(self, outbound: Outbound) -> Self {
@@ -173,6 +193,9 @@ impl Client {
     }
 
     pub async fn get(&self, key: &ObjectKey) -> Result<Option<Raw>, ApiError> {
+        if let Some(replacement) = self.overlay().and_then(|overlay| overlay.get(key)) {
+            return self.path_of(key, Access::Read).map(|_| replacement);
+        }
         match self.get_part(key, "").await {
             // A bare 404 means that the kind is not served, which says nothing about the object.
             Err(error) if error.is_absence_of(&key.resource.plural, &key.name) => Ok(None),
@@ -186,15 +209,19 @@ impl Client {
     }
 
     pub async fn update_part(&self, key: &ObjectKey, subresource: &str, body: &Value) -> Result<Raw, ApiError> {
+        self.call("update", Method::PUT, self.path_to_update(key, subresource)?, Some(body)).await
+    }
+
+    /// Like [`Self::update_part`], but the server stores nothing.
+    pub async fn try_update_part(&self, key: &ObjectKey, subresource: &str, body: &Value) -> Result<Raw, ApiError> {
+        self.call("update", Method::PUT, format!("{}&{DRY_RUN}", self.path_to_update(key, subresource)?), Some(body))
+            .await
+    }
+
+    fn path_to_update(&self, key: &ObjectKey, subresource: &str) -> Result<String, ApiError> {
         let path = part_of(self.path_of(key, Access::Write)?, subresource);
         // A misspelt field would otherwise be dropped, and the patch look as if it had worked.
-        self.call(
-            "update",
-            Method::PUT,
-            format!("{path}?fieldValidation=Strict&fieldManager={PATCH_MANAGER}"),
-            Some(body),
-        )
-        .await
+        Ok(format!("{path}?fieldValidation=Strict&fieldManager={PATCH_MANAGER}"))
     }
 
     pub fn permit_reading(&self, selection: &Selection) -> Result<(), ApiError> {
@@ -248,9 +275,16 @@ impl Client {
         let mut body = self.exchange(self.request("list", Method::GET, path, accept, String::new())?).await?;
         // A page has longer than other replies, because it is worked on as it is read.
         let (mut reader, deadline) = (ListReader::default(), Instant::now() + 2 * DEADLINE);
+        let mut unless_replaced =
+            |raw| if self.overlay().is_some_and(|overlay| overlay.hides(of, &raw)) { Ok(()) } else { visit(raw) };
         while let Some(chunk) = reply::next_chunk(&mut body, deadline).await? {
-            reader.read(&chunk, &mut visit)?;
+            reader.read(&chunk, &mut unless_replaced)?;
         }
+        self.overlay()
+            .filter(|_| token.is_empty())
+            .into_iter()
+            .flat_map(|overlay| overlay.list(of))
+            .try_for_each(visit)?;
         reader.finish()
     }
 
@@ -377,6 +411,14 @@ impl Client {
         }
     }
 
+    /// Asks whether the server would delete the object.
+    pub async fn try_delete(&self, key: &ObjectKey, uid: &str) -> Result<(), ApiError> {
+        // The server takes the options from the body if there is one, and then ignores the query.
+        let options = json!({"preconditions": {"uid": uid}, "dryRun": ["All"]});
+        let path = format!("{}?{DRY_RUN}", self.path_of(key, Access::Write)?);
+        self.call("delete", Method::DELETE, path, Some(&options)).await.map(|serde::de::IgnoredAny| ())
+    }
+
     async fn call<T: DeserializeOwned>(
         &self,
         verb: &'static str,
@@ -433,6 +475,7 @@ impl Client {
         let status = status.unwrap_or_else(|| Status::failure(&format!("the API server answered {code}"), ""));
         Err(ApiError::Server {
             status: status.with_code(code.as_u16()).boxed(),
+            caller: self.caller,
             is_impersonated: self.scope.account().is_some(),
         })
     }

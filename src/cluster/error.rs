@@ -4,7 +4,10 @@ use std::{error::Error, fmt};
 
 use kube::core::Status;
 
-use super::refusal::{self, UNKNOWN_FIELD};
+use super::{
+    advice::Caller,
+    refusal::{self, IMMUTABLE, UNKNOWN_FIELD},
+};
 use crate::{message::Draft, policy::Unavailable};
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -13,6 +16,7 @@ pub enum ApiError {
     Refused(Draft),
     Server {
         status: Box<Status>,
+        caller: Caller,
         is_impersonated: bool,
     },
     Transport(String),
@@ -28,8 +32,8 @@ impl fmt::Display for ApiError {
 impl From<&ApiError> for Draft {
     fn from(error: &ApiError) -> Self {
         match error {
-            ApiError::Server { status, is_impersonated } => {
-                error.cause().then(refusal::remedy(status, *is_impersonated))
+            ApiError::Server { status, caller, is_impersonated } => {
+                error.cause().then(refusal::remedy(status, *caller, *is_impersonated))
             }
             ApiError::Refused(_) | ApiError::Transport(_) => error.cause(),
         }
@@ -39,7 +43,7 @@ impl From<&ApiError> for Draft {
 impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
-            kube::Error::Api(status) => Self::Server { status, is_impersonated: false },
+            kube::Error::Api(status) => Self::Server { status, caller: Caller::default(), is_impersonated: false },
             other => Self::transport(&other),
         }
     }
@@ -57,6 +61,14 @@ impl ApiError {
         Self::Transport(format!("no answer from the API server: {cause}"))
     }
 
+    /// For an error that kube's own client has made, which knows no caller.
+    pub(super) fn met_by(self, caller: Caller) -> Self {
+        match self {
+            Self::Server { status, is_impersonated, .. } => Self::Server { status, caller, is_impersonated },
+            other => other,
+        }
+    }
+
     fn status(&self) -> Option<&Status> {
         match self {
             Self::Server { status, .. } => Some(status),
@@ -68,7 +80,7 @@ impl ApiError {
     pub fn cause(&self) -> Draft {
         match self {
             Self::Refused(why) => why.clone(),
-            Self::Server { status, .. } => Draft::foreign(&status.message, refusal::summary(status)),
+            Self::Server { status, .. } => Draft::foreign(refusal::words(status), refusal::summary(status)),
             Self::Transport(why) => Draft::words(why),
         }
     }
@@ -111,7 +123,7 @@ impl ApiError {
     }
 
     pub fn is_immutable_field(&self) -> bool {
-        self.code() == 422 && (self.says("field is immutable") || self.says("cannot change roleRef"))
+        self.code() == 422 && (self.says(IMMUTABLE) || self.says("cannot change roleRef"))
     }
 
     /// A create passed every check but the last, which is that its name is free.

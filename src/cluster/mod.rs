@@ -1,5 +1,6 @@
 //! Talking to the API server: the one scoped and rate-limited client, discovery, watches and the Lease.
 
+pub mod advice;
 mod api_server;
 pub mod backoff;
 mod client;
@@ -11,6 +12,7 @@ pub mod lease;
 mod limiter;
 mod list_reader;
 pub mod outbound;
+pub mod overlay;
 mod pool;
 mod proxy;
 mod refusal;

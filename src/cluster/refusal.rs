@@ -5,19 +5,20 @@ use std::sync::LazyLock;
 use kube::core::Status;
 use regex::Regex;
 
-use crate::{
-    api::labels::AGGREGATE_ROLE,
-    message::{Draft, draft},
-};
+use super::advice::{self, Caller};
+use crate::message::{Draft, draft};
 
 pub const UNKNOWN_FIELD: &str = "strict decoding error";
 const ESCALATION: &str = "attempting to grant RBAC permissions";
+pub const IMMUTABLE: &str = "field is immutable";
+/// A longer value in a message is the dump of a whole structure.
+const MAX_QUOTED_BYTES: usize = 120;
 const MOST_FIELDS: usize = 3;
 
 /// A message that holds one of these is said to. We repeat our copy of the phrase, and none of the message.
 const PHRASES: [&str; 10] = [
     ESCALATION,
-    "field is immutable",
+    IMMUTABLE,
     "cannot change roleRef",
     "pod updates may not change fields",
     "violates PodSecurity",
@@ -42,6 +43,18 @@ const OPENING: &str = concat!(
 fn opening(status: &Status) -> Option<regex::Captures<'_>> {
     static PATTERN: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(OPENING).ok());
     PATTERN.as_ref()?.captures(&status.message)
+}
+
+/// The server's message, without the dumps that would crowd out the fields' names and the reasons.
+pub fn words(status: &Status) -> String {
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    causes.fold(status.message.clone(), |message, cause| {
+        let value =
+            cause.message.strip_prefix("Invalid value: ").and_then(|rest| Some(rest.get(..=rest.rfind("}: ")?)?));
+        value
+            .filter(|dump| dump.len() > MAX_QUOTED_BYTES)
+            .map_or(message.clone(), |dump| message.replace(dump, "{...}"))
+    })
 }
 
 /// The reason and the fields, for a reader who may not see what the server quotes.
@@ -78,19 +91,21 @@ fn fault(reason: &str) -> &'static str {
 }
 
 /// Empty, or what to do, after a semicolon.
-pub fn remedy(status: &Status, is_impersonated: bool) -> Draft {
-    let to_controller = |what: &str| format!("; grant {what} in a ClusterRole labelled {AGGREGATE_ROLE}=true");
-    let grant = |what: &str| {
-        if is_impersonated { format!("; grant {what} to the policy's ServiceAccount") } else { to_controller(what) }
-    };
+pub fn remedy(status: &Status, caller: Caller, is_impersonated: bool) -> Draft {
+    let grant = |what: &str| advice::to_grant(what, caller, is_impersonated);
     let missing = opening(status).and_then(|found| Some((found.get(2)?.as_str(), found.get(3)?.as_str())));
     Draft::words(match (status.code, missing) {
-        (403, Some(("impersonate", resource))) => to_controller(&format!("impersonate on {resource}")),
+        (403, Some(("impersonate", resource))) => {
+            advice::to_grant(&format!("impersonate on {resource}"), caller, false)
+        }
         (403, Some((verb, resource))) => grant(&format!("{verb} on {resource}")),
         (403, None) if status.message.contains(ESCALATION) => {
             grant("bind (for a role: escalate) on roles or clusterroles")
         }
         (400, _) if status.message.contains(UNKNOWN_FIELD) => "; correct the field's name, or remove it".into(),
+        (422, _) if status.message.contains(IMMUTABLE) => {
+            "; that cannot change in place: give the object another name, or delete it to have it made again".into()
+        }
         (400 | 422, _) => "; correct the rule".into(),
         _ => String::new(),
     })
@@ -102,6 +117,14 @@ mod tests {
 
     use super::*;
     use crate::message::Secrecy;
+
+    #[test]
+    fn a_dump_is_left_out_so_that_the_field_shows() {
+        let cause = format!("Invalid value: {{{}}}: field is immutable", "\"a\":{}, ".repeat(99));
+        let status = json!({"message": format!("Job is invalid: spec.template: {cause}"), "details": {"causes": [{"message": cause}]}});
+        let said = words(&serde_json::from_value(status).unwrap());
+        assert_eq!(said, "Job is invalid: spec.template: Invalid value: {...}: field is immutable");
+    }
 
     #[test]
     fn a_summary_has_the_reason_and_the_field_and_nothing_of_the_request() {
@@ -138,7 +161,8 @@ mod tests {
         for (code, message, field, expected) in cases {
             let status = json!({"code": code, "message": message, "details": {"causes": [{"field": field}]}});
             let status: Status = serde_json::from_value(status).unwrap();
-            let said = Secrecy::full().clear(summary(&status).then(remedy(&status, false))).to_string();
+            let said =
+                Secrecy::full().clear(summary(&status).then(remedy(&status, Caller::Controller, false))).to_string();
             assert!(said.contains(expected) && !said.contains("hunter2"), "{said}");
         }
     }

@@ -213,7 +213,7 @@ impl Follower {
             if let Some(events) = member.and_then(|member| member.join(seen)) {
                 version = self.take_shared_events(events, seen).await.to_string();
             }
-            let result = Box::pin(self.watch(&mut version)).await;
+            let result = Box::pin(self.watch(&mut version)).await.map_err(|error| error.met_by(self.client.caller));
             if self.quiet_since.elapsed() >= HEALTHY_AFTER {
                 (self.failures, self.expiries) = (0, 0);
             }
@@ -298,7 +298,7 @@ impl Follower {
                     self.deliver(Update::Gone(raw));
                 }
                 WatchEvent::Bookmark(bookmark) => *version = bookmark.metadata.resource_version,
-                WatchEvent::Error(status) => return Err(ApiError::Server { status, is_impersonated: false }),
+                WatchEvent::Error(status) => return Err(kube::Error::Api(status).into()),
             }
         }
     }
@@ -307,6 +307,11 @@ impl Follower {
         self.quiet_since = Instant::now();
         self.report(Health::Live);
         (self.failures, self.expiries) = (0, 0);
+        if let Update::Seen(raw) | Update::Gone(raw) = &update
+            && self.client.overlay().is_some_and(|overlay| overlay.hides(&self.selection, raw))
+        {
+            return;
+        }
         (self.sink)(update);
     }
 

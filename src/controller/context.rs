@@ -31,6 +31,7 @@ pub struct Context {
     pub leadership: Leadership,
     /// When this term began to lead, in seconds since the epoch.
     pub took_the_lead: i64,
+    pub began_to_lead: Instant,
     /// Known from the moment that this term leads, if Kyverno's background controller has ever been at work.
     pub handover: Option<Handover>,
     pub cache: Cache,
@@ -47,6 +48,7 @@ impl Context {
         Self {
             leadership: Leadership::default(),
             took_the_lead: 0,
+            began_to_lead: Instant::now(),
             handover: None,
             cache: Cache::new(watcher, &options.namespace, options.cache_bytes),
             policies: Policies::new(options.tenancy.clone()),
@@ -122,6 +124,7 @@ impl Context {
         };
         let result = match result {
             RunResult::Failed => "error",
+            RunResult::Refused => "fail",
             RunResult::Applied => "pass",
             RunResult::Skipped => "skip",
         };
@@ -144,6 +147,8 @@ impl Context {
 #[derive(Clone, Copy)]
 pub enum RunResult {
     Failed,
+    /// The rule was evaluated, and a downstream could not be written.
+    Refused,
     Applied,
     Skipped,
 }

@@ -4,7 +4,7 @@
 //!
 //! | Folder | Job |
 //! |---|---|
-//! | `preview` | A dry run that `status`, `explain` and `plan` can question |
+//! | `preview` | A dry run that `plan`, `explain` and `doctor` can question |
 //! | `runtime` | The tasks, the one lock, and every write |
 //! | `engine` | Applies watch events to the parts below, and keeps them in line with each other |
 //! | `update_requests` | Takes in others' UpdateRequests, and writes our own records |
@@ -40,7 +40,9 @@ mod update_requests;
 mod work;
 
 pub use options::Options;
-pub use preview::{Downstream, DownstreamState, Explanation, Inspection, Outlook, RuleOutcome};
-pub use runtime::{Action, run};
+pub use preview::{
+    Downstream, DownstreamState, Explanation, Inspection, InspectionOptions, Outlook, Proposal, RuleOutcome,
+};
+pub use runtime::{Action, PlannedWrite, run};
 #[cfg(test)]
 pub use runtime::{Probe, run_on};

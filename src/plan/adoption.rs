@@ -7,9 +7,12 @@ use super::{
     observed::Observed,
     stamp::SigningKey,
 };
-use crate::api::{
-    object::{items, put},
-    raw::Raw,
+use crate::{
+    api::{
+        object::{items, put},
+        raw::Raw,
+    },
+    expr::Quantity,
 };
 
 /// How an object without a stamp compares, when it has the labels, annotations, owners and finalizers that the rule sets.
@@ -27,6 +30,15 @@ fn is_within(part: &Value, whole: &Value) -> bool {
         Value::Object(map) => map.iter().all(|(key, value)| is_within(value, &whole[key])),
         Value::Array(list) => list.iter().all(|value| items(whole).iter().any(|other| is_within(value, other))),
         _ => part == whole,
+    }
+}
+
+fn with_amounts(value: Value) -> Value {
+    match value {
+        Value::Object(map) => map.into_iter().map(|(key, child)| (key, with_amounts(child))).collect(),
+        Value::Array(list) => list.into_iter().map(with_amounts).collect(),
+        Value::String(text) => Quantity::parse(&text).map_or(text.into(), |amount| amount.to_float().into()),
+        other => other.as_f64().map_or(other, Value::from),
     }
 }
 
@@ -51,6 +63,11 @@ impl Desired {
     /// Whether an object has every value that the rule sets, apart from random ones and times.
     pub fn is_within(&self, object: &Value) -> bool {
         is_within(&released(self.without_varying_values()), object)
+    }
+
+    /// Like [`Self::is_within`], for an object that the server has stored, which writes the quantity `2000m` as `2`.
+    pub fn seems_stored_as(&self, object: &Value) -> bool {
+        is_within(&with_amounts(released(self.without_varying_values())), &with_amounts(object.clone()))
     }
 
     pub fn likeness(&self, observed: &Observed, signing_key: &SigningKey) -> Option<Likeness> {

@@ -240,6 +240,11 @@ impl Desired {
         Digest::of(&(&self.key.resource, fields(&self.object)))
     }
 
+    /// Pointers to the values that come from `random()` or the time.
+    pub fn varying_values(&self) -> &[String] {
+        &self.varying
+    }
+
     pub fn has_varying_values(&self) -> bool {
         !self.varying.is_empty()
     }

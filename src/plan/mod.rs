@@ -49,7 +49,7 @@ pub use ownership::{
     FormerStamp, Occupant, Rank, carryover, compare, conflict_message, has_credible_labels, loss, may_pass,
     other_language, winner,
 };
-pub use patched::{SCALE, read_target, update_for, written_digest};
+pub use patched::{SCALE, last_patched, read_target, update_for, written_digest};
 pub use removal::{ObjectFacts, RemovalFacts, RuleFacts, Verdict, is_replaceable, judge, obstacle_to_replacing};
 pub use render::{Rendering, render};
 pub use stamp::{RandomSeed, SigningKey, Stamp};

@@ -229,7 +229,7 @@ impl Observed {
 
     /// Whether its content is what its stamp was written for. Without a mark, only `managedFields` can tell.
     pub fn is_as_stamped(&self, key: &SigningKey) -> bool {
-        match self.sent {
+        match self.sent.filter(|_| !key.is_stand_in()) {
             Some(sent) => self.contents().any(|content| key.mark(content) == sent),
             None => !self.is_copy,
         }

@@ -53,6 +53,12 @@ pub fn written_digest(object: &Value) -> u64 {
     Digest::of(&object).short()
 }
 
+/// When a patch of ours last changed an object. That is forgotten once others have overwritten all that it set.
+pub fn last_patched(raw: &Raw) -> Option<jiff::Timestamp> {
+    let ours = raw.writers().iter().filter(|writer| writer.manager.as_deref() == Some(super::PATCH_MANAGER));
+    ours.filter_map(|writer| Some(writer.time.as_ref()?.0)).max()
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

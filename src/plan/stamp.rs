@@ -21,11 +21,25 @@ const FORMAT: u32 = 1;
 pub struct SigningKey {
     mac: Hmac<Sha256>,
     pub cluster: String,
+    is_stand_in: bool,
 }
 
 impl SigningKey {
     pub fn new(key: &[u8], cluster_uid: &str) -> Result<Self, hmac::digest::InvalidLength> {
-        Ok(Self { mac: Hmac::new_from_slice(key)?, cluster: short_hex(Digest::of(&cluster_uid).short()) })
+        Ok(Self {
+            mac: Hmac::new_from_slice(key)?,
+            cluster: short_hex(Digest::of(&cluster_uid).short()),
+            is_stand_in: false,
+        })
+    }
+
+    /// For a command that may not read the key. It takes every stamp at its word, and must never be written with.
+    pub fn stand_in(cluster_uid: &str) -> Result<Self, hmac::digest::InvalidLength> {
+        Ok(Self { is_stand_in: true, ..Self::new(&[], cluster_uid)? })
+    }
+
+    pub fn is_stand_in(&self) -> bool {
+        self.is_stand_in
     }
 
     fn keyed(&self, purpose: &str, value: &impl Serialize) -> [u8; 32] {
@@ -43,7 +57,7 @@ impl SigningKey {
 
     /// A fingerprint of content that tells a reader of metadata nothing about it.
     pub(super) fn fingerprint(&self, content: Digest) -> String {
-        Digest::truncated(&self.keyed("content", &content)).text()
+        if self.is_stand_in { String::new() } else { Digest::truncated(&self.keyed("content", &content)).text() }
     }
 
     /// What a stamp says of the content that it was written with.
@@ -205,8 +219,13 @@ impl Stamp {
     /// Reads an annotation, and says whether its signature is ours.
     pub fn read(text: &str, key: &ObjectKey, signing_key: &SigningKey) -> Option<(Self, bool)> {
         let (signature, json) = text.strip_prefix(&format!("v{FORMAT} "))?.split_once(' ')?;
+        let mut stamp: Self = serde_json::from_str(json).ok()?;
+        if signing_key.is_stand_in {
+            stamp.seed.iter_mut().for_each(|seed| seed.result.clear());
+            return Some((stamp, true));
+        }
         // Comparing digests keeps the time taken from telling how much of a forged signature is right.
         let is_signed = Digest::of(&signature) == Digest::of(&signing_key.sign(key, json));
-        Some((serde_json::from_str(json).ok()?, is_signed))
+        Some((stamp, is_signed))
     }
 }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     cluster::RateLimit,
-    controller::{self, Options, Probe},
+    controller::{self, Inspection, InspectionOptions, Options, Probe},
     plan::BrakeOptions,
     telemetry::Metrics,
 };
@@ -101,7 +101,7 @@ impl Cluster {
         self.plane().call(Actor::User, method, uri, body)
     }
 
-    pub fn start_replica(&mut self) {
+    fn options(&self) -> Options {
         let mut options = Options {
             exception_namespace: Some("*".into()),
             rate_limit: RateLimit { per_second: 2000, burst: 1000 },
@@ -110,6 +110,19 @@ impl Cluster {
             ..Options::for_tests()
         };
         (self.configure)(&mut options);
+        options
+    }
+
+    /// Starts a dry run, as `offshoot plan` does.
+    pub async fn inspect(&self) -> Inspection {
+        let replica = self.plane().network.replicas.len();
+        self.plane().network.replicas.push(Reach::default());
+        let own = InspectionOptions { keeps_bodies: true, ..InspectionOptions::default() };
+        Inspection::start(Wire { plane: self.plane.clone(), replica }, self.options(), own).await.unwrap()
+    }
+
+    pub fn start_replica(&mut self) {
+        let options = self.options();
         let (reach, number) = (Reach::default(), self.plane().network.replicas.len());
         let crash = reach.crash.clone();
         self.plane().network.replicas.push(reach);

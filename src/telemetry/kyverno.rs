@@ -44,7 +44,7 @@ pub struct Run<'a> {
     pub rule: &'a Rule,
     pub kind: &'a str,
     pub operation: &'a str,
-    /// `pass`, `skip` or `error`.
+    /// `pass`, `skip`, `error`, or `fail` for a write that was refused.
     pub result: &'a str,
     pub took: Duration,
 }

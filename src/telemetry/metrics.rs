@@ -1,4 +1,4 @@
-//! The metrics. No label of our own holds the name of an object, so their number is fixed.
+//! The metrics. No label here holds the name of an object, so their number is fixed.
 
 use std::{
     sync::{Arc, Weak},
@@ -11,10 +11,11 @@ use prometheus::{
     TextEncoder, core::Collector, exponential_buckets,
 };
 
-use super::kyverno::KyvernoMetrics;
+use super::{kyverno::KyvernoMetrics, policies::PolicyMetrics};
 
 pub struct Metrics {
     pub kyverno: KyvernoMetrics,
+    pub by_policy: PolicyMetrics,
     registry: Registry,
     pub reconciles: IntCounterVec,
     pub reconcile_seconds: Histogram,
@@ -98,6 +99,7 @@ impl Metrics {
             watch_relists: counter("watch_relists_total", "Lists made again, after a broken watch or to poll.")?,
             watch_staleness: gauge("watch_staleness_seconds", "The longest that an open watch has been silent.")?,
             kyverno: KyvernoMetrics::new(&registry)?,
+            by_policy: PolicyMetrics::new(&registry)?,
             pulses: Mutex::default(),
             registry,
         };

@@ -1,6 +1,7 @@
 //! The optional admission webhook: it checks policies, and passes on the requests that rules have to see.
 
 mod certificate;
+pub mod escalation;
 mod material;
 mod relay;
 mod review;

@@ -5,16 +5,22 @@ use std::{sync::Arc, time::Duration};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::{Knowledge, review::ReviewResponse, rights, warnings};
+use super::{
+    Knowledge,
+    escalation::{self, Grant},
+    review::ReviewResponse,
+    rights, warnings,
+};
 use crate::{
     api::{object::put, resource::well_known},
-    cluster::Client,
-    policy::{self, Exception, Policy, Problem, Tenancy},
+    cluster::{Client, Reviewed},
+    policy::{self, Account, Exception, Policy, Problem, Tenancy},
 };
 
 /// Roles aggregate and CRDs register a moment after they are applied, often in the same `kubectl apply`.
 const LOOK_AGAIN_FOR: Duration = Duration::from_secs(2);
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+const MAX_ROLES_CHECKED: usize = 3;
 
 pub struct Validator {
     pub client: Client,
@@ -44,11 +50,30 @@ impl Validator {
             };
         }
         let mut verdict = match policy::compile(&object) {
-            Ok(policy) => self.check_patiently(&policy, &request["userInfo"]).await,
+            Ok(policy) => {
+                let mut verdict = self.check_patiently(&policy, &request["userInfo"]).await;
+                verdict.warnings.extend(self.unbindable_roles(&object, &policy).await);
+                verdict
+            }
             Err(problem) => ReviewResponse { refusal: Some(problem.to_string()), warnings: Vec::new() },
         };
         verdict.warnings.splice(0..0, warnings::of_policy(&object, old));
         verdict
+    }
+
+    /// The right may be in the same `kubectl apply`, so it is only worth a warning.
+    async fn unbindable_roles(&self, object: &Value, policy: &Policy) -> Vec<String> {
+        let Some(id) = policy.rules.first().map(|rule| &rule.id.policy) else { return Vec::new() };
+        let account = self.tenancy.scope_of(id, policy.account.as_ref()).account().cloned();
+        let user = account.as_ref().map(Account::user_info);
+        let (who, mut warnings) = (user.as_ref().map_or(Reviewed::Ourselves, Reviewed::User), Vec::new());
+        for grant in Grant::spelt_out(object, policy).iter().take(MAX_ROLES_CHECKED) {
+            if let Ok(Some(lacked)) = escalation::lacked(&self.client, who, grant, &id.namespace).await {
+                let who = account.as_ref().map_or("the controller".into(), Account::to_string);
+                warnings.push(format!("{who} lacks {lacked}: see `offshoot rbac`"));
+            }
+        }
+        warnings
     }
 
     async fn check_patiently(&self, policy: &Policy, author: &Value) -> ReviewResponse {

@@ -153,3 +153,65 @@ fn a_secret_is_not_shown_and_a_wrong_name_gets_a_remedy() {
         assert!(own == code && text.contains(words), "{object}: {text}");
     }
 }
+
+#[test]
+fn it_explains_what_fails_to_be_made_and_what_is_patched() {
+    let cluster = running();
+    cluster.namespace("shop", &["team"]);
+    let log = cluster.config_map("shop", "log", "");
+    cluster.namespace("closed", &["team"]);
+    cluster.refuse_config_maps("closed");
+    let team = |name| Rule::for_namespaces(name, "team");
+    let rules = [
+        team("broken").config_map("broken", "{{ request.object.absent }}").generate_existing(),
+        team("copy").clone_of(&CONFIG_MAP.at("default", "bundle")).generate_existing(),
+        team("once").config_map("once", "x").unsynchronized().generate_existing(),
+        Rule::patching("log", json!({"kinds": ["Namespace"], "names": ["shop"]}), log.as_target())
+            .append("x")
+            .on_policy_update(),
+    ];
+    let policy = cluster.policy("starter", rules);
+    cluster.await_value(&log, "x");
+    cluster.await_message(&policy, &["5 items fail"]);
+    eventually("both triggers have a record", || cluster.records(&policy, "failure").len() == 2);
+    eventually("the refusal has an Event", || {
+        json!(cluster.api.list(EVENT, "closed")).to_string().contains(Cluster::REFUSAL)
+    });
+
+    for (object, namespace, words) in [
+        ("configmap/broken", "shop", ["Rule:    broken", "absent"]),
+        ("configmap/bundle", "shop", ["State:   Failing", "default/bundle"]),
+        ("configmap/once", "closed", ["State:   Failing", Cluster::REFUSAL]),
+        ("configmap/log", "shop", ["starter, rule log, for Namespace shop", "last patched at"]),
+    ] {
+        let (code, text) = cluster.offshoot(&["explain", object, "-n", namespace]);
+        assert!(code == 0 && words.iter().all(|words| text.contains(words)), "{text}");
+    }
+}
+
+#[test]
+fn a_trigger_past_the_records_gets_its_own_cause_and_a_tenant_can_ask_for_it() {
+    let cluster = running();
+    let teams: Vec<String> = (0..22).map(|index| format!("team-{index:02}")).collect();
+    teams.iter().for_each(|team| drop(cluster.namespace(team, &["team"])));
+    let quota = Rule::for_namespaces("quota", "team").data(QUOTA, "tier", json!({"spec": {"hard": {"memory": "4GB"}}}));
+    let settings = Rule::for_namespaces("settings", "team").config_map("settings", "ours");
+    let policy = cluster.policy("starter", [quota.generate_existing(), settings.generate_existing()]);
+    cluster.await_message(&policy, &["22 items fail"]);
+    eventually("the summary is there", || cluster.records(&policy, "summary").len() == 1);
+    let recorded: Vec<_> =
+        cluster.records(&policy, "failure").iter().map(|own| own["spec"]["resource"]["name"].clone()).collect();
+    let team = teams.iter().rfind(|team| !recorded.contains(&json!(team))).unwrap();
+    eventually("its namespace has an Event", || !cluster.api.list(EVENT, team).is_empty());
+    let cause = format!("cannot create ResourceQuota {team}/tier");
+
+    let (_, text) = cluster.offshoot(&["explain", "quota/tier", "-n", team]);
+    assert!(text.contains("State:   Failing") && text.contains(&cause), "{text}");
+
+    let tenant = cluster.account_with("view", team, ("", "events"));
+    let (code, text) = cluster.offshoot_as(&tenant, &["explain", &format!("ns/{team}")]);
+    assert!(code == 0 && text.contains(&cause) && text.contains("starter, rule settings"), "{text}");
+    assert_eq!(text.matches("team-").count(), text.matches(team).count(), "{text}");
+    let (code, text) = cluster.offshoot_as(&tenant, &["explain", "configmap/settings", "-n", team]);
+    assert!(code == 0 && text.contains(&format!("Trigger: Namespace {team}")) && !text.contains(&cause), "{text}");
+}

@@ -44,9 +44,5 @@ fn downstreams_pass_from_one_language_to_the_other_in_place() {
     cluster.settle();
     assert_eq!(state(&cluster), before);
     assert_eq!(cluster.audit().all().on(&downstreams[0]).writes().verbs(), ["create", "update", "update", "update"]);
-    assert!(
-        cluster.own_events().iter().all(|event| event["type"] != "Warning"),
-        "{}",
-        cluster.everything_reported()
-    );
+    assert!(cluster.own_events().iter().all(|event| event["type"] != "Warning"), "{}", cluster.everything_reported());
 }

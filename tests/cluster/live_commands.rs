@@ -119,7 +119,7 @@ fn a_plan_groups_like_changes_masks_secrets_and_names_missing_rights() {
         broken.generate_existing(),
     ]);
     let (code, text) = plan(&cluster, &rules, &[]);
-    assert_eq!(code, 1, "{text}");
+    assert_eq!(code, 2, "{text}");
     for words in [
         "create 2 Secret: a/token, b/token",
         "/token: ***",
@@ -149,18 +149,23 @@ fn status_shows_what_the_steering_commands_do() {
     cluster.set_label(&closed, "team", "true");
     cluster.await_retries(&policy, 1);
     let status = || serde_json::from_str::<Value>(&cluster.offshoot(&["status", "-ojson"]).1).unwrap()[0].take();
-    let row = status();
-    assert_eq!(["wanted", "inSync", "pending", "failing"].map(|own| row[own].as_u64().unwrap()), [3, 2, 1, 1], "{row}");
+    let await_row = |states: &[&str], counts: [u64; 4]| {
+        eventually(&format!("the policy is {states:?}, with {counts:?}"), || {
+            let row = status();
+            states.iter().any(|state| row["state"] == *state)
+                && ["wanted", "inSync", "pending", "failing"].map(|own| &row[own]) == counts.map(Value::from).each_ref()
+        });
+    };
+    await_row(&["Failing", "Stalled"], [3, 2, 1, 1]);
 
     let steer = |order| assert_eq!(cluster.offshoot(&[order, "starter"]).0, 0, "{order}");
     steer("suspend");
     cluster.await_message(&policy, &["suspended"]);
     cluster.set_value(&CONFIG_MAP.at("a", "settings"), "theirs");
-    let row = status();
-    assert_eq!((&row["state"], &row["inSync"], &row["pending"]), (&json!("Suspended"), &json!(1), &json!(2)), "{row}");
+    await_row(&["Suspended"], [3, 1, 2, 1]);
     steer("resume");
     steer("retry");
-    assert_eq!(status()["state"], "Ready");
+    await_row(&["Failing", "Stalled"], [3, 2, 1, 1]);
     assert!(cluster.offshoot(&["approve", "starter"]).1.contains("has no deletions waiting"));
 
     cluster.api.delete(&policy);

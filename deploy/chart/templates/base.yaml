@@ -5,6 +5,6 @@
 {{- if or (ne .Values.install "kyverno") .Values.kyverno.createServiceAccount }}
 {{ include "offshoot.shared" (dict "root" $ "path" "files/base/service-account.yaml") }}
 {{- end }}
-{{- range list "role" "cluster-roles" "metrics-service" }}
+{{- range list "role" "cluster-roles" "reader-role" "metrics-service" }}
 {{ include "offshoot.shared" (dict "root" $ "path" (printf "files/base/%s.yaml" .)) }}
 {{- end }}

@@ -1,6 +1,7 @@
 //! How a command reaches the cluster, and what it must know of the controller there.
 
 use std::{
+    collections::BTreeSet,
     io::{self, IsTerminal, Write},
     path::PathBuf,
     process::ExitCode,
@@ -8,16 +9,24 @@ use std::{
     time::Duration,
 };
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 
-use super::{installation::Installation, records::Record};
+use super::{
+    installation::Installation,
+    published::{self, Published},
+    records::Record,
+};
 use crate::{
-    cli::run::{CACHE_MIB, DENIED_KINDS, account_name, cache_bytes, kinds, namespace, namespace_or_all},
-    cluster::{ApiServer, Client, RateLimit, kyverno_lease::KYVERNO_LEASE},
-    controller::{Inspection, Options},
+    api::health::State,
+    cli::{
+        output,
+        run::{CACHE_MIB, DENIED_KINDS, account_name, cache_bytes, kinds, namespace, namespace_or_all},
+    },
+    cluster::{ApiError, ApiServer, Client, RateLimit, kyverno_lease::KYVERNO_LEASE},
+    controller::{Inspection, InspectionOptions, Options},
     plan::BrakeOptions,
-    policy::Tenancy,
+    policy::{PolicyId, Selector, Tenancy},
     telemetry::Metrics,
 };
 
@@ -60,8 +69,7 @@ pub struct DryRunFlags {
     /// As given to the controller [default: as in its Deployment]
     #[arg(long, value_name = "NAME", value_parser = account_name)]
     default_service_account: Option<String>,
-
-    /// How long to wait for the cluster to be read and evaluated
+    /// How long to wait for the cluster to be read and evaluated, or for a roll-out to end
     #[arg(long, value_name = "SECONDS", default_value_t = 300)]
     timeout: u32,
 }
@@ -70,11 +78,23 @@ pub fn block_on(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
 }
 
+/// For the commands in which exit code 1 is a result. After an error, the code is `on_error`.
+pub fn block_on_or(on_error: u8, work: impl Future<Output = Result<ExitCode>>) -> ExitCode {
+    block_on(work).unwrap_or_else(|cause| {
+        output::error(format_args!("{cause:#}"));
+        on_error.into()
+    })
+}
+
+pub fn label_selector(text: &str) -> Result<String, &'static str> {
+    Selector::parse(text).map(|_| text.into()).ok_or("use a label selector, such as team=platform")
+}
+
 impl Connection {
     pub async fn open(&self) -> Result<Session> {
         let server = ApiServer::find(self.kubeconfig.as_deref(), self.context.as_deref()).await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| server.default_namespace().into());
-        let client = Client::connect(server.clone(), RATE, WATCH_SECONDS, Arc::new(Metrics::new()?))?;
+        let client = Client::connect(server.clone(), RATE, WATCH_SECONDS, Arc::new(Metrics::new()?))?.of_a_user();
         let controller = Installation::find(&client, self.controller_namespace.as_deref()).await?;
         Ok(Session { server, namespace, client, controller })
     }
@@ -87,13 +107,45 @@ impl Session {
     }
 
     pub async fn records(&self) -> Result<Vec<Record>> {
-        Record::list(&self.client, &self.controller.namespace).await
+        self.list_records().await.context("cannot list UpdateRequests")
+    }
+
+    /// Empty for a caller who may not list them.
+    pub async fn records_if_allowed(&self) -> Result<Vec<Record>> {
+        match self.list_records().await {
+            Err(error) if error.is_denied() || error.is_not_found() => Ok(Vec::new()),
+            records => records.context("cannot list UpdateRequests"),
+        }
+    }
+
+    /// Those of the first namespace that has any, where the controller may be in several.
+    async fn list_records(&self) -> Result<Vec<Record>, ApiError> {
+        let mut outcome = None;
+        for namespace in &self.controller.candidates {
+            match Record::list(&self.client, namespace).await {
+                Ok(records) if !records.is_empty() => return Ok(records),
+                Err(_) if outcome.is_some() => {}
+                other => outcome = Some(other),
+            }
+        }
+        outcome.unwrap_or(Ok(Vec::new()))
+    }
+
+    /// The policies of which the controller reports that nothing is left to do.
+    async fn policies_in_sync(&self) -> Result<BTreeSet<PolicyId>> {
+        let (all, _) = published::list(self, &self.records_if_allowed().await?, None, "").await?;
+        let is_in_sync =
+            |own: &Published| own.is_current() && own.health.state == State::Ready && own.health.counts.pending == 0;
+        Ok(all.into_iter().filter(is_in_sync).map(|own| own.id).collect())
     }
 }
 
 impl DryRunFlags {
     /// Returns once the cluster has been read and evaluated as it is.
     pub async fn start(&self, session: &Session, keeps_bodies: bool) -> Result<Inspection> {
+        if let Some(error) = &session.controller.unread {
+            output::warning(format_args!("cannot read the controller's flags from its Deployment: {error}"));
+        }
         let given = |value: &Option<String>, flag| value.clone().or_else(|| session.controller.flag(flag));
         let denied = given(&self.namespaced_deny_kinds, "--namespaced-deny-kinds");
         let cache_memory = session.controller.flag("--cache-memory").and_then(|mebibytes| mebibytes.parse().ok());
@@ -113,16 +165,21 @@ impl DryRunFlags {
             watch_seconds: WATCH_SECONDS,
             dry_run: true,
             // Under this name, rules that need admission requests are loaded too.
-            lease_name: KYVERNO_LEASE.into(),
+            lease_name: if session.controller.may_see_admission() { KYVERNO_LEASE } else { "" }.into(),
             // A dry run uses none of the rest.
             listen: Default::default(),
             brake: BrakeOptions { limit: usize::MAX, wait: None },
             webhook: None,
             lease_duration: Duration::ZERO,
         };
-        let inspection = Inspection::start(session.server.clone(), options, keeps_bodies).await?;
+        let own = InspectionOptions { keeps_bodies, in_sync: session.policies_in_sync().await? };
+        let inspection = Inspection::start(session.server.clone(), options, own).await?;
         self.settle(&inspection).await?;
         Ok(inspection)
+    }
+
+    pub fn patience(&self) -> Duration {
+        Duration::from_secs(self.timeout.into())
     }
 
     pub async fn settle(&self, inspection: &Inspection) -> Result<()> {
@@ -131,8 +188,7 @@ impl DryRunFlags {
                 let _ = write!(io::stderr(), "\r\x1b[K{text}");
             }
         };
-        let patience = Duration::from_secs(self.timeout.into());
-        let settled = inspection.settle(patience, |count| show(&format!("evaluating: {count} objects"))).await;
+        let settled = inspection.settle(self.patience(), |count| show(&format!("evaluating: {count} objects"))).await;
         show("");
         settled
     }

@@ -1,12 +1,15 @@
 //! What a command must know of the controller, read from its Deployment.
 
+use std::time::Duration;
+
 use anyhow::{Result, bail};
 use serde_json::{Value, json};
 
 use crate::{
     api::{object::items, resource::well_known, selection::Selection},
-    cli::output,
-    cluster::{ApiError, Client},
+    cli::run::{MASS_DELETION_LIMIT, MASS_DELETION_WAIT},
+    cluster::{ApiError, Client, kyverno_lease::KYVERNO_LEASE},
+    plan::BrakeOptions,
     policy::Account,
 };
 
@@ -20,34 +23,39 @@ pub struct Installation {
     /// Null if there is no Deployment to be seen.
     pod: Value,
     is_planned: bool,
+    /// Where it may be, if no Deployment shows that.
+    pub candidates: Vec<String>,
+    /// Why the Deployment could not be read.
+    pub unread: Option<ApiError>,
 }
 
 impl Installation {
     pub async fn find(client: &Client, namespace: Option<&str>) -> Result<Self> {
         let kind = &*well_known::DEPLOYMENT;
         let candidates = namespace.map_or(USUAL_NAMESPACES.to_vec(), |namespace| vec![namespace]);
+        let mut unread = None;
         for namespace in &candidates {
             match client.read(&Selection::all(kind).within(*namespace).labelled(LABEL)).await {
                 Ok(found) => {
                     if let Some(raw) = found.first() {
                         let deployment = raw.parse(kind)?;
                         return Ok(Self {
-                            namespace: (*namespace).into(),
                             unavailable_replicas: deployment["status"]["unavailableReplicas"]
                                 .as_u64()
                                 .unwrap_or_default(),
-                            pod: deployment["spec"]["template"]["spec"].clone(),
-                            is_planned: false,
+                            ..Self::of_pod(namespace, deployment["spec"]["template"]["spec"].clone())
                         });
                     }
                 }
                 Err(error @ ApiError::Transport(_)) => bail!("cannot reach the cluster: {error}"),
-                Err(error) => {
-                    output::warning(format_args!("cannot read the controller's flags in {namespace}: {error}"))
-                }
+                Err(error) => unread = unread.or(Some(error)),
             }
         }
-        Ok(Self::of_pod(candidates.first().copied().unwrap_or_default(), Value::Null))
+        Ok(Self {
+            candidates: candidates.iter().map(|namespace| (*namespace).into()).collect(),
+            unread,
+            ..Self::of_pod(candidates.first().copied().unwrap_or_default(), Value::Null)
+        })
     }
 
     /// As the chart would install it beside Kyverno.
@@ -60,7 +68,14 @@ impl Installation {
     }
 
     fn of_pod(namespace: &str, pod: Value) -> Self {
-        Self { namespace: namespace.into(), unavailable_replicas: 0, pod, is_planned: false }
+        Self {
+            namespace: namespace.into(),
+            unavailable_replicas: 0,
+            pod,
+            is_planned: false,
+            candidates: vec![namespace.into()],
+            unread: None,
+        }
     }
 
     pub fn exists(&self) -> bool {
@@ -79,6 +94,23 @@ impl Installation {
 
     pub fn has_switch(&self, name: &str) -> bool {
         self.arguments().contains(&name)
+    }
+
+    pub fn brake(&self) -> BrakeOptions {
+        let limit = self.flag("--mass-deletion-limit").and_then(|limit| limit.parse().ok());
+        let wait =
+            self.flag("--mass-deletion-wait").and_then(|seconds| seconds.parse().ok()).unwrap_or(MASS_DELETION_WAIT);
+        BrakeOptions {
+            limit: limit.unwrap_or(MASS_DELETION_LIMIT),
+            wait: (!self.has_switch("--require-approval")).then(|| Duration::from_secs(wait.into())),
+        }
+    }
+
+    /// False only if its Deployment shows that it neither has a webhook nor stands in for Kyverno's controller.
+    pub fn may_see_admission(&self) -> bool {
+        !self.exists()
+            || self.flag("--webhook-listen").is_some()
+            || self.flag("--lease-name").as_deref() == Some(KYVERNO_LEASE)
     }
 
     pub fn kyverno_namespace(&self) -> String {

@@ -1,4 +1,4 @@
-//! Whether a controller is at work. A command evaluates the policies itself, so its answer does not show that.
+//! Whether a controller is at work. Neither a dry run nor what it last published shows that.
 
 use jiff::Timestamp;
 use serde_json::Value;

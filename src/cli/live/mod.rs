@@ -1,12 +1,12 @@
 //! The commands that talk to a cluster.
 
 mod connection;
-mod diff;
 mod doctor;
 mod explain;
 mod installation;
 mod leader;
 mod plan;
+mod published;
 mod records;
 mod status;
 mod steer;

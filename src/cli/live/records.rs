@@ -1,17 +1,16 @@
 //! The controller's UpdateRequests. A write that the server refuses fails only for the real controller, so these
 //! tell what a dry run cannot.
 
-use anyhow::{Context, Result};
-
 use crate::{
     api::{
+        health::{Health, READY},
         labels,
         raw::Raw,
         resource::{ObjectKey, well_known},
         selection::Selection,
-        update_request::{Reference, UpdateRequestSpec, UpdateRequestStatus},
+        update_request::{PENDING, Reference, UpdateRequestSpec, UpdateRequestStatus},
     },
-    cluster::Client,
+    cluster::{ApiError, Client},
     policy::{Family, PolicyId},
 };
 
@@ -22,12 +21,15 @@ pub struct Record {
     pub rules: Vec<String>,
     pub trigger: Reference,
     pub message: String,
+    state: String,
+    /// Only on a policy's record: its UID and its health.
+    pub health: Option<(String, Health)>,
 }
 
 impl Record {
-    pub async fn list(client: &Client, namespace: &str) -> Result<Vec<Self>> {
+    pub async fn list(client: &Client, namespace: &str) -> Result<Vec<Self>, ApiError> {
         let all = Selection::all(&well_known::UPDATE_REQUEST).within(namespace).labelled(labels::RECORD);
-        Ok(client.read(&all).await.context("cannot list UpdateRequests")?.iter().filter_map(Self::read).collect())
+        Ok(client.read(&all).await?.iter().filter_map(Self::read).collect())
     }
 
     fn read(raw: &Raw) -> Option<Self> {
@@ -36,12 +38,14 @@ impl Record {
         let status: UpdateRequestStatus =
             raw.status().and_then(|status| serde_json::from_value(status).ok()).unwrap_or_default();
         Some(Self {
+            message: status.message.strip_prefix(&spec.failure_prefix()).unwrap_or(&status.message).into(),
+            state: status.state,
+            health: raw.annotation(labels::HEALTH).and_then(Health::of_annotation),
             key: ObjectKey::new(&well_known::UPDATE_REQUEST, raw.namespace(), raw.name()),
             policy: PolicyId::from_reference(Family::of_request(&spec.request_type).unwrap_or_default(), &spec.policy),
             role: raw.label(labels::RECORD)?.into(),
             rules: spec.rule_context.iter().map(|entry| entry.rule.clone()).collect(),
             trigger: spec.rule_context.into_iter().next().map_or(spec.resource, |entry| entry.trigger),
-            message: status.message,
         })
     }
 
@@ -51,7 +55,11 @@ impl Record {
 
     /// It says why its policy does not run, where the status is Kyverno's.
     pub fn is_obstacle(&self) -> bool {
-        self.role == labels::POLICY_RECORD
+        self.role == labels::POLICY_RECORD && self.health.as_ref().is_none_or(|(_, health)| !health.is(READY))
+    }
+
+    pub fn is_running_rollout(&self) -> bool {
+        self.role == labels::ROLLOUT_RECORD && self.state == PENDING
     }
 
     pub fn is_summary(&self) -> bool {

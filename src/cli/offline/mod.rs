@@ -15,5 +15,6 @@ mod store;
 
 pub use bundle::{is_of_kyverno, place};
 pub use check::Check;
+pub use misspelt::misspelt_header;
 pub use rbac::Rbac;
 pub use render::Render;

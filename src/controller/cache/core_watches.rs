@@ -1,6 +1,6 @@
 //! The watches that run whatever the policies say.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 pub use super::watch::CoreWatch;
 use super::{
@@ -10,6 +10,7 @@ use super::{
 use crate::{
     api::{raw::Raw, resource::ObjectKey, selection::Selection},
     cluster::watch::Update,
+    message::Draft,
     policy::{Family, PolicyId, Problem},
 };
 
@@ -88,6 +89,14 @@ impl CoreWatches {
         }
     }
 
+    /// Whether an update shows an object that the watch has shown before.
+    pub fn is_repeat(&self, id: CoreWatch, update: &Update) -> bool {
+        let (Some(Running { selection, keys, .. }), Update::Seen(raw)) = (self.running.get(&id), update) else {
+            return false;
+        };
+        keys.get(&ObjectKey::new(&selection.resource, raw.namespace(), raw.name())).is_some()
+    }
+
     pub fn get(&self, id: CoreWatch) -> Option<&Watch> {
         self.running.get(&id).map(|running| &running.watch)
     }
@@ -103,7 +112,7 @@ impl CoreWatches {
     /// Whether enough is known to start on the policies.
     pub fn have_synced(&self) -> bool {
         self.running.iter().all(|(id, Running { watch, .. })| match id {
-            CoreWatch::Ledgers | CoreWatch::UpdateRequests => true,
+            CoreWatch::Ledgers | CoreWatch::UpdateRequests | CoreWatch::IgnoredExceptions { .. } => true,
             // A role of an earlier release lacks the right to these, and that must not stop the rest.
             CoreWatch::Policies { family: Family::Generating | Family::Mutating, .. } | CoreWatch::CelExceptions => {
                 watch.has_answered()
@@ -111,6 +120,23 @@ impl CoreWatches {
             CoreWatch::Kyverno | CoreWatch::KyvernoDeployments | CoreWatch::OwnSettings => watch.is_conclusive(),
             _ => watch.is_synced(),
         })
+    }
+
+    /// The denial of a watch without which no work begins.
+    pub fn denial_lasting(&self, time: Duration) -> Option<&Draft> {
+        let is_needed = |id: &CoreWatch| {
+            matches!(
+                id,
+                CoreWatch::Crds
+                    | CoreWatch::Namespaces
+                    | CoreWatch::Ledgers
+                    | CoreWatch::Settings
+                    | CoreWatch::Exceptions
+                    | CoreWatch::Policies { family: Family::Classic, .. }
+            )
+        };
+        let mut needed = self.running.iter().filter(|(id, _)| is_needed(id)).map(|(_, running)| &running.watch);
+        needed.find(|watch| watch.denied_since().is_some_and(|since| since.elapsed() >= time))?.error()
     }
 
     /// Why it cannot be told whether a policy exists, or which exceptions it has.

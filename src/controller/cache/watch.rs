@@ -14,6 +14,7 @@ use crate::{
     },
     cluster::{
         ApiError, Client, Form, Task, backoff,
+        overlay::Follower,
         watch::{self, Health, SharedWatches, Update},
     },
     message::{Draft, Secrecy},
@@ -29,6 +30,10 @@ pub enum CoreWatch {
     },
     Exceptions,
     CelExceptions,
+    /// Those in the namespaces where exceptions do not count, so that each can be told so.
+    IgnoredExceptions {
+        is_classic: bool,
+    },
     Settings,
     /// The settings in our own namespace, which count before those in Kyverno's.
     OwnSettings,
@@ -94,17 +99,20 @@ impl Watcher {
         let still_alive = Arc::downgrade(&alive);
         let secrecy = if matches!(id, WatchId::Lookup(_)) { Secrecy::full() } else { Secrecy::NONE };
         // Schemas make CRDs large, and we need only know that they changed.
-        let form = if matches!(id, WatchId::Core(CoreWatch::Crds)) { Form::Metadata } else { Form::Whole };
+        let needs_no_body = matches!(id, WatchId::Core(CoreWatch::Crds | CoreWatch::IgnoredExceptions { .. }));
+        let form = if needs_no_body { Form::Metadata } else { Form::Whole };
         // Lookups share their watches in the cache, where they can leave out the objects that nothing reads.
         let may_share = matches!(id, WatchId::Triggers(_)) && !selection.namespace.is_empty();
-        let deliver = move |update| {
+        let deliver: Arc<Follower> = Arc::new(move |update| {
             // A watch that was just replaced may still have events in hand, which must not pass for its successor's.
             if still_alive.strong_count() > 0
                 && let Some(sink) = sink.upgrade()
             {
                 sink.on_update(&id, update);
             }
-        };
+        });
+        self.client.overlay().into_iter().for_each(|overlay| overlay.add_follower(&selection, &deliver));
+        let deliver = move |update| deliver(update);
         let task = if may_share {
             self.shared.follow(&self.client, selection, deliver)
         } else {

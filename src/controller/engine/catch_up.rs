@@ -2,16 +2,22 @@
 
 use std::collections::BTreeSet;
 
+use tokio::time::Instant;
+
 use super::{
+    rollouts,
     state::{Engine, Startup},
     updates::remark_on_exceptions,
 };
-use crate::controller::{
-    cache::{CoreWatch, Watch},
-    context::Leadership,
-    generate,
-    ledger::Loss,
-    work::rules::{self, Rebuilt},
+use crate::{
+    api::health::READY,
+    controller::{
+        cache::{CoreWatch, Watch},
+        context::Leadership,
+        generate,
+        ledger::Loss,
+        work::rules::{self, Rebuilt},
+    },
 };
 
 /// Brings rules and watches in line with the policies, then evaluates the triggers that have just changed.
@@ -29,6 +35,7 @@ pub fn run(engine: &mut Engine) {
     }
     if has_read_what_was_stored(engine) {
         take_the_lead(engine);
+        rollouts::resume(engine);
     }
     rebuild_stale_policies(engine);
 
@@ -76,17 +83,22 @@ fn has_read_what_was_stored(Engine { cx, .. }: &Engine) -> bool {
         && cx.cache.core.get(CoreWatch::UpdateRequests).is_none_or(Watch::has_answered)
 }
 
-fn take_the_lead(Engine { cx, work, requests, .. }: &mut Engine) {
+fn take_the_lead(Engine { cx, work, requests, healths, .. }: &mut Engine) {
     cx.leadership.take_the_lead();
     cx.took_the_lead = crate::ambient::now().as_second();
+    cx.began_to_lead = Instant::now();
     for (policy, live) in cx.policies.all_live() {
+        let recorded = requests.recorded_health(policy, &live.uid);
+        healths.resume(cx, policy, live, recorded);
         if cx.ledgers.get(policy).has_config_map() {
             continue;
         }
-        // Beside Kyverno the status is not ours, and only the record of a roll-out shows that we ran the policy.
-        if requests.has_rolled_out(policy, live.created) || live.was_run_by_us() {
+        // Beside Kyverno the status is not ours, and only the records show that we ran the policy.
+        let was_ready =
+            recorded.filter(|health| health.observed_generation == live.generation).map(|own| own.is(READY));
+        if requests.has_rolled_out(policy, live.created) || live.was_run_by_us() || was_ready == Some(true) {
             cx.ledgers.get_mut(policy).set_loss(Loss::Certain);
-        } else if live.was_reported_not_ready_by_us() {
+        } else if live.was_reported_not_ready_by_us() || was_ready == Some(false) {
             cx.ledgers.get_mut(policy).set_loss(Loss::IfRunningInPart);
         }
     }

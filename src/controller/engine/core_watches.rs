@@ -9,7 +9,7 @@ use crate::{
     },
     controller::{
         cache::{CoreWatch, SettingsChange, Watch},
-        context::Context,
+        context::{Context, Leadership},
         queue::Lane,
         registration::Registration,
         work::routing,
@@ -40,6 +40,26 @@ pub fn promote(engine: &mut Engine, handover: Option<Handover>) {
     cx.cache.core.start(CoreWatch::Ledgers, in_our_namespace(&well_known::CONFIG_MAP).labelled(labels::LEDGER));
     if !cx.options.dry_run {
         cx.cache.core.start(CoreWatch::UpdateRequests, in_our_namespace(&well_known::UPDATE_REQUEST));
+    }
+    if cx.cache.core.get(CoreWatch::Settings).is_some() {
+        align_ignored_exceptions(cx);
+    }
+}
+
+/// Only the leader follows these, because all that comes of them is an Event.
+fn align_ignored_exceptions(cx: &mut Context) {
+    for family in [Family::Classic, Family::Generating] {
+        let kind = cx.cache.kinds.catalog().current(CoreWatch::of_exceptions(family).1);
+        let ignored = match cx.exceptions_of(family) {
+            _ if cx.leadership == Leadership::Standby || cx.options.dry_run => None,
+            Some(counted) if counted.namespace.is_empty() => None,
+            Some(counted) => {
+                let fields = format!("metadata.namespace!={}", counted.namespace).into();
+                Some(Selection { fields, ..Selection::all(&counted.resource) })
+            }
+            None => kind.map(Selection::all),
+        };
+        cx.cache.core.align(CoreWatch::IgnoredExceptions { is_classic: family.is_classic() }, ignored);
     }
 }
 
@@ -96,6 +116,7 @@ pub(super) fn align_settings(Engine { cx, work, .. }: &mut Engine) {
             cx.policies.mark_stale_where(|policy| policy.family.is_classic() == family.is_classic());
         }
     }
+    align_ignored_exceptions(cx);
     let obstacle = obstacle_to_settings(cx).map(|why| Problem::at("", why));
     if cx.cache.configuration.set_obstacle(obstacle) || change == SettingsChange::Rebuild {
         cx.policies.mark_stale_where(|_| true);

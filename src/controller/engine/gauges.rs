@@ -4,12 +4,16 @@ use prometheus::{IntGauge, IntGaugeVec};
 
 use super::state::Engine;
 use crate::{
-    api::update_request::{COMPLETED, FAILED, PENDING},
+    api::{
+        health::READY,
+        update_request::{COMPLETED, FAILED, PENDING},
+    },
     controller::{cache::Watch, queue::Lane},
+    telemetry::policies::PolicySample,
 };
 
 pub fn set(engine: &Engine) {
-    let Engine { cx, work, requests, .. } = engine;
+    let Engine { cx, work, requests, healths, .. } = engine;
     let (metrics, slots) = (&cx.metrics, work.generator.slots());
     for (label, lane) in [("fresh", Lane::Fresh), ("bulk", Lane::Bulk)] {
         let depth =
@@ -25,9 +29,19 @@ pub fn set(engine: &Engine) {
     set_count(&metrics.failing_items, cx.reports.failures.count_failing_items());
     set_count(&metrics.deletions_waiting, work.generator.brakes().waiting());
     set_count(&metrics.suspended_policies, cx.policies.ids().filter(|policy| cx.policies.is_suspended(policy)).count());
-    let is_ready =
-        cx.policies.all_live().map(|(_, live)| if live.condition()["status"] == "True" { "true" } else { "false" });
+    // A standby assesses nothing, and goes by the status.
+    let is_ready = cx.policies.all_live().map(|(policy, live)| {
+        let is_ready = healths.get(cx, policy).map_or(live.condition()["status"] == "True", |health| health.is(READY));
+        if is_ready { "true" } else { "false" }
+    });
     set_counts(&metrics.policies, &["true", "false"], is_ready);
+    let samples = cx.policies.ids().filter(|_| cx.leadership.leads()).map(|policy| PolicySample {
+        policy,
+        health: healths.get(cx, policy),
+        is_suspended: cx.policies.is_suspended(policy),
+        deletions_waiting: work.generator.brakes().waiting_of(policy),
+    });
+    metrics.by_policy.set(samples.collect());
     let health = watches(engine).map(|watch| watch.health().label());
     set_counts(&metrics.watches, &["starting", "live", "polling", "denied", "failing"], health);
 }

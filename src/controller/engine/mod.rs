@@ -13,6 +13,7 @@ pub mod core_watches;
 pub mod gauges;
 #[cfg(test)]
 pub mod invariants;
+mod rollouts;
 mod state;
 pub mod updates;
 pub mod upkeep;

@@ -5,7 +5,13 @@ use std::collections::BTreeSet;
 use tokio::time::Instant;
 
 use crate::{
-    controller::{cache::Watcher, context::Context, status::Statuses, update_requests::UpdateRequests, work::Work},
+    controller::{
+        cache::Watcher,
+        context::Context,
+        status::{Healths, Statuses},
+        update_requests::UpdateRequests,
+        work::Work,
+    },
     policy::PolicyId,
 };
 
@@ -14,6 +20,7 @@ pub struct Engine {
     pub cx: Context,
     pub work: Work,
     pub requests: UpdateRequests,
+    pub healths: Healths,
     pub statuses: Statuses,
     pub(super) startup: Startup,
     /// The core watches that were denied at the start have had a second try.
@@ -43,6 +50,7 @@ impl Engine {
             cx,
             work: Work::new(watcher),
             requests: UpdateRequests::default(),
+            healths: Healths::default(),
             statuses: Statuses::default(),
             startup: Startup::Listing,
             has_retried_denied: false,

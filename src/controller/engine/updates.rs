@@ -6,7 +6,12 @@ use serde_json::Value;
 
 use super::{core_watches, state::Engine};
 use crate::{
-    api::{labels, raw::Raw, resource::ObjectKey, selection::Selection},
+    api::{
+        labels,
+        raw::Raw,
+        resource::{ObjectKey, well_known},
+        selection::Selection,
+    },
     cluster::{ApiError, watch::Update},
     controller::{
         cache::{CoreWatch, Permission, Review, Sighting, TriggerEvent, TriggerWatch, Via, WatchId, Woken},
@@ -17,7 +22,7 @@ use crate::{
         work::{ItemView, Work, routing, rules},
     },
     message::Secrecy,
-    policy::{Account, Call, Catalog, PolicyId, Read, RuleId, Unavailable},
+    policy::{Account, Call, Catalog, Family, PolicyId, Read, RuleId, Unavailable},
 };
 
 pub fn on_update(engine: &mut Engine, watch: &WatchId, update: Update) {
@@ -115,6 +120,12 @@ fn on_core_update(engine: &mut Engine, id: CoreWatch, update: Update) -> bool {
                 matches!(&update, Update::Seen(raw) if raw.label(labels::ADMISSION).is_some());
             engine.requests.apply(update, &cx.policies);
         }
+        CoreWatch::IgnoredExceptions { .. } => {
+            let is_repeat = cx.cache.core.is_repeat(id, &update);
+            let objects = cx.cache.core.objects_of(id, update).into_iter().filter(|_| !is_repeat);
+            objects.for_each(|(key, raw)| raw.into_iter().for_each(|raw| say_that_it_is_ignored(cx, &key, &raw)));
+            return false;
+        }
         _ => {
             for (key, raw) in cx.cache.core.objects_of(id, update) {
                 on_core_object(engine, id, &key, raw.as_ref());
@@ -154,7 +165,7 @@ fn on_core_object(engine: &mut Engine, id: CoreWatch, key: &ObjectKey, raw: Opti
                 routing::inputs_changed(work, cx, Lane::Bulk, |bound| bound.rule.synchronize, has_reads);
             }
         }
-        CoreWatch::Namespaces | CoreWatch::UpdateRequests => {}
+        CoreWatch::Namespaces | CoreWatch::UpdateRequests | CoreWatch::IgnoredExceptions { .. } => {}
     }
 }
 
@@ -163,11 +174,8 @@ fn has_reads(_: &Work, cx: &Context, item: &ItemView<'_>) -> bool {
 }
 
 /// `raw` is `None` for a policy that is gone.
-pub fn on_policy(engine: &mut Engine, policy: &PolicyId, raw: Option<&Raw>) {
+fn on_policy(engine: &mut Engine, policy: &PolicyId, raw: Option<&Raw>) {
     let cx = &mut engine.cx;
-    if cx.policies.is_proposed(policy) {
-        return;
-    }
     let Some(raw) = raw else {
         cx.metrics.kyverno.forget(policy);
         return cx.policies.note_deleted(policy);
@@ -251,4 +259,15 @@ pub(super) fn remark_on_exceptions(cx: &mut Context, which: impl Fn(&ObjectKey) 
         tracing::warn!("{key}: {remark}");
         cx.reports.events.emit(key, uid, Event::error(&Secrecy::NONE.clear(remark)));
     }
+}
+
+fn say_that_it_is_ignored(cx: &mut Context, exception: &ObjectKey, raw: &Raw) {
+    let family =
+        if exception.resource.group == well_known::EXCEPTION.group { Family::Classic } else { Family::Generating };
+    let note = match cx.exceptions_of(family) {
+        Some(counted) => format!("exceptions count only in namespace {}: move it there", counted.namespace),
+        None => "exceptions count nowhere: name their namespace with --exception-namespace".into(),
+    };
+    let note = Secrecy::NONE.clear(format!("this exception has no effect on Offshoot, because {note}"));
+    cx.reports.events.emit(exception, raw.uid(), Event::error(&note));
 }

@@ -2,21 +2,20 @@
 
 use std::time::Duration;
 
-use super::state::{Engine, Startup};
+use super::{
+    rollouts,
+    state::{Engine, Startup},
+};
 use crate::{
     ambient,
     controller::{
         cache::{CoreWatch, Grace, Woken},
         context::Leadership,
-        generate::{
-            self,
-            stage::{self, Part, Stage},
-        },
-        mutate,
+        generate, mutate,
         queue::Alarm,
         status,
         update_requests::publish,
-        work::{routing, rules},
+        work::{grants, routing, rules},
     },
     policy::PolicyId,
 };
@@ -54,7 +53,13 @@ pub fn tend(engine: &mut Engine, pass: Pass, alarm: &mut Alarm) {
     }
     if may_publish(engine) {
         publish::resume(&mut engine.requests, &mut engine.work, &mut engine.cx);
-        finish_rollouts(engine);
+        rollouts::conclude(engine);
+    }
+    let Engine { cx, work, healths, .. } = engine;
+    grants::look_for(work, cx, alarm);
+    match pass {
+        Pass::Full => healths.assess_all(work, cx, alarm),
+        Pass::Brief => healths.assess_edited(work, cx, alarm),
     }
     forget_deleted_policies(engine);
 }
@@ -76,20 +81,14 @@ fn note_readiness(engine: &mut Engine, alarm: &mut Alarm) {
     }
 }
 
-fn finish_rollouts(Engine { cx, work, .. }: &mut Engine) {
-    let is_evaluated =
-        |policy: &&PolicyId| stage::is_past(&work.generator, cx, Part::Policy(policy), Stage::Evaluating);
-    let evaluated = cx.reports.rollouts.policies().filter(is_evaluated).cloned().collect();
-    cx.reports.rollouts.finish(&evaluated, |policy| cx.policies.has_rules(policy));
-}
-
-fn forget_deleted_policies(Engine { cx, requests, statuses, .. }: &mut Engine) {
+fn forget_deleted_policies(Engine { cx, requests, healths, statuses, .. }: &mut Engine) {
     if cx.policies.forget_deleted(|policy| cx.ledgers.get(policy).is_empty()).is_empty() {
         return;
     }
     let exists = |policy: &PolicyId| cx.policies.contains(policy);
     cx.ledgers.retain(exists);
     cx.reports.failures.retain(exists);
+    healths.retain(exists);
     statuses.retain(exists);
     requests.retain_throttles(exists);
 }

@@ -45,6 +45,10 @@ impl Brakes {
         self.0.values().map(|deletions| deletions.waiting.len()).sum()
     }
 
+    pub fn waiting_of(&self, policy: &PolicyId) -> usize {
+        self.0.get(policy).map_or(0, |deletions| deletions.waiting.len())
+    }
+
     /// The object is wanted again, so leave to delete it must not carry over to a later change.
     pub(super) fn forget(&mut self, policy: &PolicyId, key: &ObjectKey) {
         if let Some(deletions) = self.0.get_mut(policy) {
@@ -116,6 +120,11 @@ fn engage(cx: &mut Context, policy: &PolicyId, count: usize) {
         cx.reports.events.emit(&policy.key(), &live.uid, Event::warning("MassDeletion", &Secrecy::NONE.clear(note)));
     }
     cx.ledgers.get_mut(policy).set_brake(Some(Brake::engage(count, ambient::now().as_second())));
+}
+
+/// Whether the deletion of an object is one of those that the limit is for.
+pub fn counts(generator: &Generator, cx: &Context, policy: &PolicyId, key: &ObjectKey) -> bool {
+    counts_towards_brake(generator, cx, policy, key)
 }
 
 /// Whether the stored brake holds the object back. A dry run, which lets everything through, asks this of the leader's.

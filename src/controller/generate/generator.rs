@@ -64,6 +64,19 @@ impl Generator {
             || self.items.get(id).is_some_and(|item| item.claims().iter().map(AsRef::as_ref).any(is_busy))
     }
 
+    /// The policies with work that no roll-out counts: a deletion that is yet to be made, or a retry that is not
+    /// reported as a failure. One can come up many times.
+    pub fn policies_with_loose_ends(&self) -> impl Iterator<Item = &PolicyId> {
+        let doubtful = self.slots.unordered().filter(|(_, slot)| !slot.is_in_sync() || !slot.has_active_claim());
+        doubtful.filter_map(|(key, slot)| {
+            let policy = match slot.claims().iter().find(|claim| claim.is_active()) {
+                Some(claim) => Some(&claim.item.rule.policy).filter(|_| slot.retry().failures() > 0),
+                None => slot.removable().map(|(_, owner)| &owner.rule.policy),
+            };
+            policy.filter(|_| slot.paused_until().is_some() || self.slots.is_busy(key))
+        })
+    }
+
     pub fn next_source_to_label(&mut self) -> Option<ObjectKey> {
         self.sources.pop()
     }

@@ -1,15 +1,17 @@
 //! Records what a downstream's calls came to: success, or a failure and its retry.
 
+use tokio::time::Instant;
+
 use super::{generator::Generator, observation::observe, triggers};
 use crate::{
     ambient::HashSet,
     api::{identity::Uid, raw::Raw, resource::ObjectKey, update_request::Reference},
     controller::{
-        context::{Context, Outcome},
+        context::{Context, Outcome, RunResult},
         report::{Event, NewFailure, reference},
     },
     message::{Message, Secrecy},
-    plan::{Carryover, ClaimMode, Decision, Desired, ItemId, Observed},
+    plan::{self, Carryover, Claim, ClaimMode, Decision, Desired, ItemId, Observed},
 };
 
 /// The part of a write that matters once it is done.
@@ -35,6 +37,7 @@ pub fn wrote(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, writt
     let (rule, wanted) = (&item.rule, desired.fingerprint);
     tracing::debug!(%rule, "{} {key}", outcome.label());
     observe(generator, cx, key, reply);
+    cx.reports.failures.note_success(item, Some(key));
     let (slot, ledger) = (generator.slots.get_or_add(key), cx.ledgers.get_mut(&rule.policy));
     if slot.claim_of(item).is_some_and(|claim| claim.mode == ClaimMode::Synchronized) {
         if slot.has_met(Some(wanted)) {
@@ -74,6 +77,7 @@ pub fn removed(
     uid: &Uid,
 ) {
     let rule = &item.rule;
+    cx.reports.failures.note_success(item, Some(key));
     if let Decision::Release(why) = decision {
         tracing::info!(%rule, "released {key}: {why}");
         let note = Secrecy::NONE.clear(format!("policy {rule} released {key} instead of deleting it: {why}"));
@@ -112,7 +116,17 @@ pub fn failed(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, item
     let is_concerned =
         |id: &ItemId| slot.claim_of(id).is_some() || slot.owner().is_some_and(|owner| owner.rule == id.rule);
     let failure = item.or_else(claimant).filter(is_concerned).map(|id| (id, message));
-    set_failures(generator, cx, key, failure.into_iter().collect());
+    if let Some((id, _)) = &failure
+        && let Some((bound, item)) = cx.policies.rule(&id.rule).zip(generator.items.get(id))
+    {
+        cx.count_run(&bound.rule, item.trigger(), item.operations(), RunResult::Refused, Instant::now());
+    }
+    // Those that have lost to it would otherwise wait for its success without a word.
+    let winner = failure.as_ref().and_then(|(id, _)| slot.claim_of(id));
+    let loss = |claim: &Claim| Some((claim.item.clone(), Secrecy::NONE.clear(plan::loss(key, claim, winner?)?)));
+    let losses: Vec<_> =
+        slot.claims().iter().filter(|claim| claim.mode == ClaimMode::Synchronized).filter_map(loss).collect();
+    set_failures(generator, cx, key, failure.into_iter().chain(losses).collect());
     if let Some(occupant) = generator.slots.observed(key).map(|observed| observed.uid.clone()) {
         triggers::reconsider(generator, cx, &occupant);
     }

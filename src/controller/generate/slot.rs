@@ -29,6 +29,8 @@ pub struct Slot {
     has_finished: bool,
     /// The object has been shown since the last list of its kind began.
     is_listed: bool,
+    /// Its last turn found the object right.
+    is_in_sync: bool,
     /// Proves that the content differs from what we sent only by what the server did to it.
     receipt: Option<NonZeroU64>,
     /// A digest of what was wanted when the object was last right.
@@ -106,6 +108,10 @@ impl Slot {
 
     pub fn is_listed(&self) -> bool {
         self.is_listed
+    }
+
+    pub fn is_in_sync(&self) -> bool {
+        self.is_in_sync
     }
 
     pub fn receipt(&self) -> Option<u64> {
@@ -243,6 +249,11 @@ impl Slot {
 
     pub fn note_met(&mut self, wanted: Fingerprint) {
         self.last_met = NonZeroU64::new(wanted.short());
+        self.is_in_sync = true;
+    }
+
+    pub fn note_out_of_sync(&mut self) {
+        self.is_in_sync = false;
     }
 
     pub fn join_rollout(&mut self, token: impl FnOnce() -> Option<RolloutToken>) {

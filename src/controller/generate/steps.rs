@@ -11,6 +11,7 @@ use super::{
     outcomes::{set_failures, succeed},
     provenance,
     recent_renderings::MANY_OBJECTS,
+    slot::Slot,
     slots::{Awaited, Turn},
     triggers,
 };
@@ -72,6 +73,10 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
     serve_dormant_owners(generator, cx, turn);
     let decision = facts::decide(generator, cx, key, attempt);
     tracing::debug!("decided: {decision}");
+    // While a rule or a watch starts anew, nothing is known to be wrong.
+    if !matches!(decision, Decision::InSync(_) | Decision::Read | Decision::Wait(Wait::Watches)) {
+        generator.slots.get_mut(key).into_iter().for_each(Slot::note_out_of_sync);
+    }
     let Some(slot) = generator.slots.get(key) else { return Step::Stop };
     let winner = facts::winner(generator, cx, slot).cloned();
     let Some(item) = winner.as_ref().map(|winner| winner.item.clone()).or_else(|| slot.owner().map(ItemId::of_owner))

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{evaluation, generator::Generator, outcomes::set_failures, slot::Slot, triggers};
 use crate::{
+    api::resource::ObjectKey,
     controller::{
         context::{Context, Outcome},
         queue::{Finding, Lane, Party, Purpose, Workers},
@@ -114,6 +115,10 @@ pub fn wake_downstreams_of(generator: &mut Generator, policy: &PolicyId) {
     let made =
         generator.slots.keys_where(|_, slot| slot.removable().is_some_and(|(_, owner)| owner.rule.policy == *policy));
     made.iter().for_each(|key| generator.slots.push(key, Lane::Bulk));
+}
+
+pub fn retry_downstream(generator: &mut Generator, key: &ObjectKey) {
+    generator.slots.push_without_backoff(key, Lane::Bulk);
 }
 
 /// Gives everything of a policy that is failing or pausing a turn now.

@@ -53,7 +53,7 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
     let is_reborn = content.uid != live.uid || content.cluster != facts.signing_key.cluster;
     let is_edited = content.generation != live.generation;
     // A policy that no controller has seen may have had its rules from the start.
-    let is_from_the_start = live.generation == 1 || (is_reborn && live.status.is_null());
+    let is_from_the_start = live.generation == 1 || (is_reborn && live.condition().is_null());
     let born = if is_from_the_start { Moment { time: live.created, ..live.edited } } else { live.edited };
     if is_reborn {
         content.policy = facts.id.clone();
@@ -96,6 +96,9 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
 }
 
 fn note_signer(content: &mut Content, key: &SigningKey) {
+    if key.is_stand_in() {
+        return;
+    }
     let differs = |recorded: &str, current: &str| !recorded.is_empty() && recorded != current;
     let signer = key.id();
     if differs(&content.signer, &signer) || differs(&content.cluster, &key.cluster) {

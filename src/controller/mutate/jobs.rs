@@ -185,7 +185,10 @@ pub fn end(mutator: &mut Mutator, cx: &mut Context, job: &Job, ending: Ending) {
     };
     let failure = match ending {
         Ending::Interrupted => return,
-        Ending::Done => return finish_round(mutator, cx, &job.id),
+        Ending::Done => {
+            cx.reports.failures.note_success(&job.id, work.failing_target());
+            return finish_round(mutator, cx, &job.id);
+        }
         Ending::Absent(targets) => return await_targets(mutator, cx, &job.id, targets),
         Ending::Behind(message) => work.retry().has_waited_for_caches().then_some((None, message)),
         Ending::Denied(message) => Some((None, message)),
@@ -197,7 +200,10 @@ pub fn end(mutator: &mut Mutator, cx: &mut Context, job: &Job, ending: Ending) {
     {
         return give_up(mutator, cx, job, &trigger, message);
     }
-    work.leave_rollout();
+    // Until its failure is reported, only this keeps the roll-out from passing for a success.
+    if failure.is_some() {
+        work.leave_rollout();
+    }
     let retry_at = work.fail();
     cx.metrics.retries.inc();
     if let Some((target, message)) = failure {

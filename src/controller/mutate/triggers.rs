@@ -150,6 +150,10 @@ pub fn match_edited(mutator: &mut Mutator, rule: &RuleId) {
 }
 
 /// Gives everything of a policy that is failing or pausing a turn now.
+pub fn retry_item(mutator: &mut Mutator, id: &ItemId) {
+    changes::run_now(mutator, id, Lane::Bulk);
+}
+
 pub fn retry_now(mutator: &mut Mutator, policy: &PolicyId) {
     let owed: Vec<ItemId> = mutator.works.keys().filter(|id| id.rule.policy == *policy).cloned().collect();
     owed.iter().for_each(|id| changes::run_now(mutator, id, Lane::Bulk));

@@ -19,8 +19,6 @@ pub struct Policies {
     by_id: BTreeMap<PolicyId, Entry>,
     /// Their rules have to be bound anew. They are collected, so that a burst of changes costs one pass.
     stale: BTreeSet<PolicyId>,
-    /// A preview has put its own version of these in the place of the cluster's.
-    proposed: BTreeSet<PolicyId>,
     tenancy: Tenancy,
 }
 
@@ -54,7 +52,7 @@ pub type Bindings = Result<Vec<(Arc<Rule>, Binding)>, Problem>;
 
 impl Policies {
     pub fn new(tenancy: Tenancy) -> Self {
-        Self { by_id: BTreeMap::new(), stale: BTreeSet::new(), proposed: BTreeSet::new(), tenancy }
+        Self { by_id: BTreeMap::new(), stale: BTreeSet::new(), tenancy }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &PolicyId> {
@@ -141,14 +139,6 @@ impl Policies {
     pub fn scope_of(&self, id: &PolicyId) -> Option<Scope> {
         let policy = self.live(id)?.compiled.as_ref().ok()?;
         Some(self.tenancy.scope_of(id, policy.account.as_ref()))
-    }
-
-    pub fn is_proposed(&self, id: &PolicyId) -> bool {
-        self.proposed.contains(id)
-    }
-
-    pub fn set_proposed(&mut self, id: &PolicyId) {
-        self.proposed.insert(id.clone());
     }
 
     pub fn note_seen(&mut self, id: &PolicyId, raw: &Raw) -> PolicyChange {

@@ -30,6 +30,8 @@ pub enum DownstreamState {
     Taken,
     Kept,
     Orphaned,
+    /// All that can be said without the right to read its policy.
+    Made,
 }
 
 impl DownstreamState {
@@ -53,6 +55,7 @@ impl DownstreamState {
             Self::Taken => "someone else's object has this name, and the rule leaves that alone",
             Self::Kept => "no trigger wants it now, but it was made for a deletion, or nothing proves that we made it",
             Self::Orphaned => "its policy or rule is gone, and left it behind",
+            Self::Made => "its labels say that the rule made it, and no recent Event tells of a failure",
         }
     }
 
@@ -79,11 +82,11 @@ impl DownstreamState {
             (_, Some(Coverage::Excepted)) => Self::Excepted,
             (Some(ClaimMode::Synchronized), _) if is_right => Self::InSync,
             (_, Some(Coverage::Unknown)) => Self::Undecided,
+            (None, Some(Coverage::LacksSource)) if !is_made => Self::Failing,
             (None | Some(ClaimMode::Dormant), _) if is_made && !rule.synchronize => Self::Unsynchronized,
             _ if cx.policies.is_suspended(policy) => Self::Suspended,
             (Some(ClaimMode::Synchronized | ClaimMode::Once), _) => Self::Undecided,
             _ if is_made => Self::Kept,
-
             _ if item.is_some_and(|item| item.eligibility() != Eligibility::TooOld) => Self::NotMadeAgain,
             _ => Self::NotServed,
         }

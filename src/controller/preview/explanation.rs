@@ -1,26 +1,28 @@
-//! What one object is to the policies: a downstream, a trigger, or something that they read.
+//! What one object is to the policies: a downstream, a trigger, a target, or something that they read.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::Result;
+use jiff::Timestamp;
 
 use super::{
+    candidates,
     downstream_state::DownstreamState,
     trial::{Trial, try_rule},
 };
 use crate::{
-    api::{labels, raw::Raw, resource::ObjectKey, update_request::Reference},
+    api::{labels, raw::Raw, resource::ObjectKey, selection::Selection, update_request::Reference},
     controller::{
         engine::Engine,
         generate::{Slot, brake, facts},
         policies::BoundRule,
         report::reference,
-        runtime::{DryRun, PlannedWrite, Shared},
+        runtime::{Action, DryRun, PlannedWrite, Shared},
         status,
     },
     message::Secrecy,
-    plan::{Attempt, Decision, ItemId, Observed, Wait},
-    policy::{PolicyId, RuleId, Scope},
+    plan::{self, Attempt, Decision, ItemId, Observed, Wait},
+    policy::{PolicyId, RuleId, Scope, TargetSelector},
 };
 
 /// A `foreach` can want thousands, and each may cost a call.
@@ -33,6 +35,9 @@ pub struct Explanation {
     /// First for the rule that has it, then for any other that wants it.
     pub origins: Vec<Origin>,
     pub rules: Vec<RuleOutcome>,
+    /// The rules that would patch it, each with one trigger for which it would.
+    pub patchers: Vec<(Arc<RuleId>, Reference)>,
+    pub patched_at: Option<Timestamp>,
     /// The rules that clone or look up the object, each with the number of triggers that it does so for.
     pub readers: BTreeMap<Arc<RuleId>, usize>,
     /// Policies that could not be compiled, so that nobody knows what they match.
@@ -71,18 +76,54 @@ pub async fn explain(shared: &Shared, dry_run: &DryRun, key: &ObjectKey) -> Resu
         decision: decision(engine, dry_run, key),
         origins: Vec::new(),
         rules: Vec::new(),
+        patchers: Vec::new(),
+        patched_at: raw.as_ref().and_then(plan::last_patched),
         readers: readers(engine, key),
         invalid: invalid_policies(engine),
     });
-    for id in shared.read(|engine| claimants(engine, key)) {
+    let mut ids = shared.read(|engine| claimants(engine, dry_run, key));
+    for of_rule in shared.read(|engine| candidates::failing(engine, key)) {
+        let found = first_that(shared, of_rule, |trial| trial.extents.iter().any(|extent| extent.covers(key))).await?;
+        ids.extend(found.map(|(id, _)| id).filter(|id| ids.iter().all(|known| known.rule != id.rule)));
+    }
+    for id in ids {
         explanation.origins.push(origin(shared, dry_run, key, raw.as_ref(), id).await?);
     }
     if let Some(raw) = &raw {
         for rule in shared.read(|engine| rules_on_its_kind(engine, key)) {
             explanation.rules.push(outcome(shared, dry_run, rule, key, raw).await?);
         }
+        let covers_it = |trial: &Trial| trial.selectors.iter().any(|selector| covers(selector, key, raw));
+        for of_rule in shared.read(|engine| candidates::patching(engine, key)) {
+            let found = first_that(shared, of_rule, covers_it).await?;
+            explanation.patchers.extend(found.map(|(id, trigger)| (id.rule, reference(&trigger, &id.trigger))));
+        }
     }
     Ok(explanation)
+}
+
+/// The first of a rule's items whose trial has a property.
+async fn first_that(
+    shared: &Shared,
+    items: Vec<(ItemId, ObjectKey)>,
+    holds: impl Fn(&Trial) -> bool,
+) -> Result<Option<(ItemId, ObjectKey)>> {
+    for (id, trigger) in items {
+        if let Some(raw) = read(shared, &trigger).await?
+            && holds(&try_rule(shared, &id.rule, &trigger, &raw).await)
+        {
+            return Ok(Some((id, trigger)));
+        }
+    }
+    Ok(None)
+}
+
+fn covers(selector: &TargetSelector, key: &ObjectKey, raw: &Raw) -> bool {
+    let Selection { resource, namespace, name, .. } = &selector.selection;
+    resource.is(&key.resource.group, &key.resource.kind)
+        && (namespace.is_empty() || *namespace == key.namespace)
+        && (name.is_empty() || *name == key.name)
+        && selector.covers(&raw.outline())
 }
 
 async fn read(shared: &Shared, key: &ObjectKey) -> Result<Option<Raw>> {
@@ -118,7 +159,7 @@ async fn outcome(
     key: &ObjectKey,
     raw: &Raw,
 ) -> Result<RuleOutcome> {
-    let Trial { skipped, mut wanted, targets, problems } = try_rule(shared, &rule, key, raw).await;
+    let Trial { skipped, mut wanted, targets, problems, .. } = try_rule(shared, &rule, key, raw).await;
     let id = ItemId::new(&rule, &raw.uid().into());
     let mut problems: Vec<String> = problems.iter().map(ToString::to_string).collect();
     let mut downstreams: Vec<Downstream> = shared.read(|engine| {
@@ -172,8 +213,12 @@ fn rules_on_its_kind(engine: &Engine, key: &ObjectKey) -> Vec<Arc<RuleId>> {
 }
 
 /// The item that has the object or is about to, and one item of each other rule that wants it.
-fn claimants(Engine { cx, work, .. }: &Engine, key: &ObjectKey) -> Vec<ItemId> {
-    let Some(slot) = work.generator.slots().get(key) else { return Vec::new() };
+fn claimants(Engine { cx, work, .. }: &Engine, dry_run: &DryRun, key: &ObjectKey) -> Vec<ItemId> {
+    let Some(slot) = work.generator.slots().get(key) else {
+        // Work that is done once leaves only its planned write.
+        let planned = dry_run.planned_for(key).filter(|write| write.action == Action::Create);
+        return Vec::from_iter(planned.map(|write| ItemId::new(&write.rule, &write.trigger)));
+    };
     let owner = slot.owner().map(|owner| {
         // Kyverno's labels do not say whether a GeneratingPolicy is namespaced.
         let is_its = |id: &&Arc<RuleId>| owner.is_of(&id.policy) && id.name == owner.rule.name;
@@ -232,7 +277,8 @@ fn downstream(engine: &Engine, dry_run: &DryRun, key: ObjectKey, source: Option<
             .message(id, None)
             .or_else(|| status::obstacles(work, cx, &id.rule.policy).into_iter().next())
     } else {
-        cx.reports.failures.message(id, Some(&key))
+        let of_item = || cx.reports.failures.message(id, None).filter(|_| state == DownstreamState::Failing);
+        cx.reports.failures.message(id, Some(&key)).or_else(of_item)
     };
     Downstream { key, source, state, cause }
 }

@@ -1,59 +1,77 @@
-//! Starts a dry run, waits for it to settle, and puts into it a policy that is not in the cluster.
+//! Starts a dry run, waits for it to settle, and puts into it a change that has not been made.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use anyhow::{Result, bail, ensure};
-use jiff::Timestamp;
-use serde_json::{Value, json};
+use anyhow::{Context, Result, bail, ensure};
+use futures::{StreamExt, stream};
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use super::{
     explanation::{self, Explanation},
     outlook::Outlook,
+    proposal::Proposal,
 };
 use crate::{
-    ambient,
-    api::{
-        identity::Version,
-        object::put,
-        raw::Raw,
-        resource::{ObjectKey, well_known},
-    },
-    cluster::{ApiServer, Task},
+    api::resource::{ObjectKey, well_known},
+    cluster::{ApiError, Connection, Task, kyverno_lease, overlay::Overlay},
     controller::{
-        engine::{Engine, core_watches, updates},
+        engine::{Engine, core_watches},
         options::Options,
-        policies::LivePolicy,
-        runtime::{self, DryRun, KeySecret, Shared},
+        runtime::{self, DryRun, KeySecret, PlannedWrite, Shared},
         status,
     },
-    policy::{Family, PolicyId},
+    message::Secrecy,
+    policy::{Catalog, Family, PolicyId, Scope},
     telemetry::Metrics,
 };
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 /// One task can be idle just before another hands it work.
 const SETTLED_LOOKS: usize = 4;
-/// Later than any resourceVersion, so that every trigger is older than a proposed policy.
-const FUTURE_VERSION: Version = Version::new(1 << 62);
+/// An API server that is starting denies everything for a moment.
+const DENIED_FOR_GOOD_AFTER: Duration = Duration::from_secs(2);
+const READS_AT_ONCE: usize = 16;
+
+#[derive(Default)]
+pub struct InspectionOptions {
+    pub keeps_bodies: bool,
+    /// The policies of which the controller reports that nothing is pending. Without the key, that is taken on trust.
+    pub in_sync: BTreeSet<PolicyId>,
+}
+
+/// What came of proposing a change.
+#[derive(Default)]
+pub struct Proposed {
+    /// The objects that it creates, edits or deletes.
+    pub changed: BTreeSet<ObjectKey>,
+    /// Those that are left out, because what they are now cannot be read.
+    pub unread: Vec<(ObjectKey, ApiError)>,
+}
 
 pub struct Inspection {
     shared: Arc<Shared>,
     dry_run: Arc<DryRun>,
+    overlay: Arc<Overlay>,
     _tasks: [Task; 3],
 }
 
 impl Inspection {
-    pub async fn start(server: ApiServer, options: Options, keeps_bodies: bool) -> Result<Self> {
+    pub async fn start(server: impl Connection, options: Options, own: InspectionOptions) -> Result<Self> {
         let (options, metrics) = (Options { dry_run: true, ..options }, Arc::new(Metrics::new()?));
-        let client = runtime::connect(server, &options, &metrics)?;
+        let overlay = Arc::<Overlay>::default();
+        let client = runtime::connect(server, &options, &metrics)?.of_a_user().through(overlay.clone());
         let namespace = &options.namespace;
         let exists = client.get(&ObjectKey::new(&well_known::NAMESPACE, "", namespace.as_str())).await?.is_some();
         ensure!(exists, "there is no namespace {namespace}: name the controller's with --controller-namespace");
-        let (key, dry_run) = (KeySecret::read(&client, namespace).await?, Arc::new(DryRun::new(keeps_bodies)));
+        // The controller would wait for this right for ever.
+        let handover = kyverno_lease::read_handover(&client.read_only(), &options.kyverno_namespace).await;
+        handover.context("cannot read Kyverno's Lease")?;
+        let key = KeySecret::read_if_allowed(&client, namespace).await?;
+        let dry_run = Arc::new(DryRun::for_a_command(own.keeps_bodies, own.in_sync));
         let (shared, tasks) =
             runtime::start_dry_run(Arc::new(options), &client, &key, metrics, Arc::default(), dry_run.clone()).await;
-        Ok(Self { shared, dry_run, _tasks: tasks })
+        Ok(Self { shared, dry_run, overlay, _tasks: tasks })
     }
 
     /// `progress` is told how many objects have been looked at.
@@ -62,7 +80,11 @@ impl Inspection {
         while looks < SETTLED_LOOKS {
             sleep(LOOK_EVERY).await;
             looks = if self.shared.read(Engine::is_settled) { looks + 1 } else { 0 };
-            progress(self.shared.read(|engine| engine.work.generator.slots().iter().count()));
+            progress(self.shared.read(|engine| engine.work.generator.slots().values().count()));
+            let denial = self.shared.read(|engine| engine.cx.cache.core.denial_lasting(DENIED_FOR_GOOD_AFTER).cloned());
+            if let Some(denial) = denial {
+                bail!("{}: the ClusterRole offshoot:reader has all that is needed", Secrecy::NONE.clear(denial));
+            }
             if looks == 0 && Instant::now() >= deadline {
                 let obstacle = self.shared.read(|Engine { cx, work, .. }| {
                     cx.policies.ids().flat_map(|policy| status::obstacles(work, cx, policy)).next()
@@ -74,8 +96,21 @@ impl Inspection {
         Ok(())
     }
 
+    pub fn has_the_key(&self) -> bool {
+        !self.shared.signing_key.is_stand_in()
+    }
+
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.shared.read(|engine| engine.cx.cache.kinds.catalog().clone())
+    }
+
     pub fn policies(&self) -> Vec<PolicyId> {
         self.shared.read(|engine| engine.cx.policies.all_live().map(|(id, _)| id.clone()).collect())
+    }
+
+    /// Also those that are gone, and may have left something to clean up.
+    pub fn policies_with_work(&self) -> Vec<PolicyId> {
+        self.shared.read(|engine| engine.cx.policies.ids().cloned().collect())
     }
 
     /// Where the settings and the exceptions are read from, or why they cannot be.
@@ -98,36 +133,51 @@ impl Inspection {
         })
     }
 
-    /// Goes on as if the policy had been applied, or without an object, deleted.
-    pub fn propose(&self, id: &PolicyId, object: Option<Value>) -> Result<()> {
-        self.shared.update(|engine| {
-            let raw = object.map(|object| as_if_stored(object, engine.cx.policies.live(id))).transpose()?;
-            updates::on_policy(engine, id, raw.as_ref());
-            engine.cx.policies.set_proposed(id);
-            Ok(())
-        })
+    /// Whether the controller would honour a PolicyException.
+    pub fn counts_exception(&self, key: &ObjectKey) -> bool {
+        let family =
+            if key.resource.group == well_known::EXCEPTION.group { Family::Classic } else { Family::Generating };
+        let counted = self.shared.read(|engine| engine.cx.exceptions_of(family));
+        counted.is_some_and(|counted| counted.namespace.is_empty() || counted.namespace == key.namespace)
+    }
+
+    /// Goes on as if the whole change had been made in one moment. The dry run must have settled.
+    pub async fn propose(&self, mut proposals: Vec<Proposal>) -> Result<Proposed> {
+        proposals.sort_by_key(Proposal::rank);
+        let client = self.shared.client(&Scope::CONTROLLER);
+        let reads: Vec<_> = proposals.iter().map(|proposal| client.get(&proposal.key)).collect();
+        let found: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).collect().await;
+        let (mut proposed, mut replacements) = (Proposed::default(), Vec::new());
+        for ((proposal, live), position) in proposals.into_iter().zip(found).zip(0..) {
+            let key = proposal.key.clone();
+            match live {
+                Ok(live) => replacements
+                    .extend(proposal.replacement(live, position).with_context(|| format!("cannot plan for {key}"))?),
+                Err(error) if error.is_denied() && !proposal.is_policy() => proposed.unread.push((key, error)),
+                Err(error) => bail!("cannot read {key}: {error}"),
+            }
+        }
+        proposed.changed = replacements.iter().map(|replacement| replacement.key.clone()).collect();
+        self.dry_run.end_baseline();
+        self.overlay.replace(&replacements);
+        Ok(proposed)
     }
 
     pub fn outlook(&self, policy: &PolicyId) -> Outlook {
         self.shared.read(|engine| Outlook::of(engine, &self.dry_run, policy))
     }
 
+    /// Whether more writes are due than a dry run keeps.
+    pub fn has_left_out_writes(&self) -> bool {
+        self.dry_run.is_full()
+    }
+
+    /// Asks the server, by a dry run of its own, what it would make of a write. Null for a deletion.
+    pub async fn ask_about(&self, key: &ObjectKey, write: &PlannedWrite) -> Result<Value, ApiError> {
+        runtime::try_planned(&self.shared, key, write).await
+    }
+
     pub async fn explain(&self, key: &ObjectKey) -> Result<Explanation> {
         explanation::explain(&self.shared, &self.dry_run, key).await
     }
-}
-
-/// Gives a policy the metadata that the server would, as a successor to the one that is `live`.
-fn as_if_stored(mut object: Value, live: Option<&LivePolicy>) -> serde_json::Result<Raw> {
-    let now = ambient::now();
-    let created = live.and_then(|live| Timestamp::from_second(live.created).ok()).unwrap_or(now);
-    let assigned = [
-        ("uid", json!(live.map_or("proposed", |live| &*live.uid))),
-        ("generation", json!(live.map_or(1, |live| live.generation + 1))),
-        ("resourceVersion", json!(FUTURE_VERSION.to_string())),
-        ("creationTimestamp", json!(created.to_string())),
-        ("managedFields", json!([{"time": now.to_string()}])),
-    ];
-    assigned.into_iter().for_each(|(field, value)| put(&mut object, &["metadata", field], value));
-    serde_json::from_str(&object.to_string())
 }

@@ -1,4 +1,4 @@
-//! A dry run that a command can question: what `offshoot status`, `explain` and `plan` are built on.
+//! A dry run that a command can question: what `offshoot plan`, `explain` and `doctor` are built on.
 //!
 //! **Owns** an [`Inspection`], which is the controller as it is, with the dry run as its executor.
 //!
@@ -7,13 +7,17 @@
 //!
 //! **Calls** `runtime` to run it, and reads everything below.
 
+mod applying;
+mod candidates;
 mod downstream_state;
 mod explanation;
 mod inspection;
 mod outlook;
+mod proposal;
 mod trial;
 
 pub use downstream_state::DownstreamState;
 pub use explanation::{Downstream, Explanation, RuleOutcome};
-pub use inspection::Inspection;
+pub use inspection::{Inspection, InspectionOptions};
 pub use outlook::Outlook;
+pub use proposal::Proposal;

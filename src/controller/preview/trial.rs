@@ -12,7 +12,7 @@ use crate::{
         runtime::{self, Shared},
     },
     plan::Inputs,
-    policy::{self, Answers, Entropy, Operations, Problem, Projection, RuleId},
+    policy::{self, Answers, Entropy, Extent, Operations, Problem, Projection, RuleId, TargetSelector},
 };
 
 #[derive(Default)]
@@ -22,6 +22,9 @@ pub struct Trial {
     /// Each with its source.
     pub wanted: Vec<(ObjectKey, Option<ObjectKey>)>,
     pub targets: Vec<String>,
+    pub selectors: Vec<TargetSelector>,
+    /// What it might want, if it has problems.
+    pub extents: Vec<Extent>,
     pub problems: Vec<Problem>,
 }
 
@@ -82,7 +85,7 @@ fn evaluate(inputs: &Inputs, answers: &Answers, entropy: Entropy) -> Trial {
     let applies = if rule.patches() {
         let search = policy::find_targets(rule, request, environment, entropy);
         trial.targets = search.selectors.iter().map(|selector| search.secrecy.clear(selector).to_string()).collect();
-        trial.problems = search.errors;
+        (trial.selectors, trial.problems) = (search.selectors, search.errors);
         search.cause.is_some()
     } else {
         let evaluation = policy::evaluate(rule, request, environment, entropy);
@@ -93,6 +96,9 @@ fn evaluate(inputs: &Inputs, answers: &Answers, entropy: Entropy) -> Trial {
             trial.wanted.push((wanted.key, source));
         }
         trial.problems = evaluation.errors.into_iter().chain(evaluation.missing).collect();
+        if !trial.problems.is_empty() {
+            trial.extents = policy::extents(rule, request, environment, entropy);
+        }
         evaluation.applies
     };
     if !applies && trial.problems.is_empty() {

@@ -7,17 +7,16 @@
 //!
 //! **Calls** `policies` and `cache`, to read them, and `queue`.
 
+mod causes;
 mod events;
 mod failures;
-
 mod rollouts;
 mod tenant_events;
 mod text;
 
 pub use events::{Event, Events};
 pub use failures::{Failure, Failures, NewFailure};
-
-pub use rollouts::{Rollout, RolloutToken, Rollouts};
+pub use rollouts::{Rollout, RolloutPhase, RolloutToken, Rollouts};
 pub use tenant_events::TenantEvents;
 pub use text::{and_more, nameless_reference, reference, shorten, summarise};
 

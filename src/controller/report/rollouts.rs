@@ -1,7 +1,7 @@
 //! The progress of a new or edited policy, or of a changed source, across a policy's downstreams.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering},
@@ -10,11 +10,23 @@ use std::{
 
 use tokio::time::Instant;
 
+use super::text::shorten;
 use crate::policy::PolicyId;
+
+const MAX_CAUSE_BYTES: usize = 400;
+const GENERATION: &str = "generation ";
 
 /// A downstream or a patch holds one until it has had its turn. The roll-out counts those that are still held.
 pub struct RolloutToken {
     _of: Arc<AtomicUsize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RolloutPhase {
+    Running,
+    /// Everything has had a turn, but something fails, or waits for a person.
+    Blocked,
+    Succeeded,
 }
 
 pub struct Rollout {
@@ -24,23 +36,36 @@ pub struct Rollout {
     /// The number of tokens given out. Each of them holds a reference to this.
     tokens: Arc<AtomicUsize>,
     began: Instant,
-    is_finished: bool,
+    phase: RolloutPhase,
 }
 
 impl Rollout {
-    pub fn cause(&self) -> &str {
-        &self.cause
+    pub fn cause(&self) -> String {
+        shorten(&self.cause, MAX_CAUSE_BYTES)
+    }
+
+    /// The cause that a message of a roll-out starts with.
+    pub fn cause_in(message: &str) -> &str {
+        message.split_once(": ").map_or(message, |(cause, _)| cause)
+    }
+
+    pub fn is_of_a_generation(&self) -> bool {
+        self.cause.starts_with(GENERATION)
     }
 
     pub fn began(&self) -> Instant {
         self.began
     }
 
-    pub fn is_finished(&self) -> bool {
-        self.is_finished
+    pub fn phase(&self) -> RolloutPhase {
+        self.phase
     }
 
-    pub fn total(&self) -> usize {
+    pub fn has_succeeded(&self) -> bool {
+        self.phase == RolloutPhase::Succeeded
+    }
+
+    fn total(&self) -> usize {
         self.tokens.load(Ordering::Relaxed)
     }
 
@@ -50,6 +75,11 @@ impl Rollout {
 
     pub fn is_worth_recording(&self) -> bool {
         self.is_always_recorded || self.total() > 0
+    }
+
+    pub fn progress(&self, only_patches: bool) -> String {
+        let (total, what) = (self.total(), if only_patches { "triggers" } else { "objects" });
+        format!("{}: {} of {total} {what} handled", self.cause(), total.saturating_sub(self.outstanding()))
     }
 }
 
@@ -61,51 +91,62 @@ impl Rollouts {
         self.0.get(policy)
     }
 
-    pub fn policies(&self) -> impl Iterator<Item = &PolicyId> {
-        self.0.keys()
+    pub fn unfinished(&self) -> impl Iterator<Item = (&PolicyId, &Rollout)> {
+        self.0.iter().filter(|(_, rollout)| !rollout.has_succeeded())
+    }
+
+    pub fn begin_generation(&mut self, policy: &PolicyId, generation: i64) {
+        self.begin(policy, &format!("{GENERATION}{generation}"), true);
     }
 
     /// A change during a roll-out joins it.
     pub fn begin(&mut self, policy: &PolicyId, cause: &str, is_always_recorded: bool) {
         let current = self.0.get_mut(policy);
-        // One that has finished and is not written yet must not be lost to one that comes to nothing.
+        // One that is not written as a success yet must not be lost to one that comes to nothing.
         let is_unwritten = current.as_ref().is_some_and(|rollout| rollout.is_worth_recording());
-        if let Some(running) = current.filter(|rollout| !rollout.is_finished) {
-            if is_always_recorded {
-                running.cause = cause.into();
-                running.is_always_recorded = true;
+        let cause = match current {
+            Some(running) if running.phase == RolloutPhase::Running => {
+                if is_always_recorded {
+                    running.cause = cause.into();
+                    running.is_always_recorded = true;
+                }
+                return;
             }
-            return;
-        }
-        let is_always_recorded = is_always_recorded || is_unwritten;
+            Some(blocked) if !blocked.has_succeeded() && !is_always_recorded => blocked.cause.clone(),
+            _ => cause.into(),
+        };
         let rollout = Rollout {
-            cause: cause.into(),
-            is_always_recorded,
+            cause,
+            is_always_recorded: is_always_recorded || is_unwritten,
             tokens: Arc::default(),
             began: Instant::now(),
-            is_finished: false,
+            phase: RolloutPhase::Running,
         };
         self.0.insert(policy.clone(), rollout);
     }
 
     /// `None` if no roll-out of the policy is under way.
     pub fn token(&mut self, policy: &PolicyId) -> Option<RolloutToken> {
-        let rollout = self.0.get(policy).filter(|rollout| !rollout.is_finished)?;
+        let rollout = self.0.get(policy).filter(|rollout| !rollout.has_succeeded())?;
         rollout.tokens.fetch_add(1, Ordering::Relaxed);
         Some(RolloutToken { _of: rollout.tokens.clone() })
     }
 
-    /// Finishes the roll-outs that have no token out, and forgets those that there is nothing to write for.
-    pub fn finish(&mut self, evaluated: &BTreeSet<PolicyId>, has_rules: impl Fn(&PolicyId) -> bool) {
-        self.0.retain(|policy, rollout| {
-            rollout.is_finished |= rollout.outstanding() == 0 && evaluated.contains(policy);
-            has_rules(policy) && (!rollout.is_finished || rollout.is_worth_recording())
-        });
+    /// For a roll-out whose work has all had a turn. One that there is nothing to write for is forgotten.
+    pub fn conclude(&mut self, policy: &PolicyId, phase: RolloutPhase) {
+        match self.0.get_mut(policy) {
+            Some(rollout) if rollout.is_worth_recording() => rollout.phase = phase,
+            _ => drop(self.0.remove(policy)),
+        }
     }
 
-    /// For when the record of a finished roll-out has been written.
+    pub fn retain(&mut self, has_rules: impl Fn(&PolicyId) -> bool) {
+        self.0.retain(|policy, _| has_rules(policy));
+    }
+
+    /// For when the record of a roll-out that succeeded has been written.
     pub fn forget_finished(&mut self, policy: &PolicyId) {
-        if self.get(policy).is_some_and(Rollout::is_finished) {
+        if self.get(policy).is_some_and(Rollout::has_succeeded) {
             self.0.remove(policy);
         }
     }

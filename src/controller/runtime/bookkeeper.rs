@@ -121,7 +121,7 @@ fn begin<'a>(
     alarm: &mut Alarm,
 ) -> Option<BoxFuture<'a, ()>> {
     let may_publish = upkeep::may_publish(engine);
-    let Engine { cx, work, requests, statuses, .. } = engine;
+    let Engine { cx, work, requests, healths, statuses, .. } = engine;
     // Work waits for its ledger in a dry run too, so that duty alone goes through the executor.
     if !cx.leadership.leads() || (cx.options.dry_run && duty != Duty::Ledgers) {
         return None;
@@ -137,13 +137,13 @@ fn begin<'a>(
         }
         Duty::Statuses => {
             let writes = match pass {
-                Pass::Full => statuses.writes_due(work, cx, alarm),
-                Pass::Brief => statuses.first_writes_due(work, cx, alarm),
+                Pass::Full => statuses.writes_due(healths, cx, alarm),
+                Pass::Brief => statuses.first_writes_due(healths, cx, alarm),
             };
             calls::write_statuses(shared, some(writes)?).boxed()
         }
         Duty::Records if may_publish && pass == Pass::Full => {
-            calls::write_records(shared, some(publish::batches_due(requests, work, cx, alarm))?).boxed()
+            calls::write_records(shared, some(publish::batches_due(requests, healths, work, cx, alarm))?).boxed()
         }
         Duty::SourceLabels => calls::label_sources(shared, work.generator.next_source_to_label()?).boxed(),
         Duty::Events if cx.reports.has_events() => calls::send_events(shared).boxed(),

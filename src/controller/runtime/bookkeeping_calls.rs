@@ -65,7 +65,7 @@ pub async fn write_statuses(shared: &Shared, writes: Vec<StatusWrite>) {
     let write = |write: StatusWrite| async move {
         let reply =
             shared.client(&Scope::CONTROLLER).write(Write::UpdateStatus, &write.policy.key(), &write.body).await;
-        shared.update(|Engine { cx, statuses, .. }| statuses.note_written(cx, write, reply));
+        shared.update(|Engine { cx, healths, statuses, .. }| statuses.note_written(healths, cx, write, reply));
     };
     stream::iter(writes).for_each_concurrent(STATUSES_AT_ONCE, write).await;
 }

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     sync::Arc,
     time::Duration,
 };
@@ -11,64 +10,29 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::{shared::Shared, writes};
+use super::{
+    baseline::Baseline,
+    planned::{Action, Method, PlannedWrite},
+    shared::Shared,
+    writes,
+};
 use crate::{
     api::{object::Digest, resource::ObjectKey},
     cluster::{ApiError, Write},
     controller::{
         engine::Engine,
         generate::steps::{RemoveRequest, WriteRequest},
+        mutate::Job,
         status,
     },
     message::{Secrecy, draft},
-    plan::{self, ClaimMode, Decision},
-    policy::{PolicyId, RuleId, Scope},
+    plan::{self, ClaimMode, Decision, Observed},
+    policy::{PolicyId, Scope},
 };
 
 /// Work that is done once stays in the list, so a long dry run needs a bound.
 const MAX_PLANNED: usize = 200_000;
 const SUMMARY_EVERY: Duration = Duration::from_secs(1);
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Action {
-    Create,
-    Update,
-    Patch,
-    Delete,
-    Release,
-}
-
-impl Action {
-    /// Those that count as creating, changing and deleting.
-    pub const SORTS: [&[Self]; 3] = [&[Self::Create], &[Self::Update, Self::Patch, Self::Release], &[Self::Delete]];
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Create => "create",
-            Self::Update => "update",
-            Self::Patch => "patch",
-            Self::Delete => "delete",
-            Self::Release => "release",
-        })
-    }
-}
-
-#[derive(Clone)]
-pub struct PlannedWrite {
-    pub action: Action,
-    pub rule: Arc<RuleId>,
-    /// `None` for a patch.
-    pub decision: Option<Decision>,
-    /// It is work that is done once. That leaves no claim, so no later turn would plan it again.
-    is_once: bool,
-    /// The object as it is, and as it would be sent. Null where there is none, or bodies are not kept.
-    pub before: Value,
-    pub after: Value,
-    /// What may be shown of the two.
-    pub secrecy: Secrecy,
-}
 
 /// The failure is reported for the write, so it has to say that the right to read is what is missing.
 fn unreadable(error: ApiError) -> ApiError {
@@ -79,13 +43,25 @@ fn unreadable(error: ApiError) -> ApiError {
 pub struct DryRun {
     planned: Mutex<BTreeMap<ObjectKey, PlannedWrite>>,
     keeps_bodies: bool,
+    baseline: Mutex<Baseline>,
     /// For each shape of object, the server's complaint about a field that its kind lacks.
     unknown_fields: Mutex<BTreeMap<Digest, Arc<OnceCell<Option<ApiError>>>>>,
 }
 
 impl DryRun {
-    pub fn new(keeps_bodies: bool) -> Self {
-        Self { keeps_bodies, ..Self::default() }
+    /// `in_sync` are the policies of which the controller reports that nothing is pending.
+    pub fn for_a_command(keeps_bodies: bool, in_sync: BTreeSet<PolicyId>) -> Self {
+        Self { keeps_bodies, baseline: Baseline::open(in_sync).into(), ..Self::default() }
+    }
+
+    /// What is planned from now on is for a change that has not been made.
+    pub fn end_baseline(&self) {
+        let planned = self.planned.lock();
+        self.baseline.lock().close(planned.iter().map(|(key, write)| (key.clone(), write.digest)));
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.planned.lock().len() >= MAX_PLANNED
     }
 
     pub fn planned_for(&self, key: &ObjectKey) -> Option<PlannedWrite> {
@@ -95,7 +71,11 @@ impl DryRun {
     pub fn planned_by(&self, policy: &PolicyId) -> Vec<(ObjectKey, PlannedWrite)> {
         let planned = self.planned.lock();
         let of_policy = planned.iter().filter(|(_, write)| write.rule.policy == *policy);
-        of_policy.map(|(key, write)| (key.clone(), write.clone())).collect()
+        let baseline = self.baseline.lock();
+        let with_its_past = |(key, write): (&ObjectKey, &PlannedWrite)| {
+            (key.clone(), PlannedWrite { was_due: baseline.was_due(key, write.digest), ..write.clone() })
+        };
+        of_policy.map(with_its_past).collect()
     }
 
     /// The object as earlier patches would have left it.
@@ -106,22 +86,56 @@ impl DryRun {
     }
 
     pub(super) async fn plan_write(&self, shared: &Shared, request: &WriteRequest) -> Result<(), ApiError> {
+        let WriteRequest { item, scope, desired, observed, carryover, .. } = request;
+        let (key, wanted) = (&desired.key, desired.fingerprint);
+        let digest = Digest::of(&(wanted.content.0, wanted.ownership, observed.is_some()));
+        if shared.signing_key.is_stand_in() && self.is_taken_as_made(shared, request, digest).await? {
+            self.cancel(key);
+            return Ok(());
+        }
         if let Some(refusal) = self.unknown_field(shared, request).await {
             return Err(refusal);
         }
-        let (key, is_update) = (&request.desired.key, request.observed.is_some());
-        let live = writes::read_if_needed(shared, &shared.client(&request.scope), request).await.map_err(unreadable)?;
+        let live = writes::read_if_needed(shared, &shared.client(scope), request).await.map_err(unreadable)?;
+        let maker = observed.as_ref().and_then(Observed::proven_owner).map(|owner| &owner.rule);
         let write = PlannedWrite {
-            action: if is_update { Action::Update } else { Action::Create },
-            rule: request.item.rule.clone(),
             decision: Some(request.decision.clone()),
             is_once: request.mode == ClaimMode::Once,
-            secrecy: request.desired.secrecy.clone(),
-            before: if is_update { self.body_of(shared, &request.scope, key).await? } else { Value::Null },
+            secrecy: desired.secrecy.clone(),
+            before: if observed.is_some() { self.body_of(shared, scope, key).await? } else { Value::Null },
             after: writes::body(shared, request, live.as_ref()),
+            unknown: if carryover.pinned { Vec::new() } else { desired.varying_values().to_vec() },
+            inherited_from: maker.filter(|maker| maker.policy != item.rule.policy).cloned(),
+            method: Method {
+                is_apply: desired.stamp.applied,
+                refuses_unknown_fields: desired.refuses_unknown_fields,
+                ..Method::default()
+            },
+            ..PlannedWrite::new(if observed.is_some() { Action::Update } else { Action::Create }, item, scope, digest)
         };
         self.add(key, write);
         Ok(())
+    }
+
+    /// Whether a write is due only by the look of it, to someone who lacks the key.
+    async fn is_taken_as_made(
+        &self,
+        shared: &Shared,
+        request: &WriteRequest,
+        digest: Digest,
+    ) -> Result<bool, ApiError> {
+        let WriteRequest { item, scope, desired, observed, .. } = request;
+        let ask = |looks_made| self.baseline.lock().takes_as_made(&item.rule.policy, &desired.key, digest, looks_made);
+        if ask(false) {
+            return Ok(true);
+        }
+        let is_its =
+            |observed: &Observed| observed.unstamped || observed.fingerprint.ownership == desired.fingerprint.ownership;
+        if !self.baseline.lock().is_open() || !observed.as_ref().is_some_and(is_its) {
+            return Ok(false);
+        }
+        let live = writes::read(&shared.client(scope), &desired.key).await.map_err(unreadable)?;
+        Ok(ask(live.is_some_and(|live| desired.seems_stored_as(&live))))
     }
 
     pub(super) async fn plan_removal(
@@ -130,46 +144,35 @@ impl DryRun {
         key: &ObjectKey,
         request: &RemoveRequest,
     ) -> Result<(), ApiError> {
-        let before = self.body_of(shared, &request.scope, key).await?;
-        let (action, after) = match request.decision {
+        let RemoveRequest { item, decision, scope, .. } = request;
+        let digest = Digest::of(&decision.to_string());
+        if shared.signing_key.is_stand_in() && self.baseline.lock().takes_as_made(&item.rule.policy, key, digest, false)
+        {
+            self.cancel(key);
+            return Ok(());
+        }
+        let before = self.body_of(shared, scope, key).await?;
+        let (action, after) = match decision {
             Decision::Delete(_) => (Action::Delete, Value::Null),
             _ => (Action::Release, plan::released(before.clone())),
         };
-        self.add(
-            key,
-            PlannedWrite {
-                action,
-                rule: request.item.rule.clone(),
-                decision: Some(request.decision.clone()),
-                is_once: false,
-                before,
-                after,
-                secrecy: Secrecy::NONE,
-            },
-        );
+        let decision = Some(decision.clone());
+        self.add(key, PlannedWrite { decision, before, after, ..PlannedWrite::new(action, item, scope, digest) });
         Ok(())
     }
 
+    /// `bodies` are the target as it is, and as it would be.
     pub(super) fn plan_patch(
         &self,
         key: &ObjectKey,
-        rule: &Arc<RuleId>,
-        before: Value,
-        after: Value,
+        subresource: &str,
+        job: &Job,
+        bodies: [Value; 2],
         secrecy: Secrecy,
     ) {
-        self.add(
-            key,
-            PlannedWrite {
-                action: Action::Patch,
-                rule: rule.clone(),
-                decision: None,
-                is_once: true,
-                before,
-                after,
-                secrecy,
-            },
-        );
+        let ([before, after], method) = (bodies, Method { subresource: subresource.into(), ..Method::default() });
+        let write = PlannedWrite::new(Action::Patch, &job.id, &job.inputs.scope, Digest::of(&after));
+        self.add(key, PlannedWrite { is_once: true, before, after, secrecy, method, ..write });
     }
 
     /// For a downstream whose latest turn has planned nothing, so that what an earlier turn planned no longer holds.

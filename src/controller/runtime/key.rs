@@ -6,8 +6,11 @@ use serde_json::json;
 
 use crate::{
     ambient,
-    api::resource::{ObjectKey, well_known},
-    cluster::{Client, Write, backoff},
+    api::{
+        raw::Raw,
+        resource::{ObjectKey, well_known},
+    },
+    cluster::{ApiError, Client, Write, backoff},
     plan::SigningKey,
 };
 
@@ -29,10 +32,19 @@ impl KeySecret {
         Self::load(client, namespace, ambient::random::<[u8; 32]>().into()).await
     }
 
+    /// For a command. Someone who may not read the key gets a stand-in.
+    pub async fn read_if_allowed(client: &Client, namespace: &str) -> anyhow::Result<Self> {
+        match Self::read(client, namespace).await {
+            Err(error) if error.downcast_ref().is_some_and(ApiError::is_denied) => {
+                let signing_key = SigningKey::stand_in(system_namespace(client).await?.uid())?;
+                Ok(Self { signing_key, bytes: Vec::new(), is_stored: false })
+            }
+            read => read,
+        }
+    }
+
     async fn load(client: &Client, namespace: &str, otherwise: Vec<u8>) -> anyhow::Result<Self> {
-        let system = client.get(&ObjectKey::new(&well_known::NAMESPACE, "", "kube-system")).await;
-        let system =
-            system.context("cannot identify the cluster")?.context("namespace kube-system is not there yet")?;
+        let system = system_namespace(client).await?;
         let key = ObjectKey::new(&well_known::SECRET, namespace, NAME);
         let Some(secret) = client.get(&key).await.with_context(|| format!("cannot read {key}"))? else {
             return Ok(Self {
@@ -64,6 +76,12 @@ impl KeySecret {
     pub fn is(&self, other: &Self) -> bool {
         self.bytes == other.bytes
     }
+}
+
+/// Its UID tells one cluster from another.
+async fn system_namespace(client: &Client) -> anyhow::Result<Raw> {
+    let system = client.get(&ObjectKey::new(&well_known::NAMESPACE, "", "kube-system")).await;
+    system.context("cannot identify the cluster")?.context("namespace kube-system is not there yet")
 }
 
 /// Tries for as long as it takes, for something without which nothing can be done.

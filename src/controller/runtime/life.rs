@@ -76,7 +76,7 @@ pub async fn run_on(
         () = &mut stop => return Ok(()),
     };
     if replica.options.dry_run {
-        let dry_run = Arc::new(DryRun::new(false));
+        let dry_run = Arc::new(DryRun::default());
         let (options, heartbeat) = (replica.options, replica.probe.heartbeat.clone());
         let rehearse = async {
             let (shared, _tasks) =

@@ -16,6 +16,7 @@
 //!
 //! **Calls** `engine` and everything below it.
 
+mod baseline;
 mod bookkeeper;
 mod bookkeeping_calls;
 mod confirm;
@@ -29,16 +30,18 @@ mod live_reads;
 mod patch_run;
 mod patch_target;
 mod patcher;
+mod planned;
 mod probe;
 mod reconcile;
 mod shared;
 mod workers;
 mod writes;
 
-pub use dry_run::{Action, DryRun, PlannedWrite};
+pub use dry_run::DryRun;
 pub use key::KeySecret;
 pub use life::{connect, run, start_dry_run};
 pub use live_lookups::{answer, permit};
+pub use planned::{Action, PlannedWrite, try_planned};
 pub use shared::Shared;
 #[cfg(test)]
 pub use {life::run_on, probe::Probe};

@@ -192,7 +192,7 @@ async fn try_once(run: &mut PatchRun<'_>, target: &Target<'_>, known: Option<Raw
     };
     if let Some(dry_run) = run.executor.dry_run() {
         let secrecy = run.secrecy(Some((&key.resource, &before)));
-        dry_run.plan_patch(key, &rule.id, before, body, secrecy);
+        dry_run.plan_patch(key, &selector.subresource, run.job, [before, body], secrecy);
         return Ok((raw, Outcome::Unchanged));
     }
     Ok((write(run, target, &raw, body).await?, Outcome::Patched))

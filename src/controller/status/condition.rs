@@ -1,14 +1,20 @@
-//! The `Ready` condition: its message, and its place in the status of either language.
+//! The conditions' messages, and the place of a policy's health in the status of either language.
 
 use serde_json::{Value, json};
 
 use super::findings::MAX_MESSAGE_BYTES;
 use crate::{
-    ambient,
-    api::object::put,
+    api::{
+        health::{Health, READY},
+        object::{put, take},
+    },
+    cluster::advice,
     controller::{
+        context::Context,
+        generate,
         policies::LivePolicy,
-        report::{Failures, shorten},
+        report::{Failures, Rollout, RolloutPhase, shorten},
+        work::Work,
     },
     policy::PolicyId,
 };
@@ -22,7 +28,7 @@ pub fn message(failing: Option<String>, remarks: &[String]) -> String {
     if !more.is_empty() {
         parts.push(format!("and {} more", more.len()));
     }
-    if parts.is_empty() { "Ready".into() } else { shorten(&parts.join("; "), MAX_MESSAGE_BYTES) }
+    if parts.is_empty() { "Ready".into() } else { shorten(&advice::given_once(&parts).join("; "), MAX_MESSAGE_BYTES) }
 }
 
 pub fn describe_failing(failures: &Failures, policy: &PolicyId) -> Option<String> {
@@ -35,34 +41,43 @@ pub fn describe_failing(failures: &Failures, policy: &PolicyId) -> Option<String
     Some(format!("{count} rule {} for {}: {}", item.rule.name, first.trigger, first.message))
 }
 
-pub fn verdict(is_ready: bool) -> &'static str {
-    if is_ready { "True" } else { "False" }
+/// Its cause, and then how far it has come or what keeps it from ending.
+pub fn describe_rollout(work: &Work, cx: &Context, policy: &PolicyId, rollout: &Rollout) -> String {
+    let blocker = match rollout.phase() {
+        RolloutPhase::Succeeded => None,
+        _ if cx.policies.is_suspended(policy) => Some("the policy is suspended".into()),
+        RolloutPhase::Blocked => describe_failing(&cx.reports.failures, policy)
+            .or_else(|| generate::brake::message(&work.generator, cx, policy)),
+        RolloutPhase::Running => None,
+    };
+    blocker.map_or_else(
+        || rollout.progress(cx.policies.only_patches(policy)),
+        |blocker| format!("{}: {blocker}", rollout.cause()),
+    )
 }
 
 /// The policy's status with our part of it replaced.
-pub fn status(policy: &PolicyId, live: &LivePolicy, is_ready: bool, message: &str) -> Value {
-    let stored = live.condition();
-    let since = stored["lastTransitionTime"].as_str().filter(|_| stored["status"] == verdict(is_ready));
-    let condition = json!({
-        "type": "Ready",
-        "status": verdict(is_ready),
-        "reason": if is_ready { "Succeeded" } else { "Failed" },
-        "message": message,
-        "observedGeneration": live.generation,
-        "lastTransitionTime": since.map_or_else(|| format!("{:.0}", ambient::now()), str::to_owned),
-    });
+pub fn status(policy: &PolicyId, live: &LivePolicy, health: &Health) -> Value {
     let mut status = live.status.clone();
+    take(&mut status, &["causes"]);
+    take(&mut status, &["remarks"]);
+    for (field, value) in json!(health).as_object().into_iter().flatten() {
+        put(&mut status, &[field], value.clone());
+    }
     if policy.family.is_classic() {
-        put(&mut status, &["conditions"], json!([condition]));
         put(&mut status, &["rulecount"], json!(live.counts));
     } else {
-        put(
-            &mut status,
-            &["conditionStatus"],
-            json!({"ready": is_ready, "message": message, "conditions": [condition]}),
-        );
+        let (ready, message) = (health.is(READY), health.message(READY));
+        let kyvernos = json!({"ready": ready, "message": message, "conditions": health.conditions});
+        put(&mut status, &["conditionStatus"], kyvernos);
     }
     status
+}
+
+/// Whether two statuses agree in the fields that Kyverno's CRDs have.
+pub fn have_same_conditions(policy: &PolicyId, one: &Value, other: &Value) -> bool {
+    let fields = if policy.family.is_classic() { &["conditions", "rulecount"][..] } else { &["conditionStatus"] };
+    fields.iter().all(|field| one[field] == other[field])
 }
 
 #[cfg(test)]

@@ -3,11 +3,9 @@
 use super::slowing;
 use crate::{
     cluster::watch::Health,
-    controller::{
-        cache::Watch, context::Context, generate, policies::BoundRule, queue::Alarm, report::shorten, work::Work,
-    },
+    controller::{cache::Watch, context::Context, generate, policies::BoundRule, queue::Alarm, work::Work},
     message::{Draft, Message, Secrecy, draft},
-    policy::{PolicyId, Problem},
+    policy::{self, PolicyId, Problem},
 };
 
 pub const MAX_MESSAGE_BYTES: usize = 2048;
@@ -39,7 +37,9 @@ impl Findings {
 
     /// The obstacles first.
     pub fn remarks(&self) -> Vec<String> {
-        self.obstacles.iter().chain(&self.notices).map(Message::to_string).collect()
+        let mut remarks: Vec<String> = self.obstacles.iter().chain(&self.notices).map(Message::to_string).collect();
+        remarks.dedup();
+        remarks
     }
 }
 
@@ -82,6 +82,7 @@ fn add_findings_of(work: &Work, cx: &Context, bound: &BoundRule, findings: &mut 
     let in_rule = |problem: &Problem| problem.clone().in_rule(name).to_string();
     findings.obstruct(binding.unknown_triggers.iter().chain(&binding.unknown_targets).map(in_rule));
     findings.notice(binding.notices.iter().map(in_rule));
+    findings.notice(policy::filtered_namespaces(&bound.rule, cx.cache.configuration.settings()).iter().map(in_rule));
     findings.notice(cx.ledgers.rule(bound.id()).and_then(|entry| entry.notice.clone()));
 
     if binding.may_write_rbac && bound.scope.tenant().is_some() && bound.scope.account().is_none() {
@@ -110,12 +111,4 @@ fn add_findings_of(work: &Work, cx: &Context, bound: &BoundRule, findings: &mut 
 /// Why the policy is not ready.
 pub fn obstacles(work: &Work, cx: &Context, policy: &PolicyId) -> Vec<String> {
     findings(work, cx, policy, &mut Alarm::default()).obstacles.iter().map(Message::to_string).collect()
-}
-
-/// The first of those, where the status is not ours to say it in.
-pub fn unreported_obstacle(work: &Work, cx: &Context, policy: &PolicyId) -> Option<String> {
-    if !cx.is_kyvernos(policy) {
-        return None;
-    }
-    obstacles(work, cx, policy).first().map(|obstacle| shorten(obstacle, MAX_MESSAGE_BYTES))
 }

@@ -7,10 +7,15 @@ use serde_json::{Value, json};
 use super::{
     condition::{self, MAX_REMARKS},
     findings::findings,
+    healths::Healths,
 };
 use crate::{
-    api::{object::put, raw::Raw},
-    cluster::ApiError,
+    api::{
+        health::{Health, READY, RECONCILING, STALLED},
+        object::put,
+        raw::Raw,
+    },
+    cluster::{ApiError, advice},
     controller::{
         context::Context,
         policies::LivePolicy,
@@ -39,69 +44,61 @@ pub struct StatusWrite {
 }
 
 impl Statuses {
-    pub fn writes_due(&self, work: &Work, cx: &Context, alarm: &mut Alarm) -> Vec<StatusWrite> {
-        cx.policies.all_live().filter_map(|(policy, live)| self.write_due(work, cx, policy, live, alarm)).collect()
+    pub fn writes_due(&self, healths: &Healths, cx: &Context, alarm: &mut Alarm) -> Vec<StatusWrite> {
+        cx.policies.all_live().filter_map(|(policy, live)| self.write_due(healths, cx, policy, live, alarm)).collect()
     }
 
-    /// Only for the policies that have just started, or been found invalid, after an edit.
-    pub fn first_writes_due(&self, work: &Work, cx: &Context, alarm: &mut Alarm) -> Vec<StatusWrite> {
+    /// Only for the policies that have no status for their generation.
+    pub fn first_writes_due(&self, healths: &Healths, cx: &Context, alarm: &mut Alarm) -> Vec<StatusWrite> {
         let edited =
             cx.policies.all_live().filter(|(_, live)| live.condition()["observedGeneration"] != live.generation);
-        edited
-            .filter_map(|(policy, live)| {
-                let is_decided = cx.policies.invalid(policy).is_some() || has_started(cx, policy, alarm);
-                is_decided.then(|| self.write_due(work, cx, policy, live, alarm))?
-            })
-            .collect()
+        edited.filter_map(|(policy, live)| self.write_due(healths, cx, policy, live, alarm)).collect()
     }
 
     fn write_due(
         &self,
-        work: &Work,
+        healths: &Healths,
         cx: &Context,
         policy: &PolicyId,
         live: &LivePolicy,
         alarm: &mut Alarm,
     ) -> Option<StatusWrite> {
-        if cx.is_kyvernos(policy) {
-            return None;
-        }
-        let findings = findings(work, cx, policy, alarm);
-        let is_ready = findings.obstacles.is_empty();
-        // A policy that nothing stands in the way of is called ready only once it has really started.
-        if is_ready && !has_started(cx, policy, alarm) {
-            return None;
-        }
-        let stored = live.condition();
-        let is_news =
-            stored["status"] != condition::verdict(is_ready) || stored["observedGeneration"] != live.generation;
-        if !is_news && !cx.leadership.is_warm() {
-            return None;
-        }
-        let mut remarks = findings.remarks();
-        remarks.dedup();
-        let message = condition::message(condition::describe_failing(&cx.reports.failures, policy), &remarks);
-        let status = condition::status(policy, live, is_ready, &message);
-        let interval = if is_news { Duration::ZERO } else { REPORT_EVERY };
-        if status == live.status || self.throttles.get(policy).is_some_and(|throttle| !throttle.allows(interval, alarm))
+        let (health, remarks) = healths.assessed(cx, policy).filter(|_| !cx.is_kyvernos(policy))?;
+        let status = condition::status(policy, live, health);
+        if status == live.status
+            || (healths.is_pruned(cx, policy) && condition::have_same_conditions(policy, &status, &live.status))
         {
             return None;
         }
-        remarks.truncate(MAX_REMARKS);
-        remarks.retain(|remark| !stored["message"].as_str().unwrap_or_default().contains(remark.as_str()));
+        let stored = Health::of_status(&live.status);
+        let is_news = stored.observed_generation != live.generation
+            || [READY, RECONCILING, STALLED].iter().any(|name| stored.is(name) != health.is(name));
+        let interval = if is_news { Duration::ZERO } else { REPORT_EVERY };
+        if self.throttles.get(policy).is_some_and(|throttle| !throttle.allows(interval, alarm)) {
+            return None;
+        }
+        let is_told = |remark: &&String| stored.message(READY).contains(advice::without(remark));
+        let news = remarks.iter().take(MAX_REMARKS).filter(|remark| !is_told(remark)).cloned().collect();
         let mut body = policy.key().header();
         put(&mut body, &["metadata", "uid"], json!(live.uid));
         put(&mut body, &["metadata", "resourceVersion"], live.version.to_string().into());
         put(&mut body, &["status"], status);
-        Some(StatusWrite { policy: policy.clone(), body, news: remarks })
+        Some(StatusWrite { policy: policy.clone(), body, news })
     }
 
-    pub fn note_written(&mut self, cx: &mut Context, write: StatusWrite, reply: Result<Raw, ApiError>) {
+    pub fn note_written(
+        &mut self,
+        healths: &mut Healths,
+        cx: &mut Context,
+        write: StatusWrite,
+        reply: Result<Raw, ApiError>,
+    ) {
         let (policy, key) = (&write.policy, write.policy.key());
         self.throttles.entry(policy.clone()).or_default().note(reply.is_ok());
         match reply {
             Ok(raw) => {
                 cx.policies.note_status(policy, &raw);
+                healths.set_pruned(policy, raw.status().is_none_or(|status| status["counts"].is_null()));
                 for remark in write.news {
                     cx.reports.events.emit(&key, raw.uid(), event_for(policy, &remark));
                 }
@@ -142,12 +139,6 @@ impl Statuses {
 /// `remark` is the text of a finding.
 fn event_for(policy: &PolicyId, remark: &str) -> Event {
     Event::error(&Secrecy::NONE.clear(format!("policy {policy}: {remark}")))
-}
-
-fn has_started(cx: &Context, policy: &PolicyId, alarm: &mut Alarm) -> bool {
-    cx.ledgers.get(policy).is_stored()
-        && cx.policies.is_running(policy)
-        && (!cx.policies.needs_admission(policy) || cx.registration.is_in_force(cx.admitted(), alarm))
 }
 
 /// Logs each failure that has lasted, and emits its Events: on the policy, and for the tenant.

@@ -4,19 +4,24 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tokio::time::Instant;
 
-use super::request::{LastRead, Progress, UpdateRequest};
+use super::{
+    request::{LastRead, Progress, UpdateRequest},
+    spec::record_name,
+};
 use crate::{
     api::{
-        labels::ROLLOUT_RECORD,
+        health::Health,
+        labels::{POLICY_RECORD, ROLLOUT_RECORD},
         raw::Raw,
         resource::Text,
-        update_request::{COMPLETED, PENDING},
+        update_request::{COMPLETED, FAILED, PENDING},
     },
     cluster::{backoff, watch::Update},
     controller::{
         cache::Store,
         policies::Policies,
         queue::{Alarm, Throttle},
+        report::Rollout,
     },
     plan::ItemId,
     policy::PolicyId,
@@ -194,9 +199,26 @@ impl UpdateRequests {
     /// Whether a record shows that we have rolled the policy out since it was created.
     pub fn has_rolled_out(&self, policy: &PolicyId, created: i64) -> bool {
         let is_proof = |record: &UpdateRequest| {
-            record.is_record(ROLLOUT_RECORD) && record.status.state == COMPLETED && record.created >= created
+            record.is_record(ROLLOUT_RECORD)
+                && [COMPLETED, FAILED].contains(&&*record.status.state)
+                && record.created >= created
         };
         self.records.values().any(|record| is_proof(record) && record.policy() == *policy)
+    }
+
+    /// Each with its cause.
+    pub fn unfinished_rollouts(&self) -> impl Iterator<Item = (PolicyId, &str)> {
+        let rollouts = self.records.values().filter(|record| record.is_record(ROLLOUT_RECORD));
+        rollouts.filter(|record| record.status.state != COMPLETED).map(|record| {
+            let cause = Some(Rollout::cause_in(&record.status.message)).filter(|cause| !cause.is_empty());
+            (record.policy(), cause.unwrap_or("resumed after a restart"))
+        })
+    }
+
+    /// The health on the record of the policy with this UID.
+    pub fn recorded_health(&self, policy: &PolicyId, uid: &str) -> Option<&Health> {
+        let (of, health) = self.record(&record_name(POLICY_RECORD, policy, ""))?.health.as_deref()?;
+        (of == uid).then_some(health)
     }
 
     pub fn states(&self) -> impl Iterator<Item = &str> + Clone {

@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `incoming.rs` | Takes in the requests that Kyverno, a user or our webhook made, and clears them away |
 //! | `start.rs`, `admission.rs` | Starts the work that one of those asks for |
-//! | `publish.rs` | Writes our own *records*: roll-outs, failures and mass deletions |
+//! | `publish.rs` | Writes our own *records*: health, roll-outs, failures and mass deletions |
+//! | `allowance.rs` | Limits those beside Kyverno |
 //! | `from_webhook.rs` | Turns an admission request into an UpdateRequest |
 //!
 //! **Owns** the cache of the UpdateRequests in our namespace.
@@ -14,6 +15,7 @@
 //! **Calls** `work`, `status` and what lies below them.
 
 mod admission;
+mod allowance;
 mod cache;
 pub mod from_webhook;
 pub mod incoming;

@@ -1,10 +1,11 @@
-//! The records that we write: each policy's latest roll-out, its failing triggers, and its deletions that wait.
+//! The records that we write: each policy's health and latest roll-out, its failing triggers, and its deletions that wait.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::{Value, json};
 
 use super::{
+    allowance::leave_room_for_kyverno,
     cache::UpdateRequests,
     request::UpdateRequest,
     spec::{brake_record_name, context_of, record_name, spec_of},
@@ -12,6 +13,7 @@ use super::{
 };
 use crate::{
     api::{
+        health::{Counts, Health, READY, STALLED, State},
         identity::{Uid, Version},
         labels::{self, BRAKE_RECORD, FAILURE_RECORD, POLICY_RECORD, ROLLOUT_RECORD, SUMMARY_RECORD},
         object::put,
@@ -23,8 +25,8 @@ use crate::{
         context::Context,
         generate,
         queue::Alarm,
-        report::{Failure, Rollout, reference, shorten},
-        status::{REPORT_EVERY, unreported_obstacle},
+        report::{Failure, Rollout, RolloutPhase, reference},
+        status::{Healths, REPORT_EVERY, describe_rollout},
         work::Work,
     },
     plan::{Brake, BrakeAnswer, ItemId},
@@ -37,14 +39,13 @@ const MAX_FAILURE_RECORDS: usize = 20;
 const MAX_ONE_OFF_RECORDS: usize = 200;
 /// A roll-out that ends sooner is written once.
 const SHOW_PROGRESS_AFTER: Duration = Duration::from_secs(1);
-const MAX_CAUSE_BYTES: usize = 400;
-/// Our records count towards Kyverno's `updateRequestThreshold`, at which it queues no more work.
-const PART_OF_THRESHOLD: usize = 4;
 
 struct Record {
     sort: &'static str,
     spec: UpdateRequestSpec,
     status: UpdateRequestStatus,
+    /// With the UID of its policy.
+    health: Option<(String, Health)>,
 }
 
 impl Record {
@@ -52,6 +53,7 @@ impl Record {
         Self {
             sort,
             spec,
+            health: None,
             status: UpdateRequestStatus {
                 state: state.into(),
                 message,
@@ -62,9 +64,27 @@ impl Record {
     }
 }
 
+/// One policy's records as they should be.
+#[derive(Default)]
+struct Wanted {
+    records: BTreeMap<Text, Record>,
+    /// The sorts of record that stay as they are, because there is nothing to put in their place yet.
+    undecided: Vec<&'static str>,
+}
+
+impl Wanted {
+    /// For the sorts of which a policy has one.
+    fn add(&mut self, policy: &PolicyId, sort: &'static str, record: Option<Record>) {
+        match record {
+            Some(record) => drop(self.records.insert(record_name(sort, policy, ""), record)),
+            None => self.undecided.push(sort),
+        }
+    }
+}
+
 /// The calls for one policy's records, to be made in order.
 pub struct Batch {
-    policy: PolicyId,
+    pub(super) policy: PolicyId,
     pub calls: Vec<RecordCall>,
     ends_rollout: bool,
 }
@@ -94,79 +114,33 @@ fn stored_by_policy(requests: &UpdateRequests) -> BTreeMap<PolicyId, Stored<'_>>
     by_policy
 }
 
-pub fn batches_due(requests: &UpdateRequests, work: &Work, cx: &Context, alarm: &mut Alarm) -> Vec<Batch> {
+pub fn batches_due(
+    requests: &UpdateRequests,
+    healths: &Healths,
+    work: &Work,
+    cx: &Context,
+    alarm: &mut Alarm,
+) -> Vec<Batch> {
     let mut stored = stored_by_policy(requests);
     let mut batches = Vec::new();
     for policy in cx.policies.ids() {
         let stored = stored.remove(policy).unwrap_or_default();
         if requests.record_throttle(&Some(policy.clone())).is_none_or(|throttle| throttle.allows(REPORT_EVERY, alarm)) {
-            let calls = calls(cx, policy, wanted_records(work, cx, policy, alarm), stored);
-            let ends_rollout = cx.reports.rollouts.get(policy).is_some_and(Rollout::is_finished);
+            let calls = calls(cx, policy, wanted_records(healths, work, cx, policy, alarm), stored);
+            let ends_rollout = cx.reports.rollouts.get(policy).is_some_and(Rollout::has_succeeded);
             batches.push(Batch { policy: policy.clone(), calls, ends_rollout });
         }
     }
     if requests.record_throttle(&None).is_none_or(|throttle| throttle.is_clear(alarm)) {
         for (policy, stored) in stored {
-            batches.push(Batch { calls: calls(cx, &policy, BTreeMap::new(), stored), policy, ends_rollout: false });
+            batches.push(Batch { calls: calls(cx, &policy, Wanted::default(), stored), policy, ends_rollout: false });
         }
     }
     if cx.cache.kyverno.has_webhooks() {
-        let room = cx.cache.configuration.settings().update_request_threshold / PART_OF_THRESHOLD;
-        leave_room_for_kyverno(&mut batches, requests, room);
+        leave_room_for_kyverno(&mut batches, requests, cx.cache.configuration.settings().update_request_threshold);
     }
     batches.retain(|batch| !batch.calls.is_empty() || batch.ends_rollout);
     batches
-}
-
-/// The records that share one part of our room under Kyverno's threshold.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Allowance {
-    Rollouts,
-    /// Those that are the only copy of some work, or say that a policy does not run.
-    Essential,
-    Failures,
-    Tenants,
-}
-
-impl Allowance {
-    fn of(policy: &PolicyId, is_of_sort: impl Fn(&str) -> bool, holds_work: bool) -> Self {
-        if policy.is_namespaced() {
-            Self::Tenants
-        } else if is_of_sort(ROLLOUT_RECORD) {
-            Self::Rollouts
-        } else if holds_work || is_of_sort(POLICY_RECORD) {
-            Self::Essential
-        } else {
-            Self::Failures
-        }
-    }
-
-    fn part_of(self, room: usize) -> usize {
-        if self == Self::Rollouts { room / 5 * 2 } else { room / 5 }
-    }
-}
-
-/// Drops the new records that there is no `room` for. A mass deletion always gets its record, because that is where it is
-/// approved.
-fn leave_room_for_kyverno(batches: &mut [Batch], requests: &UpdateRequests, room: usize) {
-    let mut counts = BTreeMap::<Allowance, usize>::new();
-    for (_, record) in requests.records() {
-        let allowance =
-            Allowance::of(&record.policy(), |sort| record.is_record(sort), record.admission_request().is_some());
-        *counts.entry(allowance).or_default() += 1;
-    }
-    for Batch { policy, calls, .. } in batches {
-        calls.retain(|call| {
-            let RecordCall::Create(_, body) = call else { return true };
-            let sort = &body["metadata"]["labels"][labels::RECORD];
-            let holds_work = body["spec"]["context"]["admissionRequestInfo"]["admissionRequest"].is_object();
-            let allowance = Allowance::of(policy, |other| sort == other, holds_work);
-            let count = counts.entry(allowance).or_default();
-            let fits = sort == BRAKE_RECORD || *count < allowance.part_of(room);
-            *count += usize::from(fits);
-            fits
-        });
-    }
 }
 
 pub fn note_published(requests: &mut UpdateRequests, cx: &mut Context, batch: &Batch, succeeded: bool) {
@@ -197,7 +171,11 @@ pub fn batches_at_stop(requests: &UpdateRequests, work: &Work, cx: &Context) -> 
             wanted.insert(record_name(FAILURE_RECORD, policy, &uid), record);
         }
         wanted.retain(|name, _| requests.record(name).is_none());
-        Batch { policy: policy.clone(), calls: calls(cx, policy, wanted, Stored::new()), ends_rollout: false }
+        Batch {
+            policy: policy.clone(),
+            calls: calls(cx, policy, Wanted { records: wanted, ..Wanted::default() }, Stored::new()),
+            ends_rollout: false,
+        }
     };
     cx.policies.ids().map(batch).collect()
 }
@@ -214,8 +192,6 @@ pub fn resume(requests: &mut UpdateRequests, work: &mut Work, cx: &mut Context) 
             }
             // A record is written only for a request that took effect, so nothing can delay it.
             let _ = start::start(work, cx, &record);
-        } else if record.is_record(ROLLOUT_RECORD) && record.status.state != COMPLETED {
-            cx.reports.rollouts.begin(&policy, "resumed after a restart", true);
         }
         requests.set_started(&name, Vec::new());
     }
@@ -231,12 +207,14 @@ pub(super) fn has_failure_record(requests: &UpdateRequests, id: &ItemId) -> bool
     record.is_some_and(|record| record.spec.rule_context.iter().any(|entry| *entry.rule == *id.rule.name))
 }
 
-fn calls(cx: &Context, policy: &PolicyId, wanted: BTreeMap<Text, Record>, mut stored: Stored<'_>) -> Vec<RecordCall> {
+fn calls(cx: &Context, policy: &PolicyId, wanted: Wanted, mut stored: Stored<'_>) -> Vec<RecordCall> {
     let key_of = |name: &Text| ObjectKey::new(&well_known::UPDATE_REQUEST, cx.options.namespace.as_str(), name.clone());
     let mut calls = Vec::new();
-    for (name, record) in wanted {
+    for (name, record) in wanted.records {
         let (key, old) = (key_of(&name), stored.remove(&name));
-        if old.is_some_and(|old| *old.spec == record.spec && old.status == record.status) {
+        let needs_update =
+            |old: &UpdateRequest| *old.spec != record.spec || old.health.as_deref() != record.health.as_ref();
+        if old.is_some_and(|old| !needs_update(old) && old.status == record.status) {
             continue;
         }
         let mut body = key.header();
@@ -245,11 +223,14 @@ fn calls(cx: &Context, policy: &PolicyId, wanted: BTreeMap<Text, Record>, mut st
             &["metadata", "labels"],
             json!({labels::RECORD: record.sort, labels::POLICY_NAME: labels::fit(&policy.name)}),
         );
+        if let Some((uid, health)) = &record.health {
+            put(&mut body, &["metadata", "annotations", labels::HEALTH], health.to_annotation(uid).into());
+        }
         put(&mut body, &["spec"], json!(record.spec));
         put(&mut body, &["status"], json!(record.status));
         calls.push(match old {
             None => RecordCall::Create(key, body),
-            Some(old) if *old.spec != record.spec => RecordCall::Update(key, body, old.version),
+            Some(old) if needs_update(old) => RecordCall::Update(key, body, old.version),
             Some(old) => RecordCall::UpdateStatus(key, body, old.version),
         });
     }
@@ -257,8 +238,10 @@ fn calls(cx: &Context, policy: &PolicyId, wanted: BTreeMap<Text, Record>, mut st
         cx.policies.live(policy).is_some() && (cx.policies.invalid(policy).is_some() || cx.policies.has_rules(policy));
     // The latest roll-out stays on show, and recorded work stays until it has been taken up.
     let stays = |old: &UpdateRequest| {
-        has_rules
-            && (old.holds_unstarted_work() || (old.is_record(ROLLOUT_RECORD) && !cx.policies.only_patches(policy)))
+        let is_on_show =
+            old.is_record(ROLLOUT_RECORD) && old.status.state == COMPLETED && !cx.policies.only_patches(policy);
+        (has_rules && (old.holds_unstarted_work() || is_on_show))
+            || wanted.undecided.iter().any(|sort| old.is_record(sort))
     };
     calls.extend(
         stored
@@ -269,26 +252,49 @@ fn calls(cx: &Context, policy: &PolicyId, wanted: BTreeMap<Text, Record>, mut st
     calls
 }
 
-fn wanted_records(work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm) -> BTreeMap<Text, Record> {
-    let mut wanted = BTreeMap::new();
+fn wanted_records(healths: &Healths, work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm) -> Wanted {
+    let mut wanted = Wanted::default();
     if let Some((brake, message)) =
         cx.ledgers.get(policy).engaged_brake().zip(generate::brake::message(&work.generator, cx, policy))
     {
-        wanted.insert(
+        wanted.records.insert(
             brake_record_name(policy, brake),
             Record::new(BRAKE_RECORD, spec_of(policy, false), PENDING, message, 0),
         );
     }
-    if cx.policies.live(policy).is_none() {
-        return wanted;
+    let Some(live) = cx.policies.live(policy) else { return wanted };
+    let health = healths.get(cx, policy);
+    let is_stopped = health.is_some_and(|health| !health.is(READY));
+    if healths.needs_a_record(cx, policy) && (is_stopped || cx.policies.has_rules(policy)) {
+        wanted.add(policy, POLICY_RECORD, health.map(|health| health_record(cx, policy, &live.uid, health)));
     }
-    if let Some(obstacle) = unreported_obstacle(work, cx, policy) {
-        let spec = spec_of(policy, cx.policies.only_patches(policy));
-        wanted.insert(record_name(POLICY_RECORD, policy, ""), Record::new(POLICY_RECORD, spec, FAILED, obstacle, 0));
+    add_failure_records(work, cx, policy, &mut wanted.records);
+    // A policy that is not ready says so elsewhere, and its roll-out goes on when it is.
+    if let Some(rollout) = cx.reports.rollouts.get(policy).filter(|_| !is_stopped) {
+        // A roll-out of patches is listed only while it runs.
+        if rollout.phase() == RolloutPhase::Running || !cx.policies.only_patches(policy) {
+            wanted.add(policy, ROLLOUT_RECORD, rollout_record(work, cx, policy, rollout, alarm));
+        }
     }
-    add_failure_records(work, cx, policy, &mut wanted);
-    wanted.extend(rollout_record(cx, policy, alarm).map(|record| (record_name(ROLLOUT_RECORD, policy, ""), record)));
     wanted
+}
+
+fn health_record(cx: &Context, policy: &PolicyId, uid: &str, health: &Health) -> Record {
+    let Counts { wanted, in_sync, failing, .. } = health.counts;
+    let state = match health.state {
+        _ if health.is(STALLED) => FAILED,
+        State::Ready => COMPLETED,
+        _ => PENDING,
+    };
+    let message = match health.message(READY) {
+        obstacles if health.state == State::NotReady => obstacles.into(),
+        remarks => {
+            let summary = format!("{:?}: {in_sync} of {wanted} in sync, {failing} failing", health.state);
+            if remarks == "Ready" { summary } else { format!("{summary}; {remarks}") }
+        }
+    };
+    let record = Record::new(POLICY_RECORD, spec_of(policy, cx.policies.only_patches(policy)), state, message, 0);
+    Record { health: Some((uid.into(), health.clone())), ..record }
 }
 
 fn add_failure_records(work: &Work, cx: &Context, policy: &PolicyId, wanted: &mut BTreeMap<Text, Record>) {
@@ -308,11 +314,12 @@ fn add_failure_records(work: &Work, cx: &Context, policy: &PolicyId, wanted: &mu
         let retries = of_trigger.iter().map(|(_, failure)| failure.retries).max().unwrap_or_default();
         let more = if items.len() > 1 { format!(" (and {} more)", items.len() - 1) } else { String::new() };
         let spec = trigger_spec(work, cx, policy, &items, failure.trigger.clone());
-        let record = Record::new(FAILURE_RECORD, spec, FAILED, format!("{}{more}", failure.message), retries);
+        let message = format!("{}{}{more}", spec.failure_prefix(), failure.message);
+        let record = Record::new(FAILURE_RECORD, spec, FAILED, message, retries);
         wanted.insert(record_name(FAILURE_RECORD, policy, &first.trigger), record);
     }
     if let Some((item, failure)) = unlisted.first() {
-        // `offshoot status` reads the number at the start of this message.
+        // `offshoot doctor` reads the number at the start of this message.
         let message =
             format!("{} more triggers fail, such as {}: {}", unlisted.len(), failure.trigger, failure.message);
         let spec =
@@ -324,27 +331,23 @@ fn add_failure_records(work: &Work, cx: &Context, policy: &PolicyId, wanted: &mu
     }
 }
 
-/// A roll-out of patches is listed only while it runs.
-fn rollout_record(cx: &Context, policy: &PolicyId, alarm: &mut Alarm) -> Option<Record> {
-    let rollout = cx.reports.rollouts.get(policy).filter(|rollout| rollout.is_worth_recording())?;
-    let only_patches = cx.policies.only_patches(policy);
-    let is_shown = if rollout.is_finished() {
-        !only_patches
-    } else {
-        rollout.outstanding() > 0 && alarm.has_come(rollout.began() + SHOW_PROGRESS_AFTER)
+/// `None` while it is too young to be shown, or concerns nothing.
+fn rollout_record(
+    work: &Work,
+    cx: &Context,
+    policy: &PolicyId,
+    rollout: &Rollout,
+    alarm: &mut Alarm,
+) -> Option<Record> {
+    let state = match rollout.phase() {
+        _ if !rollout.is_worth_recording() => return None,
+        RolloutPhase::Succeeded => COMPLETED,
+        RolloutPhase::Blocked if cx.reports.failures.lasting(policy).next().is_some() => FAILED,
+        _ if alarm.has_come(rollout.began() + SHOW_PROGRESS_AFTER) => PENDING,
+        _ => return None,
     };
-    is_shown.then(|| {
-        let (total, cause) = (rollout.total(), shorten(rollout.cause(), MAX_CAUSE_BYTES));
-        let what = if only_patches { "triggers" } else { "objects" };
-        let message = format!("{cause}: {} of {total} {what} handled", total.saturating_sub(rollout.outstanding()));
-        Record::new(
-            ROLLOUT_RECORD,
-            spec_of(policy, only_patches),
-            if rollout.is_finished() { COMPLETED } else { PENDING },
-            message,
-            0,
-        )
-    })
+    let spec = spec_of(policy, cx.policies.only_patches(policy));
+    Some(Record::new(ROLLOUT_RECORD, spec, state, describe_rollout(work, cx, policy, rollout), 0))
 }
 
 /// For the items of one trigger. If that is a deletion or a request, the spec holds enough to do the work from.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 use crate::{
     ambient,
     api::{
+        health::Health,
         identity::{Uid, Version},
         labels,
         object::put,
@@ -33,6 +34,8 @@ pub struct UpdateRequest {
     pub brake_answer: BrakeAnswer,
     /// Only from our webhook: a fingerprint of what the admission request would make of its object.
     pub effect: Option<String>,
+    /// Only on a policy's record: its health, and its UID.
+    pub health: Option<Arc<(String, Health)>>,
     pub progress: Progress,
     /// When we first saw it, and how old it was then.
     first_seen: (Instant, Duration),
@@ -76,6 +79,7 @@ impl UpdateRequest {
             created: raw.created(),
             brake_answer: BrakeAnswer { is_held: is_on(labels::HOLD), is_approved: is_on(labels::APPROVE) },
             effect: if is_from_webhook { raw.annotation(labels::EFFECT).map(str::to_owned) } else { None },
+            health: raw.annotation(labels::HEALTH).and_then(Health::of_annotation).map(Arc::new),
             progress: Progress::New,
             first_seen: (Instant::now(), Duration::from_secs(seconds_old)),
         }

@@ -28,7 +28,6 @@ pub fn agrees(work: &Work, cx: &Context, check: &Check, live: &[Raw]) -> bool {
 
 fn policy_agrees(cx: &Context, policy: &PolicyId, live: Option<&Raw>) -> bool {
     match (cx.policies.live(policy), live) {
-        _ if cx.policies.is_proposed(policy) => true,
         (Some(cached), Some(raw)) => cached.agrees_with(raw),
         (cached, live) => cached.is_none() && live.is_none(),
     }

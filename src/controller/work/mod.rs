@@ -9,6 +9,7 @@
 
 pub mod checkpoints;
 pub mod confirmation;
+pub mod grants;
 pub mod retirement;
 pub mod routing;
 pub mod rules;

@@ -117,7 +117,7 @@ fn record(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
     };
     let (alignment, was_lost) = cx.ledgers.get_mut(policy).record_policy(&facts);
     if alignment.is_new_generation && !facts.rules.is_empty() {
-        cx.reports.rollouts.begin(policy, &format!("generation {}", live.generation), true);
+        cx.reports.rollouts.begin_generation(policy, live.generation);
     }
     if was_lost && facts.rules.iter().any(|bound| !bound.rule.synchronize) {
         let note = format!(

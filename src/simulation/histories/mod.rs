@@ -8,6 +8,7 @@ mod generator;
 mod model;
 mod oracle;
 mod policies;
+mod previews;
 mod runner;
 mod steps;
 mod switching;
@@ -66,6 +67,18 @@ fn random_switches_from_and_to_kyverno_hold() {
     if let Some(seed) = first_failure(seeds(), |seed| switching::run(seed).is_err()) {
         panic!("seed {seed} fails:\n{}", switching::run(seed).unwrap_err());
     }
+}
+
+#[test]
+fn a_plan_of_a_random_change_is_what_the_controller_then_does() {
+    let compared = AtomicU64::new(0);
+    let fails = |seed| previews::run(seed).map(|count| compared.fetch_add(count as u64, Ordering::Relaxed)).is_err();
+    if let Some(seed) = first_failure(seeds(), fails) {
+        panic!("seed {seed} fails:\n{}", previews::run(seed).unwrap_err());
+    }
+    let compared = compared.into_inner();
+    println!("{compared} writes were as planned");
+    assert!(compared > 0);
 }
 
 /// Each file in `regressions/` is a history that once failed, shrunk, under a comment that says what must hold.

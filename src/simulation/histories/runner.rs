@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -21,6 +21,8 @@ use crate::simulation::{
 const FINAL_SILENCE: Duration = Duration::from_secs(70);
 /// The ledger is written once more when a patch stops waiting for its target.
 const WAIT_FOR_TARGET: Duration = Duration::from_secs(120);
+/// With time for the status to be written.
+const STALL_AFTER: Duration = Duration::from_secs(23);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Longer than a leader waits between renewals, so that the snapshot holds an older Lease.
 const SNAPSHOT_AGE: Duration = Duration::from_secs(4);
@@ -105,6 +107,12 @@ impl Runner {
         if self.oracle(|oracle| oracle.lacks_a_target(&store)) {
             sleep(WAIT_FOR_TARGET).await;
         }
+        if self.has_young_failures() {
+            sleep(STALL_AFTER).await;
+        }
+        if self.has_young_failures() {
+            return Err("a policy goes on failing, and does not stall".into());
+        }
         let calls = self.cluster.plane().calls.len();
         sleep(FINAL_SILENCE).await;
         let plane = self.cluster.plane();
@@ -114,6 +122,13 @@ impl Runner {
             || steps.iter().any(|step| matches!(step, Step::CutOffLeader | Step::RestartServer(_)));
         let late = plane.calls[calls..].iter().find(|call| !(may_discover && matches!(&*call.uri, "/api" | "/apis")));
         late.map_or(Ok(()), |call| Err(format!("{} {} came after it had settled", call.method, call.uri)))
+    }
+
+    fn has_young_failures(&self) -> bool {
+        let is_young = |status: &Value| {
+            status["counts"]["failing"].as_u64() > Some(0) && status["conditions"][1]["type"] != "Stalled"
+        };
+        self.cluster.plane().server.store.everything().any(|object| is_young(&object.value["status"]))
     }
 
     fn oracle<T>(&self, act: impl FnOnce(&mut Oracle) -> T) -> T {

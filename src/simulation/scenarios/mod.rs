@@ -2,6 +2,7 @@
 
 mod deleting;
 mod economy;
+mod health;
 mod looping;
 mod memory;
 mod neighbours;
@@ -9,6 +10,6 @@ mod patching;
 mod repeating;
 mod requests;
 mod secrecy;
-mod stage;
+pub mod stage;
 mod switching;
 mod tenants;

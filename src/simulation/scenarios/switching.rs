@@ -297,7 +297,7 @@ fn our_records_leave_room_under_kyvernos_threshold() {
         }
         wait(60).await;
         let records = |sort| stage.kubectl().select(|object| object.label("offshoot.dev/record") == Some(sort)).len();
-        assert_eq!([records("rollout"), records("failure")], [4, 2]);
+        assert_eq!(["policy", "rollout", "failure"].map(records), [6, 2, 2]);
     });
 }
 

@@ -31,10 +31,11 @@ pub fn check(store: &Store, user: &str, method: &str, request: &Request) -> Resu
         "DELETE" => "delete",
         _ => "update",
     };
-    if allows(store, user, verb, &request.namespace) {
-        return Ok(());
-    }
+    if allows(store, user, verb, &request.namespace) { Ok(()) } else { Err(denial(user, verb, request)) }
+}
+
+pub fn denial(user: &str, verb: &str, request: &Request) -> Reply {
     let (plural, group) = (&request.kind.plural, &request.kind.group);
     let words = format!("is forbidden: User {user:?} cannot {verb} resource {plural:?} in API group {group:?}");
-    Err(request.failure(&request.name, 403, "Forbidden", &words))
+    request.failure(&request.name, 403, "Forbidden", &words)
 }

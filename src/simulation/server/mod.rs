@@ -30,6 +30,8 @@ pub struct Server {
     pub refusing: BTreeSet<String>,
     /// Each refusal repeats the request, as a webhook's may.
     pub quotes_requests: bool,
+    /// RBAC denies every create and update in the teams' namespaces.
+    pub denies_team_writes: bool,
     kinds: Kinds,
     /// A restore of etcd does not bring old UIDs back into use.
     uids_given: u64,
@@ -44,6 +46,7 @@ impl Server {
             now,
             refusing: BTreeSet::new(),
             quotes_requests: false,
+            denies_team_writes: false,
             uids_given: 0,
         };
         for name in ["default", "kube-system"] {
@@ -60,6 +63,9 @@ impl Server {
         let reply = Request::parse(uri, &self.kinds).and_then(|request| match (method, request.name.is_empty()) {
             ("GET", true) => read::list(&self.store, &request),
             ("GET", false) => read::get(&self.store, &request),
+            ("POST" | "PUT", _) if self.denies_team_writes && request.namespace.starts_with("team-") => {
+                Err(authorization::denial("controller", if method == "PUT" { "update" } else { "create" }, &request))
+            }
             ("POST", true) => write::create(self, &request, body.clone()),
             ("PUT", false) => write::update(self, &request, body.clone()),
             ("PATCH", false) => write::merge_patch(self, &request, body),

@@ -19,11 +19,24 @@ spec:
     - jsonPath: .status.conditionStatus.ready
       name: Ready
       type: boolean
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.counts.wanted
+      name: Wanted
+      type: integer
+    - jsonPath: .status.counts.inSync
+      name: In-Sync
+      type: integer
+    - jsonPath: .status.counts.failing
+      name: Failing
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     - jsonPath: .status.conditionStatus.message
       name: Message
+      priority: 1
       type: string
     name: v1
     schema:
@@ -388,7 +401,24 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
             type: object
           status:
+            default:
+              observedGeneration: -1
             properties:
+              causes:
+                description: The most frequent causes of failure.
+                items:
+                  description: Failures whose messages differ only in names and numbers.
+                  properties:
+                    count:
+                      format: int64
+                      type: integer
+                    message:
+                      type: string
+                    trigger:
+                      description: The trigger of the one whose message is given.
+                      type: string
+                  type: object
+                type: array
               conditionStatus:
                 properties:
                   conditions:
@@ -423,6 +453,67 @@ spec:
                     description: The policy is valid and its watches are synced.
                     type: boolean
                 type: object
+              conditions:
+                description: "`Ready`, whose message says what is failing and why. `Reconciling` or `Stalled` follows it while true."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              counts:
+                properties:
+                  failing:
+                    description: The items that fail. An item is one rule with one trigger.
+                    format: int64
+                    type: integer
+                  inSync:
+                    description: Those of them that are as the rules want them.
+                    format: int64
+                    type: integer
+                  pending:
+                    description: >-
+                      The writes, patches and braked deletions that are still to be made, refused
+                      ones included.
+                    format: int64
+                    type: integer
+                  wanted:
+                    description: The downstreams that the rules keep, or have yet to make.
+                    format: int64
+                    type: integer
+                type: object
+              observedGeneration:
+                description: The generation that the rest is about.
+                format: int64
+                type: integer
+              remarks:
+                description: Why it is not ready, and what else its author should know.
+                items:
+                  type: string
+                type: array
+              state:
+                description: >-
+                  The gravest of `NotReady`, `Suspended`, `Braked`, `Stalled`, `Failing`,
+                  `Reconciling` and `Ready`.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:
@@ -436,11 +527,24 @@ spec:
     - jsonPath: .status.conditionStatus.ready
       name: Ready
       type: boolean
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.counts.wanted
+      name: Wanted
+      type: integer
+    - jsonPath: .status.counts.inSync
+      name: In-Sync
+      type: integer
+    - jsonPath: .status.counts.failing
+      name: Failing
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     - jsonPath: .status.conditionStatus.message
       name: Message
+      priority: 1
       type: string
     name: v1beta1
     schema:
@@ -805,7 +909,24 @@ spec:
                 x-kubernetes-preserve-unknown-fields: true
             type: object
           status:
+            default:
+              observedGeneration: -1
             properties:
+              causes:
+                description: The most frequent causes of failure.
+                items:
+                  description: Failures whose messages differ only in names and numbers.
+                  properties:
+                    count:
+                      format: int64
+                      type: integer
+                    message:
+                      type: string
+                    trigger:
+                      description: The trigger of the one whose message is given.
+                      type: string
+                  type: object
+                type: array
               conditionStatus:
                 properties:
                   conditions:
@@ -840,6 +961,67 @@ spec:
                     description: The policy is valid and its watches are synced.
                     type: boolean
                 type: object
+              conditions:
+                description: "`Ready`, whose message says what is failing and why. `Reconciling` or `Stalled` follows it while true."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      format: date-time
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      format: int64
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              counts:
+                properties:
+                  failing:
+                    description: The items that fail. An item is one rule with one trigger.
+                    format: int64
+                    type: integer
+                  inSync:
+                    description: Those of them that are as the rules want them.
+                    format: int64
+                    type: integer
+                  pending:
+                    description: >-
+                      The writes, patches and braked deletions that are still to be made, refused
+                      ones included.
+                    format: int64
+                    type: integer
+                  wanted:
+                    description: The downstreams that the rules keep, or have yet to make.
+                    format: int64
+                    type: integer
+                type: object
+              observedGeneration:
+                description: The generation that the rest is about.
+                format: int64
+                type: integer
+              remarks:
+                description: Why it is not ready, and what else its author should know.
+                items:
+                  type: string
+                type: array
+              state:
+                description: >-
+                  The gravest of `NotReady`, `Suspended`, `Braked`, `Stalled`, `Failing`,
+                  `Reconciling` and `Ready`.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

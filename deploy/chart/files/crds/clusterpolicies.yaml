@@ -19,14 +19,28 @@ spec:
     - jsonPath: .status.conditions[?(@.type == "Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.rulecount.generate
-      name: Generate
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.counts.wanted
+      name: Wanted
+      type: integer
+    - jsonPath: .status.counts.inSync
+      name: In-Sync
+      type: integer
+    - jsonPath: .status.counts.failing
+      name: Failing
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.rulecount.generate
+      name: Generate
+      priority: 1
+      type: integer
     - jsonPath: .status.conditions[?(@.type == "Ready")].message
       name: Message
+      priority: 1
       type: string
     name: v1
     schema:
@@ -943,9 +957,26 @@ spec:
                 type: integer
             type: object
           status:
+            default:
+              observedGeneration: -1
             properties:
+              causes:
+                description: The most frequent causes of failure.
+                items:
+                  description: Failures whose messages differ only in names and numbers.
+                  properties:
+                    count:
+                      format: int64
+                      type: integer
+                    message:
+                      type: string
+                    trigger:
+                      description: The trigger of the one whose message is given.
+                      type: string
+                  type: object
+                type: array
               conditions:
-                description: One condition, `Ready`. Its message says what is failing and why.
+                description: "`Ready`, whose message says what is failing and why. `Reconciling` or `Stalled` follows it while true."
                 items:
                   properties:
                     lastTransitionTime:
@@ -970,6 +1001,36 @@ spec:
                   - type
                   type: object
                 type: array
+              counts:
+                properties:
+                  failing:
+                    description: The items that fail. An item is one rule with one trigger.
+                    format: int64
+                    type: integer
+                  inSync:
+                    description: Those of them that are as the rules want them.
+                    format: int64
+                    type: integer
+                  pending:
+                    description: >-
+                      The writes, patches and braked deletions that are still to be made, refused
+                      ones included.
+                    format: int64
+                    type: integer
+                  wanted:
+                    description: The downstreams that the rules keep, or have yet to make.
+                    format: int64
+                    type: integer
+                type: object
+              observedGeneration:
+                description: The generation that the rest is about.
+                format: int64
+                type: integer
+              remarks:
+                description: Why it is not ready, and what else its author should know.
+                items:
+                  type: string
+                type: array
               rulecount:
                 properties:
                   generate:
@@ -985,6 +1046,11 @@ spec:
                     format: int64
                     type: integer
                 type: object
+              state:
+                description: >-
+                  The gravest of `NotReady`, `Suspended`, `Braked`, `Stalled`, `Failing`,
+                  `Reconciling` and `Ready`.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:
@@ -998,14 +1064,28 @@ spec:
     - jsonPath: .status.conditions[?(@.type == "Ready")].status
       name: Ready
       type: string
-    - jsonPath: .status.rulecount.generate
-      name: Generate
+    - jsonPath: .status.state
+      name: State
+      type: string
+    - jsonPath: .status.counts.wanted
+      name: Wanted
+      type: integer
+    - jsonPath: .status.counts.inSync
+      name: In-Sync
+      type: integer
+    - jsonPath: .status.counts.failing
+      name: Failing
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.rulecount.generate
+      name: Generate
+      priority: 1
+      type: integer
     - jsonPath: .status.conditions[?(@.type == "Ready")].message
       name: Message
+      priority: 1
       type: string
     name: v2beta1
     schema:
@@ -1922,9 +2002,26 @@ spec:
                 type: integer
             type: object
           status:
+            default:
+              observedGeneration: -1
             properties:
+              causes:
+                description: The most frequent causes of failure.
+                items:
+                  description: Failures whose messages differ only in names and numbers.
+                  properties:
+                    count:
+                      format: int64
+                      type: integer
+                    message:
+                      type: string
+                    trigger:
+                      description: The trigger of the one whose message is given.
+                      type: string
+                  type: object
+                type: array
               conditions:
-                description: One condition, `Ready`. Its message says what is failing and why.
+                description: "`Ready`, whose message says what is failing and why. `Reconciling` or `Stalled` follows it while true."
                 items:
                   properties:
                     lastTransitionTime:
@@ -1949,6 +2046,36 @@ spec:
                   - type
                   type: object
                 type: array
+              counts:
+                properties:
+                  failing:
+                    description: The items that fail. An item is one rule with one trigger.
+                    format: int64
+                    type: integer
+                  inSync:
+                    description: Those of them that are as the rules want them.
+                    format: int64
+                    type: integer
+                  pending:
+                    description: >-
+                      The writes, patches and braked deletions that are still to be made, refused
+                      ones included.
+                    format: int64
+                    type: integer
+                  wanted:
+                    description: The downstreams that the rules keep, or have yet to make.
+                    format: int64
+                    type: integer
+                type: object
+              observedGeneration:
+                description: The generation that the rest is about.
+                format: int64
+                type: integer
+              remarks:
+                description: Why it is not ready, and what else its author should know.
+                items:
+                  type: string
+                type: array
               rulecount:
                 properties:
                   generate:
@@ -1964,6 +2091,11 @@ spec:
                     format: int64
                     type: integer
                 type: object
+              state:
+                description: >-
+                  The gravest of `NotReady`, `Suspended`, `Braked`, `Stalled`, `Failing`,
+                  `Reconciling` and `Ready`.
+                type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
         required:

@@ -19,30 +19,38 @@ spec:
     - jsonPath: .spec.policy
       name: Policy
       type: string
-    - jsonPath: .spec.rule
-      name: Rule
-      type: string
-    - jsonPath: .spec.resource.kind
-      name: Trigger-Kind
-      type: string
-    - jsonPath: .spec.resource.namespace
-      name: Trigger-Namespace
-      type: string
-    - jsonPath: .spec.resource.name
-      name: Trigger
+    - jsonPath: .metadata.labels.offshoot\.dev/record
+      name: Record
       type: string
     - jsonPath: .status.state
       name: State
       type: string
-    - jsonPath: .status.retryCount
-      name: Retries
-      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
     - jsonPath: .status.message
       name: Message
       type: string
+    - jsonPath: .spec.rule
+      name: Rule
+      priority: 1
+      type: string
+    - jsonPath: .spec.resource.kind
+      name: Trigger-Kind
+      priority: 1
+      type: string
+    - jsonPath: .spec.resource.namespace
+      name: Trigger-Namespace
+      priority: 1
+      type: string
+    - jsonPath: .spec.resource.name
+      name: Trigger
+      priority: 1
+      type: string
+    - jsonPath: .status.retryCount
+      name: Retries
+      priority: 1
+      type: integer
     - jsonPath: .spec.requestType
       name: Type
       priority: 1

@@ -23,33 +23,41 @@ groups:
         annotations:
           summary: Offshoot is standing by for Kyverno.
           description: Kyverno's background controller holds its Lease, so Offshoot writes nothing.
+      # These four name the policy. A tenant's has the label scope=namespaced.
       - alert: OffshootDeletionsWaiting
-        expr: max by (job) (offshoot_deletions_waiting) > 0
-        labels: {severity: critical}
+        expr: max by (job, scope, policy_kind, policy_namespace, policy_name) (offshoot_policy_deletions_waiting) > 0
+        labels:
+          severity: '{{ if eq $labels.scope "cluster" }}critical{{ else }}warning{{ end }}'
         annotations:
           summary: A mass deletion is waiting.
+          policy: &policy '{{ or $labels.policy_kind "Policies past the limit" }} {{ with $labels.policy_namespace }}{{ . }}/{{ end }}{{ $labels.policy_name }}'
           description: "{{ $value }} downstreams are about to be deleted. If that is not meant, stop the clock with offshoot hold POLICY."
       - alert: OffshootItemsFailing
-        expr: max by (job) (offshoot_failing_items) > 0
+        expr: max by (job, scope, policy_kind, policy_namespace, policy_name) (offshoot_policy_failing_items) > 0
         for: 15m
-        labels: {severity: warning}
+        labels:
+          severity: '{{ if eq $labels.scope "cluster" }}warning{{ else }}info{{ end }}'
         annotations:
-          summary: Some of Offshoot's work keeps failing.
-          description: "{{ $value }} items are failing. The failed UpdateRequests name the causes."
+          summary: Some of a policy's work keeps failing.
+          policy: *policy
+          description: "{{ $value }} items are failing. offshoot status POLICY names the causes."
       - alert: OffshootPolicyNotReady
-        expr: max by (job) (offshoot_policies{ready="false"}) > 0
+        expr: max by (job, scope, policy_kind, policy_namespace, policy_name) (offshoot_policy_not_ready) > 0
         for: 15m
-        labels: {severity: warning}
+        labels:
+          severity: '{{ if eq $labels.scope "cluster" }}warning{{ else }}info{{ end }}'
         annotations:
           summary: A policy is not ready.
-          description: "{{ $value }} policies are invalid or have a rule that cannot run."
+          policy: *policy
+          description: It is invalid, or has a rule that cannot run. offshoot status POLICY says why.
       - alert: OffshootPolicySuspended
-        expr: max by (job) (offshoot_suspended_policies) > 0
+        expr: max by (job, scope, policy_kind, policy_namespace, policy_name) (offshoot_policy_suspended) > 0
         for: 1d
         labels: {severity: info}
         annotations:
           summary: A policy has been suspended for a day.
-          description: Nothing is generated or repaired for {{ $value }} policies.
+          policy: *policy
+          description: Nothing is generated or repaired for it.
       - alert: OffshootQueueStalled
         expr: max by (job) (offshoot_queue_oldest_seconds and on (job, instance) offshoot_leader == 1) > 300
         for: 10m

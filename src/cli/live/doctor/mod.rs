@@ -12,7 +12,7 @@ use clap::Args;
 
 use self::{kyverno::Kyverno, report::Report};
 use super::{
-    connection::{Connection, DryRunFlags, block_on},
+    connection::{Connection, DryRunFlags, block_on_or},
     installation::Installation,
 };
 use crate::cli::output::{self, Format};
@@ -32,10 +32,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub fn execute(self) -> ExitCode {
-        block_on(self.run()).unwrap_or_else(|cause| {
-            output::error(format_args!("{cause:#}"));
-            EXIT_CANNOT_EXAMINE.into()
-        })
+        block_on_or(EXIT_CANNOT_EXAMINE, self.run())
     }
 
     async fn run(self) -> Result<ExitCode> {

@@ -1,5 +1,7 @@
 //! What a settled cluster must look like: the synchronized downstreams, the policies' status and the UpdateRequests.
 
+use std::collections::BTreeSet;
+
 use super::{View, deletions::Deletions, lives::Certainty};
 use crate::simulation::histories::{
     model::{Item, Maker, Outcome, Policy, content_of, team_of},
@@ -129,6 +131,32 @@ fn check_status(policy: &Policy, view: &View<'_>, deletions: &Deletions, has_obs
         false if must_fail => wrong("hides a failure"),
         true if !may_fail => wrong("reports a failure that is none"),
         false if is_ready && !may_fail && message != "Ready" => wrong("has a notice that is out of date"),
+        has_failures if is_ready && !has_failures && !policy.is_suspended() => check_health(policy, view, !may_fail),
+        _ if status["state"] == "Ready" => wrong("looks healthy"),
+        _ if !is_ready && status["conditions"][1]["type"] != "Stalled" => wrong("is not stalled"),
         _ => Ok(()),
+    }
+}
+
+/// For a policy that reports nothing wrong. `is_certain` says that nothing can keep it from any of its objects.
+fn check_health(policy: &Policy, view: &View<'_>, is_certain: bool) -> Result<(), String> {
+    let status = &view.store.get(&policy.object.key).unwrap().value["status"];
+    let kept = || {
+        let own = view.items.iter().filter(|item| item.policy.name == policy.name);
+        own.filter(|item| item.wants() && item.rule().synchronize && !item.rule().patches())
+    };
+    let most: BTreeSet<_> = kept().map(|item| &item.key).collect();
+    let least: BTreeSet<_> =
+        kept().filter(|item| view.lives.serves(item) == Certainty::Yes).map(|item| &item.key).collect();
+    let (counts, in_sync) = (&status["counts"], status["counts"]["inSync"].as_u64().unwrap_or_default() as usize);
+    let has_right_counts =
+        (least.len()..=most.len()).contains(&in_sync) && counts["wanted"] == in_sync && counts["pending"] == 0;
+    let looks_healthy = status["state"] == "Ready" && status["conditions"].as_array().map(Vec::len) == Some(1);
+    if counts["pending"] == 0 && !looks_healthy {
+        Err(format!("{:?} has nothing left to do, and does not look healthy: {status}", policy.name))
+    } else if is_certain && !has_right_counts {
+        Err(format!("{:?} keeps {} to {} objects, and counts {counts}", policy.name, least.len(), most.len()))
+    } else {
+        Ok(())
     }
 }
