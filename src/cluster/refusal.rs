@@ -49,8 +49,7 @@ fn opening(status: &Status) -> Option<regex::Captures<'_>> {
 pub fn words(status: &Status) -> String {
     let causes = status.details.iter().flat_map(|details| &details.causes);
     causes.fold(status.message.clone(), |message, cause| {
-        let value =
-            cause.message.strip_prefix("Invalid value: ").and_then(|rest| Some(rest.get(..=rest.rfind("}: ")?)?));
+        let value = cause.message.strip_prefix("Invalid value: ").and_then(|rest| rest.get(..=rest.rfind("}: ")?));
         value
             .filter(|dump| dump.len() > MAX_QUOTED_BYTES)
             .map_or(message.clone(), |dump| message.replace(dump, "{...}"))
