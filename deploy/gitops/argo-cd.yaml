@@ -18,7 +18,8 @@ data:
     if status.state == "Suspended" then
       return {status = "Suspended", message = reason.message}
     end
-    return {status = status.state == "Ready" and "Healthy" or "Progressing", message = reason.message}
+    local is_done = status.state == "Ready" and status.counts.pending == 0
+    return {status = is_done and "Healthy" or "Progressing", message = reason.message}
   resource.customizations.health.kyverno.io_Policy: *check
   resource.customizations.health.policies.kyverno.io_GeneratingPolicy: *check
   resource.customizations.health.policies.kyverno.io_NamespacedGeneratingPolicy: *check

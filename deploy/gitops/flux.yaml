@@ -7,7 +7,8 @@ spec:
       inProgress: &inProgress "!has(status.observedGeneration) || status.observedGeneration != metadata.generation"
       failed: &failed "status.conditions.exists(c, c.type == 'Stalled' && c.status == 'True')"
       current: &current >-
-        status.state in ['Ready', 'Suspended'] && status.conditions.all(c, c.type != 'Reconciling')
+        status.conditions.all(c, c.type != 'Reconciling')
+        && (status.state == 'Suspended' || status.state == 'Ready' && status.counts.pending == 0)
     - apiVersion: kyverno.io/v1
       kind: Policy
       inProgress: *inProgress

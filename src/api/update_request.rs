@@ -74,6 +74,8 @@ pub const GENERATE: &str = "generate";
 pub const MUTATE: &str = "mutate";
 pub const CEL_GENERATE: &str = "cel-generate";
 pub const CEL_MUTATE: &str = "cel-mutate";
+/// How the message of a roll-out starts whose cause is a new or edited policy.
+pub const GENERATION: &str = "generation ";
 pub const PENDING: &str = "Pending";
 pub const FAILED: &str = "Failed";
 pub const COMPLETED: &str = "Completed";

@@ -22,6 +22,7 @@ mod shared_watch;
 mod task;
 mod term;
 mod transport;
+mod update;
 pub mod watch;
 #[cfg(test)]
 mod watch_tests;

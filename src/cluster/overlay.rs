@@ -1,13 +1,13 @@
 //! Makes a client see the cluster as it would be after a change that has not been made.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Weak},
 };
 
 use parking_lot::Mutex;
 
-use super::watch::Update;
+use super::update::Update;
 use crate::{
     api::{
         raw::Raw,
@@ -52,6 +52,11 @@ impl Overlay {
     /// It is told of replacements for as long as it is kept.
     pub fn add_follower(&self, selection: &Selection, follower: &Arc<Follower>) {
         self.followers.lock().push((selection.clone(), Arc::downgrade(follower)));
+    }
+
+    pub fn followed(&self) -> BTreeSet<Selection> {
+        let followers = self.followers.lock();
+        followers.iter().filter(|(_, follower)| follower.strong_count() > 0).map(|(own, _)| own.clone()).collect()
     }
 
     /// `None` if the server's answer counts.

@@ -45,10 +45,10 @@ fn opening(status: &Status) -> Option<regex::Captures<'_>> {
     PATTERN.as_ref()?.captures(&status.message)
 }
 
-/// The server's message, without the dumps that would crowd out the fields' names and the reasons.
+/// The server's message on one line, without the dumps that would crowd out the fields' names and the reasons.
 pub fn words(status: &Status) -> String {
     let causes = status.details.iter().flat_map(|details| &details.causes);
-    causes.fold(status.message.clone(), |message, cause| {
+    causes.fold(status.message.replace('\n', " "), |message, cause| {
         let value = cause.message.strip_prefix("Invalid value: ").and_then(|rest| rest.get(..=rest.rfind("}: ")?));
         value
             .filter(|dump| dump.len() > MAX_QUOTED_BYTES)
@@ -100,6 +100,10 @@ pub fn remedy(status: &Status, caller: Caller, is_impersonated: bool) -> Draft {
         (403, Some((verb, resource))) => grant(&format!("{verb} on {resource}")),
         (403, None) if status.message.contains(ESCALATION) => {
             grant("bind (for a role: escalate) on roles or clusterroles")
+        }
+        // The server names the binding's kind here, with the name of the role.
+        (404, _) if status.details.as_ref().is_some_and(|details| details.kind.ends_with("rolebindings")) => {
+            "; no role has that name: create the one that roleRef names".into()
         }
         (400, _) if status.message.contains(UNKNOWN_FIELD) => "; correct the field's name, or remove it".into(),
         (422, _) if status.message.contains(IMMUTABLE) => {

@@ -14,6 +14,7 @@ use tokio::{
     time::{Instant, sleep, timeout, timeout_at},
 };
 
+pub use super::update::{Health, Update};
 use super::{
     backoff,
     client::{Client, Form, Page},
@@ -23,8 +24,8 @@ use super::{
 };
 use crate::{
     ambient::HashMap,
-    api::{identity::Version, raw::Raw, selection::Selection},
-    message::{Draft, Secrecy},
+    api::{identity::Version, selection::Selection},
+    message::Secrecy,
 };
 
 /// A watch that is silent for this much longer than the server lets one last has stalled.
@@ -33,39 +34,6 @@ const STALL_MARGIN: Duration = Duration::from_secs(5);
 const HEALTHY_AFTER: Duration = Duration::from_secs(10);
 /// A server that calls the version of so many fresh lists too old cannot be watched.
 const EXPIRIES_IN_A_ROW: u32 = 4;
-
-pub enum Update {
-    /// Every object follows as `Seen`. At `Listed`, those that did not are gone.
-    Listing,
-    Seen(Raw),
-    Gone(Raw),
-    Listed,
-    Health(Health),
-}
-
-#[derive(Debug, Clone, Default, PartialEq)]
-pub enum Health {
-    #[default]
-    Starting,
-    Live,
-    /// We may read, but not watch.
-    Polling(Draft),
-    /// We may not even list.
-    Denied(Draft),
-    Failing(Draft),
-}
-
-impl Health {
-    pub fn label(&self) -> &'static str {
-        match self {
-            Self::Starting => "starting",
-            Self::Live => "live",
-            Self::Polling(_) => "polling",
-            Self::Denied(_) => "denied",
-            Self::Failing(_) => "failing",
-        }
-    }
-}
 
 /// `secrecy` says what the log may show of the selection.
 pub fn follow(

@@ -27,6 +27,16 @@ fn plural_of(kind: &str) -> &'static str {
     if kind == "Role" { "roles" } else { "clusterroles" }
 }
 
+fn role_key(kind: &str, name: &str, namespace: &str) -> ObjectKey {
+    let resource = Resource::new(&ROLE_BINDING.api_version(), kind, plural_of(kind), kind == "Role");
+    ObjectKey::new(&resource, if resource.namespaced { namespace } else { "" }, name)
+}
+
+/// Without `bind`, the server refuses a binding to such a role.
+pub async fn is_missing(client: &Client, kind: &str, name: &str, namespace: &str) -> bool {
+    matches!(client.get(&role_key(kind, name, namespace)).await, Ok(None))
+}
+
 impl Grant {
     pub fn of(resource: &Resource, object: &Value) -> Option<Self> {
         if resource.group != ROLE_BINDING.group {
@@ -70,8 +80,7 @@ pub async fn lacked(
     let rules = match grant {
         Grant::Role { rules, .. } => rules.clone(),
         Grant::Binding { kind, .. } => {
-            let resource = Resource::new(&ROLE_BINDING.api_version(), kind, plural, kind == "Role");
-            let key = ObjectKey::new(&resource, if resource.namespaced { namespace } else { "" }, name);
+            let key = role_key(kind, name, namespace);
             let role = match client.get(&key).await {
                 // The controller may not read ClusterRoles. It holds `view`, and seldom all of any other.
                 Err(error) if error.is_denied() => {
@@ -80,7 +89,7 @@ pub async fn lacked(
                 }
                 role => role?,
             };
-            role.and_then(|raw| raw.parse(&resource).ok()).unwrap_or_default()["rules"].clone()
+            role.and_then(|raw| raw.parse(&key.resource).ok()).unwrap_or_default()["rules"].clone()
         }
     };
     let reviews: Vec<_> = actions(&rules, namespace).into_iter().map(|action| client.is_allowed(who, action)).collect();

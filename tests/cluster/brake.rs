@@ -58,3 +58,32 @@ fn it_waits_across_restarts_until_it_is_approved_undone_or_its_time_is_up() {
     assert!(cluster.log().contains("would delete 5 downstreams"));
     eventually("no UpdateRequest is left", || cluster.api.list(UPDATE_REQUEST, "").is_empty());
 }
+
+#[test]
+fn a_hold_outlasts_a_start_without_the_right_to_list() {
+    let mut cluster = installed();
+    cluster.launch.flags = vec!["--mass-deletion-limit=2".into()];
+    cluster.grant(SECRET, READ_AND_WRITE);
+    cluster.start();
+    let rule = Rule::for_namespaces("token", "team").data(SECRET, "token", json!({}));
+    let policy = cluster.policy("token", [rule]);
+    (0..9).for_each(|index| drop(cluster.namespace(&format!("team-{index}"), &["team"])));
+    let tokens = |cluster: &Cluster| {
+        cluster.api.list(SECRET, "").iter().filter(|own| own["metadata"]["name"] == "token").count()
+    };
+    eventually("every team is served", || tokens(&cluster) == 9);
+    cluster.api.delete(&policy);
+    await_brake(&cluster, &policy, "9 downstreams will be deleted at");
+    assert_eq!(cluster.offshoot(&["hold", "token"]).0, 0);
+    let record = await_brake(&cluster, &policy, "9 downstreams wait");
+
+    cluster.stop();
+    cluster.api.delete(&CLUSTER_ROLE.named(&format!("granted:secrets:{}", READ_AND_WRITE.join("-"))));
+    eventually("the right is gone", || !cluster.controller_may(json!({"verb": "list", "resource": "secrets"})));
+    cluster.start();
+    eventually("it has listed in vain", || cluster.log().contains("cannot watch"));
+    cluster.settle();
+    cluster.grant(SECRET, READ_AND_WRITE);
+    eventually("it sees them again", || cluster.controller().metric("offshoot_deletions_waiting", &[]) == Some(9.0));
+    assert_eq!((tokens(&cluster), await_brake(&cluster, &policy, "9 downstreams wait").name), (9, record.name));
+}

@@ -175,7 +175,7 @@ fn it_explains_what_fails_to_be_made_and_what_is_patched() {
     cluster.await_message(&policy, &["5 items fail"]);
     eventually("both triggers have a record", || cluster.records(&policy, "failure").len() == 2);
     eventually("the refusal has an Event", || {
-        json!(cluster.api.list(EVENT, "closed")).to_string().contains(Cluster::REFUSAL)
+        json!(cluster.api.list(EVENT, "default")).to_string().contains(Cluster::REFUSAL)
     });
 
     for (object, namespace, words) in [

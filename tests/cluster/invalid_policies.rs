@@ -104,7 +104,7 @@ fn oversized_input_fails_alone() {
     cluster.await_failure(&mistyped, &["unmarshal"]);
     // Through kubectl, because the policy is too deep for our own JSON parser.
     eventually("the deep policy is not Ready", || {
-        let ready = cluster.plane.kubectl(&["get", "clusterpolicy/deep", "-o=jsonpath={.status.conditions[*].status}"]);
+        let ready = cluster.plane.kubectl(&["get", "clusterpolicy/deep", "-o=jsonpath={.status.conditions[0].status}"]);
         ready.unwrap() == "False"
     });
     cluster.stop();

@@ -139,7 +139,7 @@ fn its_requests_name_the_requester_and_findings_go_to_events_and_records() {
     cluster.await_value(&CONFIG_MAP.at("shop", "owner"), "alice");
     cluster.await_event_naming("there is no variable");
     eventually("the invalid policy has a record", || cluster.records(&broken, "policy").len() == 1);
-    assert_eq!(cluster.api.field(&broken, "/status"), Value::Null);
+    assert_eq!(cluster.api.field(&broken, "/status/conditions"), Value::Null);
 
     cluster.api.delete(&configuration);
     cluster.await_not_ready(&owners, &["turn the webhook on"]);

@@ -23,10 +23,11 @@ impl Cluster {
     /// Fails if the plan has changed anything.
     #[track_caller]
     fn plan_as(&self, kubeconfig: &Path, objects: &[Value], flags: &[&str]) -> (i32, String) {
-        let before = self.audit().mark();
+        let versions = || [CONFIG_MAP, QUOTA, SERVICE, ROLE_BINDING].map(|kind| self.api.list(kind, "a"));
+        let before = versions();
         let outcome =
             self.offshoot_as(kubeconfig, &[&["plan", "--timeout=60", "-f", &self.save(objects)], flags].concat());
-        self.audit().since(before).downstream_writes().assert_none();
+        assert_eq!(versions(), before);
         outcome
     }
 
@@ -128,6 +129,10 @@ fn what_the_server_would_refuse_fails_the_plan() {
         2,
         &["### Offshoot plan: this change would fail", "```diff\nupdate 2"],
     );
+    let (code, text) = cluster.plan_as(&cluster.reader(), &refused, &[]);
+    assert!(code == 2 && text.contains("must be a quantity"), "{text}");
+    let unknown_field = [policy("tier", [quota(json!({})).generate("synchronise", true)])];
+    cluster.assert_plan(&unknown_field, &[], 2, &["did you mean synchronize"]);
     let misspelt =
         Rule::for_namespaces("deny", "team").data(NETWORK_POLICY, "deny", json!({"spec": {"podSelecter": {}}}));
     cluster.assert_plan(&[policy("deny", [misspelt])], &[], 2, &["podSelecter"]);
@@ -218,4 +223,32 @@ fn a_reader_plans_and_explains_without_the_key() {
     let viewer = cluster.account_with("view", "", ("", "namespaces"));
     let (code, text) = cluster.plan_as(&viewer, &[login("second")], &[]);
     assert!(code == 2 && text.contains("your own account needs list on clusterpolicies"), "{text}");
+}
+
+#[test]
+fn it_foresees_a_lost_right_a_missing_role_and_the_deletion_of_a_sources_namespace() {
+    let cluster = with_two_teams();
+    cluster.grant(SECRET, READ_AND_WRITE);
+    let (hub, source) = (cluster.namespace("hub", &[]), SECRET.at("hub", "login"));
+    cluster.api.create(&source, json!({}));
+    let copy = [policy("copy", [Rule::for_namespaces("copy", "team").clone_of(&source)])];
+    cluster.roll_out(&copy);
+
+    let role = manifest(&CLUSTER_ROLE.named(&format!("granted:secrets:{}", READ_AND_WRITE.join("-"))), json!({}));
+    cluster.assert_plan(
+        &[role],
+        &["--delete"],
+        2,
+        &["the controller would lose get, create, update, delete on secrets"],
+    );
+    cluster.assert_plan(&[manifest(&hub, json!({}))], &["--delete"], 2, &["2 would fail", "delete 2 Secret"]);
+    let body = json!({"roleRef": {"apiGroup": ROLE.group(), "kind": "Role", "name": "absent"}});
+    let binding = [policy("bind", [Rule::for_namespaces("bind", "team").data(ROLE_BINDING, "own", body)])];
+    cluster.assert_plan(&binding, &[], 1, &["the Role absent that it binds"]);
+
+    let reader = cluster.reader();
+    let (code, text) = cluster.plan_as(&reader, &copy, &["--delete"]);
+    assert!(code == 1 && text.contains("as far as can be told"), "{text}");
+    let (_, text) = cluster.offshoot_as(&reader, &["explain", "ns/a"]);
+    assert!(text.contains("your own account needs") && !text.contains("Failing"), "{text}");
 }

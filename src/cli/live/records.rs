@@ -8,7 +8,7 @@ use crate::{
         raw::Raw,
         resource::{ObjectKey, well_known},
         selection::Selection,
-        update_request::{PENDING, Reference, UpdateRequestSpec, UpdateRequestStatus},
+        update_request::{GENERATION, PENDING, Reference, UpdateRequestSpec, UpdateRequestStatus},
     },
     cluster::{ApiError, Client},
     policy::{Family, PolicyId},
@@ -58,8 +58,9 @@ impl Record {
         self.role == labels::POLICY_RECORD && self.health.as_ref().is_none_or(|(_, health)| !health.is(READY))
     }
 
-    pub fn is_running_rollout(&self) -> bool {
-        self.role == labels::ROLLOUT_RECORD && self.state == PENDING
+    /// A roll-out that no condition tells of, because the generation is the same.
+    pub fn is_running_for_a_source(&self) -> bool {
+        self.role == labels::ROLLOUT_RECORD && self.state == PENDING && !self.message.starts_with(GENERATION)
     }
 
     pub fn is_summary(&self) -> bool {
@@ -70,9 +71,13 @@ impl Record {
         self.role == labels::BRAKE_RECORD
     }
 
-    /// How many failing triggers it stands for. A summary's message starts with their number.
+    /// The message of a summary, or of a mass deletion, starts with a count.
+    pub fn leading_number(&self) -> Option<usize> {
+        self.message.split(' ').next()?.parse().ok()
+    }
+
+    /// How many failing triggers it stands for.
     pub fn failing_triggers(&self) -> usize {
-        let summed = self.message.split(' ').next().and_then(|count| count.parse().ok());
-        summed.filter(|_| self.is_summary()).unwrap_or(self.is_failure().into())
+        self.leading_number().filter(|_| self.is_summary()).unwrap_or(self.is_failure().into())
     }
 }

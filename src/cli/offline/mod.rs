@@ -18,3 +18,4 @@ pub use check::Check;
 pub use misspelt::misspelt_header;
 pub use rbac::Rbac;
 pub use render::Render;
+pub use schema::{Crds, built_in_problem};

@@ -124,6 +124,7 @@ impl Watcher {
             is_synced: false,
             has_listed: false,
             is_listing: false,
+            is_partial: false,
             _task: task,
             _alive: alive,
         }
@@ -185,6 +186,7 @@ pub struct Watch {
     is_synced: bool,
     has_listed: bool,
     is_listing: bool,
+    is_partial: bool,
     _task: Task,
     _alive: Arc<()>,
 }
@@ -193,7 +195,10 @@ impl Watch {
     /// Returns whether the update changes how far the watch can be trusted.
     pub fn note(&mut self, update: &Update) -> bool {
         match update {
-            Update::Seen(_) | Update::Gone(_) => false,
+            Update::Seen(_) | Update::Gone(_) => {
+                self.is_partial = !self.is_synced;
+                false
+            }
             Update::Listing => {
                 self.is_listing = true;
                 false
@@ -201,6 +206,7 @@ impl Watch {
             Update::Listed => {
                 self.is_listing = false;
                 self.has_listed = true;
+                self.is_partial = false;
                 !std::mem::replace(&mut self.is_synced, true)
             }
             Update::Health(health) => {
@@ -228,6 +234,11 @@ impl Watch {
 
     pub fn is_listing(&self) -> bool {
         self.is_listing
+    }
+
+    /// It has shown some objects of a list, and not all. Its error may still be that of an earlier try.
+    pub fn is_partial(&self) -> bool {
+        self.is_partial
     }
 
     /// It is synced, or known not to work for now, so there is no point in waiting for it.

@@ -14,6 +14,7 @@ use crate::{
     ambient::{self, HashSet},
     api::resource::{ObjectKey, Resource},
     controller::{
+        cache::Watch,
         context::Context,
         queue::{Alarm, Lane},
         report::Event,
@@ -71,11 +72,9 @@ pub(super) fn state(generator: &Generator, cx: &Context, policy: &PolicyId, key:
     if cx.options.dry_run || !counts_towards_brake(generator, cx, policy, key) {
         return BrakeState::Passes;
     }
-    let recorded = cx.ledgers.get(policy).content().rules.values().flat_map(|entry| &entry.kinds);
-    let mut kinds = recorded.filter_map(|kind| cx.cache.kinds.catalog().current(kind));
     let is_counted =
         |kind: &Arc<Resource>| stage::is_past(generator, cx, Part::Kind(kind, &policy.namespace), Stage::Listing);
-    if generator.items.has_queued_of(policy) || !kinds.all(is_counted) {
+    if generator.items.has_queued_of(policy) || !recorded_kinds(cx, policy).all(is_counted) {
         BrakeState::Uncountable
     } else if generator.brakes.is_cleared(policy, key) {
         BrakeState::Passes
@@ -84,6 +83,11 @@ pub(super) fn state(generator: &Generator, cx: &Context, policy: &PolicyId, key:
     } else {
         BrakeState::Uncounted
     }
+}
+
+fn recorded_kinds<'a>(cx: &'a Context, policy: &PolicyId) -> impl Iterator<Item = &'a Arc<Resource>> + use<'a> {
+    let recorded = cx.ledgers.get(policy).content().rules.values().flat_map(|entry| &entry.kinds);
+    recorded.filter_map(|kind| cx.cache.kinds.catalog().current(kind))
 }
 
 /// Counts what the policy is about to delete, and either lets all of it through or has all of it wait.
@@ -192,9 +196,14 @@ fn forget_what_is_over(generator: &mut Generator, cx: &mut Context, policy: &Pol
     } else {
         0
     };
+    // What may not be listed is not known to be gone, and a hold on it must last.
+    let sees_all = || recorded_kinds(cx, policy).all(|kind| generator.watches.get(kind).is_some_and(Watch::is_synced));
     let is_over = stored.is_some_and(|brake| {
         let held = if brake.released { &deletions.cleared } else { &deletions.waiting };
-        held.is_empty() && deletions.spared_for_now == 0 && !generator.slots.unordered().any(|(key, _)| is_doomed(key))
+        held.is_empty()
+            && (brake.released || sees_all())
+            && deletions.spared_for_now == 0
+            && !generator.slots.unordered().any(|(key, _)| is_doomed(key))
     });
     generator.brakes.0.insert(policy.clone(), deletions);
     // One may be spared only until some trigger has a verdict, and its turn is what has it wait for that.

@@ -63,7 +63,9 @@ fn is_over(generator: &Generator, cx: &Context, part: Part<'_>, stage: Stage) ->
     };
     let has_lists = || match part {
         Part::All | Part::Policy(_) => generator.watches.iter().all(Watch::has_answered),
-        Part::Kind(kind, _) => generator.watches.get(kind).is_some_and(Watch::has_answered),
+        Part::Kind(kind, _) => {
+            generator.watches.get(kind).is_some_and(|watch| watch.has_answered() && !watch.is_partial())
+        }
     };
     match stage {
         Stage::Evaluating => !has_unevaluated(),

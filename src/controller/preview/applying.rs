@@ -15,6 +15,8 @@ use crate::{
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 /// A file that was saved from a cluster has these, and the server would take none of them.
 const ASSIGNED: [&str; 6] = ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
+const DEFAULTED_IN_LISTS: &str = "apiGroup apiVersion defaultMode failureThreshold imagePullPolicy nodePort periodSeconds \
+    scheme successThreshold targetPort terminationMessagePath terminationMessagePolicy timeoutSeconds";
 
 /// `live` is null for a new object. What the file sets is merged in, and what an earlier apply set and it does not is
 /// removed. Everything else stays, such as the server's defaults.
@@ -113,13 +115,23 @@ fn merge(object: &mut Value, file: &Value) {
 /// Whether `whole` is `part` with defaults added.
 fn is_part_of(part: &Value, whole: &Value) -> bool {
     match (part, whole) {
-        (Value::Object(fields), _) => {
+        (Value::Object(fields), Value::Object(all)) => {
             fields.iter().all(|(key, child)| child.is_null() || is_part_of(child, &whole[key]))
+                && all.iter().all(|(key, value)| !part[key].is_null() || is_default(key, value))
         }
         (Value::Array(list), Value::Array(other)) => {
             list.len() == other.len() && list.iter().zip(other).all(|(part, whole)| is_part_of(part, whole))
         }
         _ => part == whole,
+    }
+}
+
+/// Any other field that the file lacks counts as removed, which at worst plans for a change that is none.
+fn is_default(key: &str, value: &Value) -> bool {
+    match key {
+        "protocol" => value == "TCP",
+        "resources" => *value == json!({}),
+        _ => DEFAULTED_IN_LISTS.split_whitespace().any(|known| known == key),
     }
 }
 
@@ -150,6 +162,17 @@ mod tests {
 
         let by_nobody = applied(&DEPLOYMENT, &live, &Value::Null, file);
         assert_eq!(by_nobody["metadata"]["labels"], json!({"ours": "1"}));
+    }
+
+    #[test]
+    fn a_field_that_is_dropped_from_an_element_of_a_list_is_no_default() {
+        let live = json!({"ingress": [{"from": [{"podSelector": {}}], "ports": [{"port": 53, "protocol": "UDP"}]}]});
+        for ingress in [
+            json!([{"ports": live["ingress"][0]["ports"]}]),
+            json!([{"from": live["ingress"][0]["from"], "ports": [{"port": 53}]}]),
+        ] {
+            assert_eq!(applied(&DEPLOYMENT, &live, &Value::Null, json!({"ingress": ingress}))["ingress"], ingress);
+        }
     }
 
     #[test]

@@ -32,6 +32,7 @@ pub enum DownstreamState {
     Orphaned,
     /// All that can be said without the right to read its policy.
     Made,
+    NotChecked,
 }
 
 impl DownstreamState {
@@ -55,6 +56,7 @@ impl DownstreamState {
             Self::Taken => "someone else's object has this name, and the rule leaves that alone",
             Self::Kept => "no trigger wants it now, but it was made for a deletion, or nothing proves that we made it",
             Self::Orphaned => "its policy or rule is gone, and left it behind",
+            Self::NotChecked => "your own account lacks a right that it takes to tell",
             Self::Made => "its labels say that the rule made it, and no recent Event tells of a failure",
         }
     }

@@ -1,6 +1,10 @@
 //! Starts a dry run, waits for it to settle, and puts into it a change that has not been made.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
@@ -13,7 +17,11 @@ use super::{
     proposal::Proposal,
 };
 use crate::{
-    api::resource::{ObjectKey, well_known},
+    api::{
+        raw::Raw,
+        resource::{ObjectKey, well_known},
+        selection::Selection,
+    },
     cluster::{ApiError, Connection, Task, kyverno_lease, overlay::Overlay},
     controller::{
         engine::{Engine, core_watches},
@@ -43,8 +51,8 @@ pub struct InspectionOptions {
 /// What came of proposing a change.
 #[derive(Default)]
 pub struct Proposed {
-    /// The objects that it creates, edits or deletes.
-    pub changed: BTreeSet<ObjectKey>,
+    /// The objects that it creates, edits or deletes, each as it is now.
+    pub changed: BTreeMap<ObjectKey, Option<Raw>>,
     /// Those that are left out, because what they are now cannot be read.
     pub unread: Vec<(ObjectKey, ApiError)>,
 }
@@ -143,6 +151,10 @@ impl Inspection {
 
     /// Goes on as if the whole change had been made in one moment. The dry run must have settled.
     pub async fn propose(&self, mut proposals: Vec<Proposal>) -> Result<Proposed> {
+        let deleted = proposals.iter().filter(|own| own.object.is_none() && own.key.resource.is_namespace());
+        for namespace in deleted.map(|own| own.key.name.clone()).collect::<Vec<_>>() {
+            proposals.extend(self.followed_in(&namespace).await?.into_iter().map(|key| Proposal { key, object: None }));
+        }
         proposals.sort_by_key(Proposal::rank);
         let client = self.shared.client(&Scope::CONTROLLER);
         let reads: Vec<_> = proposals.iter().map(|proposal| client.get(&proposal.key)).collect();
@@ -157,10 +169,27 @@ impl Inspection {
                 Err(error) => bail!("cannot read {key}: {error}"),
             }
         }
-        proposed.changed = replacements.iter().map(|replacement| replacement.key.clone()).collect();
+        proposed.changed = replacements.iter().map(|one| (one.key.clone(), one.before.clone())).collect();
         self.dry_run.end_baseline();
         self.overlay.replace(&replacements);
         Ok(proposed)
+    }
+
+    /// The objects in a namespace that the controller follows, and that would go with it.
+    async fn followed_in(&self, namespace: &str) -> Result<BTreeSet<ObjectKey>> {
+        let (client, mut keys) = (self.shared.client(&Scope::CONTROLLER), BTreeSet::new());
+        let reaches_it = |own: &Selection| own.resource.namespaced && ["", namespace].contains(&&*own.namespace);
+        for selection in self.overlay.followed().into_iter().filter(reaches_it).map(|own| own.within(namespace)) {
+            match client.read(&selection).await {
+                Ok(found) => {
+                    keys.extend(found.iter().map(|raw| ObjectKey::new(&selection.resource, namespace, raw.name())))
+                }
+                // The watch has not seen them either, which its policy reports.
+                Err(error) if error.is_denied() => {}
+                Err(error) => bail!("cannot list {selection}: {error}"),
+            }
+        }
+        Ok(keys)
     }
 
     pub fn outlook(&self, policy: &PolicyId) -> Outlook {

@@ -11,10 +11,9 @@ use std::{
 use tokio::time::Instant;
 
 use super::text::shorten;
-use crate::policy::PolicyId;
+use crate::{api::update_request::GENERATION, policy::PolicyId};
 
 const MAX_CAUSE_BYTES: usize = 400;
-const GENERATION: &str = "generation ";
 
 /// A downstream or a patch holds one until it has had its turn. The roll-out counts those that are still held.
 pub struct RolloutToken {

@@ -78,6 +78,10 @@ pub(super) struct Method {
 }
 
 impl PlannedWrite {
+    pub fn refuses_unknown_fields(&self) -> bool {
+        self.method.refuses_unknown_fields
+    }
+
     pub(super) fn new(action: Action, item: &ItemId, scope: &Scope, digest: Digest) -> Self {
         Self {
             action,

@@ -7,14 +7,14 @@ use tokio::time::Instant;
 use super::{assessment::Assessment, findings::findings};
 use crate::{
     api::{
-        health::{Health, READY},
+        health::{Health, READY, State},
         identity::Uid,
     },
     controller::{context::Context, policies::LivePolicy, queue::Alarm, work::Work},
     policy::PolicyId,
 };
 
-/// Work that is over sooner, such as a repair, then changes no count and costs no write.
+/// The changes of this long share one count, and one write.
 const RECOUNT_AFTER: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
@@ -32,11 +32,13 @@ struct Entry {
     remarks: Vec<String>,
     /// Its CRD is Kyverno's, which drops all of a status but the conditions.
     is_pruned: bool,
+    /// The last count found work under way, which the health does not show yet.
+    was_busy: bool,
 }
 
 impl Entry {
     fn published(uid: &Uid, health: Health, is_pruned: bool) -> Self {
-        Self { uid: uid.clone(), health, since: None, remarks: Vec::new(), is_pruned }
+        Self { uid: uid.clone(), health, since: None, remarks: Vec::new(), is_pruned, was_busy: false }
     }
 }
 
@@ -130,7 +132,19 @@ impl Healths {
             _ => Instant::now(),
         };
         let assessment = Assessment { work, cx, policy, generation: live.generation, since, earlier: &entry.health };
-        entry.health = assessment.health(&findings, recounts, alarm);
+        let mut health = assessment.health(&findings, recounts, alarm);
+        if recounts {
+            // A count can fall in the middle of a write that changes nothing in the end, so it takes two to tell.
+            let is_settled = |health: &Health| health.state == State::Ready && health.counts.pending == 0;
+            let has_become_busy =
+                !is_edited && is_settled(&entry.health) && health.state == State::Ready && !is_settled(&health);
+            entry.was_busy = has_become_busy && !entry.was_busy;
+            if entry.was_busy {
+                health.counts = entry.health.counts;
+                alarm.has_come(*self.recount_at.get_or_insert_with(|| Instant::now() + RECOUNT_AFTER));
+            }
+        }
+        entry.health = health;
         entry.since = Some(since);
         entry.remarks = findings.remarks();
     }

@@ -77,8 +77,12 @@ impl Explain {
         }
         leader::warn_if_absent(session).await;
         let records = session.records_if_allowed().await?;
-        // A caller who may not read them is told of the policy's summary instead.
-        let events = events::list(&session.client, events::namespace_of(key)).await.unwrap_or_default();
+        // Those on cluster-wide policies have the server's words in full, and those for the tenant cover more failures.
+        let mut events = Vec::new();
+        for namespace in ["default", events::namespace_of(key)] {
+            // A caller who may not read them is told of the policy's summary instead.
+            events.extend(events::list(&session.client, namespace).await.unwrap_or_default());
+        }
         Ok(Report::new(key, explanation, &Evidence { records, events }))
     }
 }

@@ -6,6 +6,7 @@ use super::events::Warning;
 use crate::{
     api::resource::ObjectKey,
     cli::live::records::Record,
+    cluster::advice,
     controller::{Downstream, DownstreamState, Explanation, RuleOutcome},
     policy::RuleId,
 };
@@ -136,10 +137,19 @@ impl DownstreamReport {
         let brakes = evidence.records.iter().filter(|record| record.is_brake() && record.policy == rule.policy);
         let brakes = brakes.filter(|_| state == ToDelete).map(|record| record.message.clone());
         let causes: Vec<_> = match refusal {
-            Some(refusal) => vec![refusal.to_owned()],
+            Some(refusal) if evidence.record_of(rule, trigger_uid).is_some() => vec![refusal.to_owned()],
+            // An Event for a tenant leaves some of the server's words out.
+            Some(refusal) => {
+                vec![refusal.to_owned(), format!("see also `offshoot status {}`", rule.policy.with_kind())]
+            }
             None => cause.into_iter().chain(summary).chain(brakes).collect(),
         };
-        let state = if refusal.is_some() { Failing } else { state };
+        let is_unread = causes.iter().any(|cause| advice::lacked_by_user(cause).is_some());
+        let state = match refusal {
+            Some(_) => Failing,
+            None if is_unread => DownstreamState::NotChecked,
+            None => state,
+        };
         Self {
             object: key.to_string(),
             source: source.map(|source| source.to_string()),

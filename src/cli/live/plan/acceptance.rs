@@ -9,7 +9,7 @@ use super::{
     findings::{Findings, Severity},
     groups::{Family, Group},
 };
-use crate::{cluster::advice, controller::Inspection, message::Secrecy};
+use crate::{cli::offline::built_in_problem, cluster::advice, controller::Inspection, message::Secrecy};
 
 /// For each family. One in which every object differs would otherwise cost a call for each.
 const MAX_ASKED: usize = 25;
@@ -38,7 +38,8 @@ pub async fn check(inspection: &Inspection, family: &mut Family, findings: &mut 
                 refused.push((group.names.len(), group.samples.iter().all(|(_, own)| own.was_due), why))
             }
             Answer::Denied(right) => {
-                return findings.not_checked(policy, format!("{what}: your own account needs {right}"));
+                findings.not_checked(policy, format!("{what}: your own account needs {right}"));
+                return check_by_schema(family, findings);
             }
             Answer::Unknown(why) => findings.not_checked(policy, format!("{what}: {why}")),
         }
@@ -54,6 +55,20 @@ pub async fn check(inspection: &Inspection, family: &mut Family, findings: &mut 
         let alike = if count > 1 { format!(", which stands for {count} alike") } else { String::new() };
         let severity = if *was_due { Severity::Warning } else { Severity::Error };
         findings.add(severity, policy, format!("the server refuses a dry run{alike}: cannot {action} {why}"));
+    }
+}
+
+/// What can be told without the server.
+fn check_by_schema(family: &Family, findings: &mut Findings) {
+    let samples = family.groups.iter().flat_map(|group| group.samples.first());
+    // A problem can quote a value.
+    let mut shown = samples.filter(|(key, write)| !write.secrecy.is_needed() && !key.resource.is_secret());
+    let found = shown.find_map(|(key, write)| {
+        Some((key, write, built_in_problem(&key.resource, &write.after, write.refuses_unknown_fields())?))
+    });
+    if let Some((key, write, problem)) = found {
+        let severity = if write.was_due { Severity::Warning } else { Severity::Error };
+        findings.add(severity, Some(&family.rule.policy), format!("the server would refuse {key}: {problem}"));
     }
 }
 

@@ -11,16 +11,17 @@ use crate::{
     api::{
         labels,
         object::Object,
-        resource::{ObjectKey, is_path_segment, well_known},
+        raw::Raw,
+        resource::{ObjectKey, Resource, is_path_segment, well_known},
         selection::Selection,
     },
     cli::{
         input::{Document, Files},
         live::connection::{Session, label_selector},
-        offline::{is_of_kyverno, misspelt_header, place},
+        offline::{Crds, is_of_kyverno, misspelt_header, place},
     },
     controller::{Inspection, Proposal},
-    policy::{self, Exception, Family, PolicyId},
+    policy::{self, Exception, Family, PolicyId, Rights},
 };
 
 #[derive(Args)]
@@ -42,8 +43,8 @@ pub struct ChangeFlags {
 pub struct Change {
     /// What the files hold, or with `None`, what is to be deleted.
     objects: BTreeMap<ObjectKey, Option<Value>>,
-    /// Those that differ from the cluster.
-    altered: BTreeSet<ObjectKey>,
+    /// Those that differ from the cluster, each as it is there.
+    altered: BTreeMap<ObjectKey, Option<Raw>>,
 }
 
 impl Change {
@@ -52,16 +53,33 @@ impl Change {
     }
 
     pub fn alters(&self, policy: &PolicyId) -> bool {
-        self.altered.contains(&policy.key())
+        self.altered.contains_key(&policy.key())
     }
 
     pub fn object(&self, key: &ObjectKey) -> Option<&Value> {
         self.objects.get(key)?.as_ref()
     }
 
+    /// Whether it alters anything that a policy with these needs may read.
+    pub fn may_concern(&self, rights: &[Rights]) -> bool {
+        let needed = || rights.iter().flat_map(|rights| &rights.needs).map(|need| &need.resource);
+        let is_read = |kind: &Resource| {
+            kind.is_namespace()
+                || kind.kind == well_known::EXCEPTION.kind
+                || needed().any(|own| own.is(&kind.group, &kind.kind))
+        };
+        self.altered.keys().any(|key| is_read(&key.resource) || rights.iter().any(|own| own.reads_unnamed_kinds))
+    }
+
+    /// The objects of a group that it edits or deletes, as they are now.
+    pub fn replaced<'a>(&'a self, group: &'a str) -> impl Iterator<Item = (&'a ObjectKey, Value)> {
+        let of_group = self.altered.iter().filter(move |(key, _)| key.resource.group == group);
+        of_group.filter_map(|(key, before)| Some((key, before.as_ref()?.parse(&key.resource).ok()?)))
+    }
+
     /// The objects of a group that it creates or edits.
     pub fn applied<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Value> {
-        self.altered.iter().filter(move |key| key.resource.group == group).filter_map(|key| self.object(key))
+        self.altered.keys().filter(move |key| key.resource.group == group).filter_map(|key| self.object(key))
     }
 }
 
@@ -91,7 +109,7 @@ impl ChangeFlags {
         inspection: &Inspection,
         findings: &mut Findings,
     ) -> Result<Change> {
-        let (catalog, mut objects) = (inspection.catalog(), BTreeMap::new());
+        let (catalog, mut objects, mut placed) = (inspection.catalog(), BTreeMap::new(), Vec::new());
         for mut document in documents {
             let [api_version, kind] = ["apiVersion", "kind"].map(|field| document.object[field].as_str());
             let kind = match catalog.target(api_version.unwrap_or_default(), kind.unwrap_or_default()) {
@@ -107,10 +125,8 @@ impl ChangeFlags {
             place(&mut document.object, kind.namespaced, session.namespace());
             let key = ObjectKey::new(&kind, document.object.meta("namespace"), document.object.meta("name"));
             ensure!(is_path_segment(&key.name), "{}: metadata.name: give the {} a name", document.file, kind.kind);
-            if !self.delete {
-                check(&document, &key, inspection, findings)?;
-            }
-            objects.insert(key, Some(document.object).filter(|_| !self.delete));
+            objects.insert(key.clone(), Some(document.object.clone()).filter(|_| !self.delete));
+            placed.push((key, document));
         }
         if self.prune {
             let pruned = self.pruned(&objects, session, inspection).await?;
@@ -118,9 +134,13 @@ impl ChangeFlags {
         }
         let proposals = objects.iter().map(|(key, object)| Proposal { key: key.clone(), object: object.clone() });
         let proposed = inspection.propose(proposals.collect()).await?;
-        for key in objects.keys().filter(|key| self.delete && !proposed.changed.contains(key)) {
+        for key in objects.keys().filter(|key| self.delete && !proposed.changed.contains_key(key)) {
             let is_policy = Proposal { key: key.clone(), object: None }.is_policy();
             ensure!(!is_policy, "policy {} is not in the cluster, so it cannot be deleted", PolicyId::of(key));
+        }
+        let crds = Crds::default();
+        for (key, document) in placed.iter().filter(|(key, _)| !self.delete && proposed.changed.contains_key(key)) {
+            check(document, key, &crds, inspection, findings)?;
         }
         for (key, error) in proposed.unread {
             findings.cannot_tell(None, format!("{key} is left out: {error}"));
@@ -158,9 +178,20 @@ impl ChangeFlags {
     }
 }
 
-/// A file that cannot be compiled is an error with its line, which the dry run would not know.
-fn check(document: &Document, key: &ObjectKey, inspection: &Inspection, findings: &mut Findings) -> Result<()> {
+/// A file that the server would refuse, or that cannot be compiled, is an error with its line, which the dry run would not know.
+fn check(
+    document: &Document,
+    key: &ObjectKey,
+    crds: &Crds,
+    inspection: &Inspection,
+    findings: &mut Findings,
+) -> Result<()> {
     let object = &document.object;
+    if let Some(problem) =
+        crds.validate(object).filter(|_| is_of_kyverno(object)).and_then(|all| all.into_iter().next())
+    {
+        bail!("{}: {key}: {problem}", document.locate(&problem));
+    }
     if is_policy(object) {
         if let Err(problem) = policy::compile(object) {
             bail!("{}: policy {}: {problem}", document.locate(&problem), PolicyId::of(key));

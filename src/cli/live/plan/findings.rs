@@ -70,10 +70,17 @@ impl Findings {
     /// Only what the change brings about is an error, so that one broken policy does not block every other change.
     pub fn compare(&mut self, id: &PolicyId, change: &Change, before: &Outlook, after: &Outlook) {
         let (policy, is_named) = (Some(id), change.names(id));
-        let messages = after.obstacles.iter().chain(&after.notices).chain(after.failures.iter().map(|(_, why)| why));
-        for right in messages.filter_map(|message| advice::lacked_by_user(message)).collect::<BTreeSet<_>>() {
-            let message = format!("some of its work cannot be planned: your own account needs {right}");
-            if change.alters(id) { self.cannot_tell(policy, message) } else { self.not_checked(policy, message) }
+        let messages = [before, after]
+            .into_iter()
+            .flat_map(|own| own.obstacles.iter().chain(&own.notices).chain(own.failures.iter().map(|(_, why)| why)));
+        let lacked: BTreeSet<&str> = messages.filter_map(|message| advice::lacked_by_user(message)).collect();
+        if !lacked.is_empty() && (change.alters(id) || change.may_concern(&after.rights)) {
+            let lacked = Vec::from_iter(lacked).join(", and ");
+            self.cannot_tell(policy, format!("some of its work cannot be planned: your own account needs {lacked}"));
+        }
+        let due = after.writes.iter().filter(|(_, write)| write.was_due).count();
+        if due > 0 {
+            self.warn(policy, format!("{due} of its writes are due without this change: see `offshoot status`"));
         }
         let is_of_controller = |message: &str| advice::lacked_by_user(message).is_none();
         for obstacle in after.obstacles.iter().filter(|obstacle| is_of_controller(obstacle)) {

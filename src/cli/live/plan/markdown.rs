@@ -14,7 +14,11 @@ const MAX_BYTES_OF_WRITES: usize = 30_000;
 const MAX_BYTES_OF_FINDINGS: usize = 10_000;
 
 pub fn of(report: &Report) -> Result<String> {
-    let verdict = if report.findings.has_errors() { "this change would fail" } else { "no failure is foreseen" };
+    let verdict = match (report.findings.has_errors(), report.findings.is_incomplete) {
+        (true, _) => "this change would fail",
+        (false, true) => "a part of this change could not be planned",
+        (false, false) => "no failure is foreseen",
+    };
     let mut text = format!("### Offshoot plan: {verdict}\n\n**{}**\n", report.summary());
     let headings =
         [(Severity::Error, "Errors"), (Severity::Warning, "Warnings"), (Severity::NotChecked, "Not checked")];

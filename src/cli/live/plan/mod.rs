@@ -8,6 +8,7 @@ mod groups;
 mod markdown;
 mod report;
 mod rights;
+mod roles;
 
 use std::{collections::BTreeMap, process::ExitCode};
 
@@ -19,6 +20,7 @@ use self::{
     findings::Findings,
     report::Report,
     rights::RightsCheck,
+    roles::Revocations,
 };
 use super::connection::{Connection, DryRunFlags, Session, block_on_or};
 use crate::{
@@ -95,12 +97,15 @@ impl Plan {
         let mut rights = RightsCheck::new(&session.client, controller, change);
         let mut brake = session.controller.brake();
         brake.limit = self.mass_deletion_limit.unwrap_or(brake.limit);
-        let mut groups = Vec::new();
+        let (revocations, mut groups) = (Revocations::of(&session.client, change, &mut findings).await, Vec::new());
         for id in inspection.policies_with_work() {
             let mut outlook = inspection.outlook(&id);
             outlook.writes.retain(|(_, write)| !write.was_due || change.names(&id));
             findings.compare(&id, change, &before.remove(&id).unwrap_or_default(), &outlook);
             findings.add_brake(&id, &outlook, brake);
+            if outlook.account.is_none() {
+                revocations.check(change, &id, &outlook.rights, &mut findings);
+            }
             if change.alters(&id) || outlook.writes.iter().any(|(_, write)| !write.was_due) {
                 rights.check(&id, &outlook, &mut findings).await;
             }

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use super::{
     change::Change,
     findings::{Findings, Severity},
+    roles::Right,
 };
 use crate::{
     api::{
-        labels::AGGREGATE_ROLE,
-        object::{Object, items},
+        object::Object,
         resource::{Text, well_known::ROLE_BINDING},
     },
     cluster::{ApiError, Client, Reviewed},
@@ -59,7 +57,11 @@ impl<'a> RightsCheck<'a> {
         let user = outlook.account.as_ref().unwrap_or(&self.controller).user_info();
         let (who, is_controller, mut all) = (Reviewed::User(&user), outlook.account.is_none(), Vec::new());
         for need in outlook.rights.iter().flat_map(|rights| &rights.needs) {
-            let is_open = |verb: &&str| !self.grants(is_controller, verb, &need.resource.group, &need.plural(), "");
+            let plural = need.plural();
+            let is_open = |verb: &&str| {
+                !Right { verb, group: &need.resource.group, plural: &plural, name: "" }
+                    .comes_with(self.change, is_controller)
+            };
             let open = Need { verbs: need.verbs.iter().copied().filter(is_open).collect(), ..need.clone() };
             let lacked = rights::lacked(self.client, who, [&open].into_iter(), |_| true).await?;
             // Admission requests can stand in for a watch on triggers, and the policy's status then says so.
@@ -68,9 +70,18 @@ impl<'a> RightsCheck<'a> {
         }
         for (grant, namespace) in self.granted_by(id, outlook) {
             let (verb, plural, name) = grant.right();
-            if !self.grants(is_controller, verb, &ROLE_BINDING.group, plural, name) {
+            if !(Right { verb, group: &ROLE_BINDING.group, plural, name }).comes_with(self.change, is_controller) {
                 let lacked = escalation::lacked(self.client, who, &grant, &namespace).await?;
                 all.extend(lacked.map(|what| (Severity::Error, what)));
+                if let Grant::Binding { kind, name } = &grant
+                    && !self.brings_role(outlook, kind, name)
+                    && escalation::is_missing(self.client, kind, name, &namespace).await
+                {
+                    all.push((
+                        Severity::Warning,
+                        format!("the {kind} {name} that it binds, which is not in the cluster"),
+                    ));
+                }
             }
         }
         Ok(all)
@@ -90,16 +101,11 @@ impl<'a> RightsCheck<'a> {
         distinct.into_values().take(MAX_GRANTS).collect()
     }
 
-    /// Whether a role that comes with the change has the right.
-    fn grants(&self, to_controller: bool, verb: &str, group: &str, plural: &str, name: &str) -> bool {
-        let lists = |list: &Value, wanted: &str| items(list).iter().any(|entry| entry == wanted || entry == "*");
-        let is_aggregated = |role: &Value| role.entries("labels").any(|label| label == (AGGREGATE_ROLE, "true"));
-        let roles = self.change.applied(&ROLE_BINDING.group).filter(|role| !to_controller || is_aggregated(role));
-        roles.flat_map(|role| items(&role["rules"])).any(|rule| {
-            lists(&rule["verbs"], verb)
-                && lists(&rule["apiGroups"], group)
-                && lists(&rule["resources"], plural)
-                && (items(&rule["resourceNames"]).is_empty() || lists(&rule["resourceNames"], name))
-        })
+    /// Whether the change, or the policy itself, brings a role of this kind and name.
+    fn brings_role(&self, outlook: &Outlook, kind: &str, name: &str) -> bool {
+        let planned = outlook.writes.iter().map(|(_, write)| &write.after);
+        planned
+            .chain(self.change.applied(&ROLE_BINDING.group))
+            .any(|role| role["kind"] == kind && role.meta("name") == name)
     }
 }

@@ -44,7 +44,8 @@ impl Row {
     }
 
     pub fn of_deleted(brake: &Record) -> Self {
-        Self::new(brake.policy.clone(), State::Braked, Progress::Stuck, vec![brake.message.clone()])
+        let counts = Counts { pending: brake.leading_number().unwrap_or_default(), ..Counts::default() };
+        Self { counts, ..Self::new(brake.policy.clone(), State::Braked, Progress::Stuck, vec![brake.message.clone()]) }
     }
 
     pub fn of(published: Published, records: &[Record]) -> Self {
@@ -62,7 +63,7 @@ impl Row {
                 ..Self::new(id, State::Reconciling, Progress::UnderWay, Vec::new())
             };
         }
-        let recorded = records.iter().find(|record| record.policy == id && record.is_running_rollout());
+        let recorded = records.iter().find(|record| record.policy == id && record.is_running_for_a_source());
         let reconciling = health.condition(RECONCILING).map(|condition| &condition.message);
         let rollout = reconciling.or(recorded.map(|record| &record.message)).cloned();
         let progress = match health.state {

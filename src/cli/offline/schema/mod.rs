@@ -7,5 +7,5 @@ mod policies;
 mod table;
 mod walk;
 
-pub use objects::{Kinds, Leniency};
+pub use objects::{Kinds, Leniency, built_in_problem};
 pub use policies::Crds;

@@ -37,6 +37,15 @@ pub struct Kinds<'b> {
     leniency: &'b Leniency,
 }
 
+/// The first thing in a whole object of a built-in kind that the server is sure to refuse.
+pub fn built_in_problem(resource: &Resource, object: &Value, refuses_unknown_fields: bool) -> Option<Problem> {
+    let mut body = object.clone();
+    ["apiVersion", "kind", "metadata", "status"].into_iter().for_each(|field| drop(take(&mut body, &[field])));
+    let flaws = Walk::of_sketch().run(&body, built_in::of_kind(&resource.api_version(), &resource.kind)?);
+    let is_sure = |flaw: &Flaw| flaw.unknown_key.is_none() || (refuses_unknown_fields && !flaw.is_unexplained);
+    flaws.into_iter().find(is_sure).map(|flaw| flaw.problem)
+}
+
 impl<'b> Kinds<'b> {
     pub fn new(bundle: &'b Bundle, leniency: &'b Leniency) -> Self {
         let mut given = BTreeMap::new();
