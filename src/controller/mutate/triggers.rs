@@ -149,11 +149,11 @@ pub fn match_edited(mutator: &mut Mutator, rule: &RuleId) {
     mutator.items.forget_matches(rule);
 }
 
-/// Gives everything of a policy that is failing or pausing a turn now.
 pub fn retry_item(mutator: &mut Mutator, id: &ItemId) {
     changes::run_now(mutator, id, Lane::Bulk);
 }
 
+/// Gives everything of a policy that is failing or pausing a turn now.
 pub fn retry_now(mutator: &mut Mutator, policy: &PolicyId) {
     let owed: Vec<ItemId> = mutator.works.keys().filter(|id| id.rule.policy == *policy).cloned().collect();
     owed.iter().for_each(|id| changes::run_now(mutator, id, Lane::Bulk));
