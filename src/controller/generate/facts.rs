@@ -137,8 +137,11 @@ fn maker_prevails(generator: &Generator, cx: &Context, owner: &Owner, claimant: 
             None => !bound.sees_every_trigger(),
         },
     };
-    is_undecided
-        && rank(cx, &maker.rule).zip(rank(cx, &claimant.rule)).is_some_and(|(maker, claimant)| maker < claimant)
+    is_undecided && outranks(cx, &maker.rule, &claimant.rule)
+}
+
+pub fn outranks(cx: &Context, one: &RuleId, other: &RuleId) -> bool {
+    rank(cx, one).zip(rank(cx, other)).is_some_and(|(one, other)| one < other)
 }
 
 fn unclaimed(generator: &Generator, cx: &Context, key: &ObjectKey, slot: &Slot) -> Option<Unclaimed> {

@@ -21,7 +21,10 @@ use crate::{
     cluster::{ApiError, Write},
     controller::{
         engine::Engine,
-        generate::steps::{RemoveRequest, WriteRequest},
+        generate::{
+            facts,
+            steps::{RemoveRequest, WriteRequest},
+        },
         mutate::Job,
         status,
     },
@@ -92,6 +95,13 @@ impl DryRun {
         if shared.signing_key.is_stand_in() && self.is_taken_as_made(shared, request, digest).await? {
             self.cancel(key);
             return Ok(());
+        }
+        // The object that an earlier rule makes once would be there by now, and would stay that rule's.
+        let made_once = self.planned_for(key).filter(|write| write.is_once && write.action != Action::Patch);
+        if let Some(PlannedWrite { rule: maker, .. }) = made_once
+            && shared.read(|engine| facts::outranks(&engine.cx, &maker, &item.rule))
+        {
+            return Err(ApiError::Refused(plan::conflict_message(key, &maker)));
         }
         if let Some(refusal) = self.unknown_field(shared, request).await {
             return Err(refusal);
