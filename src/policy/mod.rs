@@ -70,7 +70,7 @@ pub use matching::{
 pub use review::{
     bodies::{Body, bodies},
     filters::{filtered_kinds, filtered_namespaces},
-    patches::patch_traps,
+    patches::{patch_traps, removal_traps},
     placeholders::{field_naming, field_selecting, placeholder_traps, trigger_kinds},
 };
 pub use rule::model::{Policy, Rule};

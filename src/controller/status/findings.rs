@@ -83,6 +83,7 @@ fn add_findings_of(work: &Work, cx: &Context, bound: &BoundRule, findings: &mut 
     findings.obstruct(binding.unknown_triggers.iter().chain(&binding.unknown_targets).map(in_rule));
     findings.notice(binding.notices.iter().map(in_rule));
     findings.notice(policy::filtered_namespaces(&bound.rule, cx.cache.configuration.settings()).iter().map(in_rule));
+    findings.notice(policy::removal_traps(&bound.rule).iter().map(in_rule));
     findings.notice(cx.ledgers.rule(bound.id()).and_then(|entry| entry.notice.clone()));
 
     if binding.may_write_rbac && bound.scope.tenant().is_some() && bound.scope.account().is_none() {

@@ -30,8 +30,18 @@ pub fn patch_traps(
         Some(kinds_of(literal(&target.api_version)?, literal(&target.kind)?, catalog, scope).ok()?.0)
     });
     let targets = kinds.flatten().filter_map(|resource| Some((schemas_of(&resource)?, resource))).collect();
+    traps_of(&mutation.patch, targets)
+}
+
+/// Those of the traps that show without a schema: removals by an index that they shift themselves.
+pub fn removal_traps(rule: &Rule) -> Vec<Problem> {
+    let RuleAction::Patch(mutation) = &rule.action else { return Vec::new() };
+    traps_of(&mutation.patch, Vec::new())
+}
+
+fn traps_of(patch: &Patch, targets: Vec<(Schemas, Arc<Resource>)>) -> Vec<Problem> {
     let mut search = Search { targets, loops: Vec::new(), found: Vec::new() };
-    search.patch(&mutation.patch, "mutate");
+    search.patch(patch, "mutate");
     search.found
 }
 
@@ -46,6 +56,7 @@ impl Search {
     fn patch(&mut self, patch: &Patch, field: &str) {
         let mut found = Vec::new();
         match patch {
+            Patch::Strategic(_) if self.targets.is_empty() => {}
             Patch::Strategic(template) => {
                 let sketch = template.sketch();
                 for (schemas, resource) in &self.targets {

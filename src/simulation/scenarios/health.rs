@@ -37,10 +37,10 @@ fn a_missing_source_stalls_the_policy_after_twenty_seconds_and_a_restart_does_no
         wait(10).await;
         stage.assert_health("Stalled", Some("Stalled"), "Failed");
 
-        let version = stage.field(&cluster_policy("policy"), "/metadata/resourceVersion");
+        let version = stage.kubectl().get(&cluster_policy("policy")).unwrap().version;
         stage.while_down(async |_| ()).await;
         stage.assert_health("Stalled", Some("Stalled"), "Failed");
-        assert_eq!(stage.field(&cluster_policy("policy"), "/metadata/resourceVersion"), version);
+        assert_eq!(stage.kubectl().get(&cluster_policy("policy")).unwrap().version, version);
 
         stage.create(&config_map("default", "source"), json!({}));
         stage.settle().await;
@@ -105,5 +105,23 @@ fn work_resumes_soon_after_a_right_is_granted_however_long_it_was_missing() {
         stage.cluster.plane().server.denies_team_writes = false;
         wait(20).await;
         assert!(TEAMS.iter().all(|team| stage.exists(&config_map(team, "deny")) && stage.runs_in(team) == 1));
+    });
+}
+
+#[test]
+fn a_loop_that_removes_by_a_rising_index_gets_a_notice() {
+    play(async |stage| {
+        for (order, has_notice) in [("Ascending", true), ("Descending", false)] {
+            let removal = "- {op: remove, path: '/metadata/finalizers/{{elementIndex}}'}";
+            let each = json!([{"list": "target.metadata.finalizers", "order": order, "patchesJson6902": removal}]);
+            let changes = [("/mutate/patchStrategicMerge", Value::Null), ("/mutate/foreach", each)];
+            stage.apply("policy", [with(append_rule(for_teams()), changes)]);
+            stage.settle().await;
+            let message = stage.message(&cluster_policy("policy"));
+            assert!(
+                if has_notice { message.contains("set order: Descending") } else { message == "Ready" },
+                "{message}"
+            );
+        }
     });
 }
