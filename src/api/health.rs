@@ -4,6 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::waves::WavesStatus;
+
 pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
@@ -23,6 +25,9 @@ pub struct Health {
     /// Why it is not ready, and what else its author should know.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub remarks: Vec<String>,
+    /// Only for a policy that is rolled out in waves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<WavesStatus>,
     /// `Ready`, whose message says what is failing and why. `Reconciling` or `Stalled` follows it while true.
     #[schemars(with = "Vec<k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition>")]
     pub conditions: Vec<Condition>,

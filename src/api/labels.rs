@@ -31,6 +31,21 @@ pub const TAKE_OVER: &str = "offshoot.dev/take-over";
 pub const SUSPEND: &str = "offshoot.dev/suspend";
 /// Any new value retries a policy's failures at once.
 pub const RETRY: &str = "offshoot.dev/retry";
+pub const KEEP_PATCHED: &str = "offshoot.dev/keep-patched";
+/// These four set the brake on mass deletion for one policy.
+pub const DELETION_LIMIT: &str = "offshoot.dev/mass-deletion-limit";
+pub const DELETION_WAIT: &str = "offshoot.dev/mass-deletion-wait";
+pub const REQUIRE_APPROVAL: &str = "offshoot.dev/require-approval";
+pub const KEEP_COPIES: &str = "offshoot.dev/keep-copies";
+pub const WAVES: &str = "offshoot.dev/waves";
+pub const WAVE_CHECK: &str = "offshoot.dev/wave-check";
+pub const WAVE_CHECK_DEADLINE: &str = "offshoot.dev/wave-check-deadline";
+pub const UNDO_ON_HALT: &str = "offshoot.dev/undo-on-halt";
+/// Any new value of these two is an order for the policy's roll-out in waves.
+pub const PROMOTE: &str = "offshoot.dev/promote";
+pub const ABORT: &str = "offshoot.dev/abort";
+/// On the ConfigMap or Secret that holds a policy's previous revision. Its value is the format.
+pub const REVISION: &str = "offshoot.dev/revision";
 /// These two go on the UpdateRequest of a mass deletion.
 pub const APPROVE: &str = "offshoot.dev/approve";
 pub const HOLD: &str = "offshoot.dev/hold";

@@ -16,3 +16,4 @@ pub mod raw;
 pub mod resource;
 pub mod selection;
 pub mod update_request;
+pub mod waves;

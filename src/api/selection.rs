@@ -54,6 +54,13 @@ impl Selection {
             .then(|| ObjectKey::new(&self.resource, self.namespace.clone(), self.name.clone()))
     }
 
+    /// Whether it could hold the object, whatever that has for labels and fields.
+    pub fn has_place_for(&self, key: &ObjectKey) -> bool {
+        self.resource.is(&key.resource.group, &key.resource.kind)
+            && (self.namespace.is_empty() || self.namespace == key.namespace)
+            && (self.name.is_empty() || self.name == key.name)
+    }
+
     /// The field selector, with the name added to it.
     pub fn field_selector(&self) -> String {
         if self.name.is_empty() {

@@ -37,6 +37,9 @@ enum Command {
     Explain(live::Explain),
     /// Show for each policy how much is in sync, pending and failing
     Status(live::Status),
+    /// Follow, promote or abort a roll-out in waves
+    #[command(subcommand)]
+    Rollout(live::Rollout),
     /// Check what a switch from Kyverno would do, or whether an install is sound
     Doctor(live::Doctor),
     /// Stop writing and deleting for a policy
@@ -71,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Plan(plan) => plan.execute(),
         Command::Explain(explain) => output::finish(explain.execute()),
         Command::Status(status) => output::finish(status.execute()),
+        Command::Rollout(rollout) => output::finish(rollout.execute()),
         Command::Doctor(doctor) => doctor.execute(),
         Command::Suspend(steer) => output::finish(steer.execute(live::Order::Suspend)),
         Command::Resume(steer) => output::finish(steer.execute(live::Order::Resume)),

@@ -12,11 +12,12 @@ use super::{
     queue::{Alarm, Pace},
     registration::Registration,
     report::{Event, Events, Failures, Reports, Rollouts, TenantEvents},
+    staging::{self, Stagings, Standing},
 };
 use crate::{
-    api::{policy::Operation, selection::Selection},
+    api::{policy::Operation, selection::Selection, waves::WavesStatus},
     cluster::kyverno_lease::KYVERNO_LEASE,
-    plan::{Handover, SigningKey},
+    plan::{BrakeOptions, Handover, SigningKey},
     policy::{Family, Operations, PolicyId, Rule, RuleId, Scope},
     telemetry::{Metrics, kyverno::Run},
 };
@@ -37,6 +38,7 @@ pub struct Context {
     pub cache: Cache,
     pub policies: Policies,
     pub ledgers: Ledgers,
+    pub stagings: Stagings,
     pub reports: Reports,
     pub registration: Registration,
     pub pace: Pace,
@@ -53,6 +55,7 @@ impl Context {
             cache: Cache::new(watcher, &options.namespace, options.cache_bytes),
             policies: Policies::new(options.tenancy.clone()),
             ledgers: Ledgers::new(&options.namespace),
+            stagings: Stagings::default(),
             reports: Reports {
                 failures: Failures::default(),
                 rollouts: Rollouts::default(),
@@ -100,6 +103,35 @@ impl Context {
     pub fn scope_of(&self, policy: &PolicyId) -> Scope {
         let recorded = self.ledgers.get(policy).content().account.as_ref();
         self.policies.scope_of(policy).unwrap_or_else(|| self.options.tenancy.scope_of(policy, recorded))
+    }
+
+    /// Which of the policy's revisions a namespace is to have.
+    pub fn standing(&self, policy: &PolicyId, namespace: &str) -> Standing<'_> {
+        let staged = self.stagings.get(policy).filter(|_| self.policies.waves(policy).is_some());
+        match staged.and_then(|staged| Some((staged, self.ledgers.waves(policy)?))) {
+            Some((staged, progress)) => staged.standing(progress, namespace, self.cache.namespaces.get(namespace)),
+            None => Standing::Unstaged,
+        }
+    }
+
+    /// `None` unless the policy has waves, and a revision has been made of it.
+    pub fn waves_status(&self, policy: &PolicyId) -> Option<WavesStatus> {
+        let (staged, waves) = (self.stagings.get(policy)?, self.policies.waves(policy)?);
+        let progress = self.ledgers.waves(policy).filter(|progress| progress.revision > 0)?;
+        Some(staging::describe(progress, staged, waves, self.policies.rules_of(policy)))
+    }
+
+    /// Whether some namespace lacks the policy's latest revision, or may, because that is not known yet.
+    pub fn has_waves_to_go(&self, policy: &PolicyId) -> bool {
+        let staged = self.stagings.get(policy).filter(|_| self.policies.waves(policy).is_some());
+        staged
+            .zip(self.ledgers.waves(policy))
+            .is_some_and(|(staged, own)| own.is_unfinished() || staged.latest.is_none())
+    }
+
+    /// `downstreams` counts the policy's, for a limit that is a percentage.
+    pub fn brake_options(&self, policy: &PolicyId, downstreams: impl FnOnce() -> usize) -> BrakeOptions {
+        self.options.brake.for_policy(self.ledgers.get(policy).content().brake_settings, downstreams)
     }
 
     /// Emits an Event on a rule's policy.

@@ -12,6 +12,7 @@
 //! | `work` | The life of a rule, whether it generates or patches |
 //! | `generate`, `mutate` | The two halves of the work |
 //! | `context.rs`, `registration.rs` | What both halves work with; our webhook configuration |
+//! | `staging` | The revisions of the policies that are rolled out in waves |
 //! | `ledger` | What is stored about each policy |
 //! | `report` | Failures, roll-outs and Events |
 //! | `policies` | The compiled policies and their bound rules |
@@ -35,13 +36,15 @@ mod queue;
 mod registration;
 mod report;
 mod runtime;
+mod staging;
 mod status;
 mod update_requests;
 mod work;
 
 pub use options::Options;
 pub use preview::{
-    Downstream, DownstreamState, Explanation, Inspection, InspectionOptions, Outlook, Proposal, RuleOutcome,
+    Downstream, DownstreamState, Explanation, Inspection, InspectionOptions, Outlook, PlannedWave, Proposal,
+    RuleOutcome,
 };
 pub use runtime::{Action, PlannedWrite, run};
 #[cfg(test)]

@@ -4,12 +4,30 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policy::{BrakeSettings, DeletionLimit};
+
+/// For a policy that wants no approval and names no wait, under a controller that requires approval.
+const WAIT_WITHOUT_APPROVAL: Duration = Duration::from_secs(300);
+
 #[derive(Debug, Clone, Copy)]
 pub struct BrakeOptions {
     /// So many deletions go at once.
     pub limit: usize,
     /// Without it, they wait for approval.
     pub wait: Option<Duration>,
+}
+
+impl BrakeOptions {
+    /// The controller's options as a policy overrides them. `downstreams` counts the policy's.
+    pub fn for_policy(self, own: BrakeSettings, downstreams: impl FnOnce() -> usize) -> Self {
+        let limit = match own.limit {
+            None => self.limit,
+            Some(DeletionLimit::Count(count)) => count,
+            Some(DeletionLimit::Percent(percent)) => downstreams().saturating_mul(percent) / 100,
+        };
+        let wait = own.wait_seconds.map(Duration::from_secs).or(self.wait).unwrap_or(WAIT_WITHOUT_APPROVAL);
+        Self { limit, wait: (!own.requires_approval.unwrap_or(self.wait.is_none())).then_some(wait) }
+    }
 }
 
 /// A mass deletion that waits, or is under way. Ledgers store it. Times are in seconds since the epoch.
@@ -111,6 +129,24 @@ mod tests {
             assert_eq!(Brake::decide(stored, count, 0, OPTIONS, is_starting), expected, "{stored:?}, {count}");
         }
         assert_eq!(Brake::decide(None, 1, 100, OPTIONS, false), BrakeDecision::Engage);
+    }
+
+    #[test]
+    fn a_policy_overrides_only_what_it_sets() {
+        let (unset, approving) = (BrakeSettings::default(), BrakeOptions { wait: None, ..OPTIONS });
+        let cases = [
+            (OPTIONS, unset, (100, Some(300))),
+            (OPTIONS, BrakeSettings { limit: Some(DeletionLimit::Count(0)), ..unset }, (0, Some(300))),
+            (OPTIONS, BrakeSettings { limit: Some(DeletionLimit::Percent(5)), ..unset }, (2, Some(300))),
+            (OPTIONS, BrakeSettings { wait_seconds: Some(9), ..unset }, (100, Some(9))),
+            (OPTIONS, BrakeSettings { requires_approval: Some(true), ..unset }, (100, None)),
+            (approving, BrakeSettings { wait_seconds: Some(9), ..unset }, (100, None)),
+            (approving, BrakeSettings { requires_approval: Some(false), ..unset }, (100, Some(300))),
+        ];
+        for (flags, own, expected) in cases {
+            let options = flags.for_policy(own, || 50);
+            assert_eq!((options.limit, options.wait.map(|wait| wait.as_secs())), expected, "{own:?}");
+        }
     }
 
     #[test]

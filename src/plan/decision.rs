@@ -92,6 +92,8 @@ pub struct Unclaimed {
     pub has_every_claim: bool,
     pub brake: BrakeState,
     pub is_suspended: bool,
+    /// Its wave is not stored yet, so after a crash the object would be made again.
+    pub awaits_ledger: bool,
     pub checks: Vec<Check>,
 }
 
@@ -158,6 +160,8 @@ pub enum Wait {
     Verdict(Uid),
     Resume(PolicyId),
     Brake,
+    /// Only a dry run says this, for a write that it would make and the controller holds back.
+    Wave,
 }
 
 pub fn decide(facts: &SlotFacts, attempt: &Attempt) -> Decision {
@@ -228,6 +232,9 @@ fn decide_unclaimed(facts: &Unclaimed, attempt: &Attempt) -> Decision {
     if facts.is_suspended {
         return Decision::Wait(Wait::Resume(facts.maker.rule.policy.clone()));
     }
+    if facts.awaits_ledger {
+        return Decision::Wait(Wait::Ledger);
+    }
     match facts.brake {
         BrakeState::Uncounted => Decision::CountDeletions,
         BrakeState::Waiting => Decision::Wait(Wait::Brake),
@@ -274,6 +281,7 @@ impl fmt::Display for Wait {
             Self::Verdict(trigger) => write!(f, "a verdict on the trigger with the UID {trigger}"),
             Self::Resume(policy) => write!(f, "policy {policy} to be resumed"),
             Self::Brake => f.write_str("the brake on mass deletion"),
+            Self::Wave => f.write_str("its wave of the roll-out"),
         }
     }
 }
@@ -319,6 +327,7 @@ mod tests {
             verdict: Verdict::Delete(DeleteCause::RuleDeleted),
             has_every_claim: true,
             brake: BrakeState::Passes,
+            awaits_ledger: false,
             is_suspended: false,
             checks: checks(),
         }
@@ -366,6 +375,7 @@ mod tests {
                 Unclaimed { verdict: Verdict::Undecided("other".into()), ..unwanted() },
                 Decision::Wait(Wait::Verdict("other".into())),
             ),
+            (Unclaimed { awaits_ledger: true, ..unwanted() }, Decision::Wait(Wait::Ledger)),
             (Unclaimed { has_every_claim: false, ..unwanted() }, Decision::Wait(Wait::Evaluations)),
             (Unclaimed { brake: BrakeState::Uncountable, ..unwanted() }, Decision::Wait(Wait::Evaluations)),
             (Unclaimed { brake: BrakeState::Uncounted, ..unwanted() }, Decision::CountDeletions),

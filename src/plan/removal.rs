@@ -55,7 +55,7 @@ impl ObjectFacts {
 pub enum RuleFacts {
     /// No ledger has it as a synchronized rule.
     Unsynchronized,
-    /// Its policy cannot be read, or it has no verdict on the object's trigger.
+    /// Its policy cannot be read, it has no verdict on the object's trigger, or the trigger's wave has not come.
     Undecided,
     /// Its policy went with the policy's CRD.
     Uninstalled,
@@ -65,6 +65,8 @@ pub enum RuleFacts {
     RanOnDeletion,
     /// The object's trigger went with the trigger's CRD.
     LostTriggerKind,
+    /// It still applies to the trigger, the object is a clone, and the policy keeps those when their source goes.
+    KeepsCopy,
     /// It does not want the object. `end` says why its trigger's claim ended, if that was seen.
     Running { end: Option<ClaimEnd>, has_same_target: bool },
 }
@@ -111,6 +113,7 @@ pub fn judge(facts: &RemovalFacts) -> Verdict {
         RuleFacts::Uninstalled => Verdict::Keep("its policy went with its CRD"),
         RuleFacts::RanOnDeletion => Verdict::Keep("it was made for a deletion"),
         RuleFacts::LostTriggerKind => Verdict::Keep("its trigger went with its CRD"),
+        RuleFacts::KeepsCopy => Verdict::Keep("its policy keeps a copy whose source has gone"),
         _ if object.is_from_another_cluster => Verdict::Keep("it was made in another cluster"),
         RuleFacts::Deleted { orphan } if orphan.unwrap_or(object.is_clone) => {
             Verdict::Keep("its rule was to leave it behind")
@@ -212,6 +215,7 @@ mod tests {
             (facts(RuleFacts::Uninstalled, plain()), "keep"),
             (facts(RuleFacts::RanOnDeletion, plain()), "keep"),
             (facts(RuleFacts::LostTriggerKind, plain()), "keep"),
+            (facts(RuleFacts::KeepsCopy, clone()), "keep"),
         ];
         for (facts, expected) in cases {
             assert_eq!(outcome(&facts), expected, "{facts:?}");

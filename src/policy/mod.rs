@@ -45,12 +45,14 @@ pub use compile::{compile, count_rules};
 pub use context::variables::{Entropy, Environment};
 pub use document::{
     account::Account,
+    brake::{BrakeSettings, DeletionLimit},
     clean_up::{CleanUp, clean_up_settings},
     controls::{MapShaping, compiled_annotations},
     id::{Family, PolicyId, RuleId},
     problem::Problem,
 };
 pub use evaluation::{
+    cel::passes_check,
     evaluate::{Evaluation, Request, Wanted, evaluate},
     explain::explain,
     extent::{Extent, extents},
@@ -73,4 +75,9 @@ pub use review::{
     patches::{patch_traps, removal_traps},
     placeholders::{field_naming, field_selecting, placeholder_traps, trigger_kinds},
 };
-pub use rule::model::{Policy, Rule};
+#[cfg(test)]
+pub use rule::waves::WaveSize;
+pub use rule::{
+    model::{Policy, Rule},
+    waves::{Wave, WaveCheck, WavePause, Waves},
+};

@@ -49,3 +49,11 @@ where
 pub fn millis_up_to(most: u64) -> Duration {
     Duration::from_millis(1 + random::<u64>().unwrap_or_default() % most)
 }
+
+pub fn below(limit: usize) -> usize {
+    random::<u32>().unwrap_or_default() as usize % limit
+}
+
+pub fn one_of<T: Clone>(choices: &[T]) -> T {
+    choices[below(choices.len())].clone()
+}

@@ -51,4 +51,5 @@ mod templates;
 mod tenants;
 mod triggers;
 mod update_requests;
+mod waves;
 mod webhook;

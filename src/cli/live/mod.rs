@@ -8,11 +8,13 @@ mod leader;
 mod plan;
 mod published;
 mod records;
+mod rollout;
 mod status;
 mod steer;
 
 pub use doctor::Doctor;
 pub use explain::Explain;
 pub use plan::Plan;
+pub use rollout::Rollout;
 pub use status::Status;
 pub use steer::{Order, Steer};

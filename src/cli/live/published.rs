@@ -22,7 +22,7 @@ impl Published {
         self.health.observed_generation == self.generation
     }
 
-    fn of(family: Family, raw: &Raw, records: &[Record]) -> Self {
+    pub fn of(family: Family, raw: &Raw, records: &[Record]) -> Self {
         let id = PolicyId::new(family, raw.namespace(), raw.name());
         let recorded = records.iter().filter_map(|record| record.health.as_ref()).find(|(uid, _)| uid == raw.uid());
         let compiled = || raw.parse(&id.key().resource).ok().and_then(|object| policy::compile(&object).ok());

@@ -7,7 +7,7 @@ use clap::Args;
 use jiff::Timestamp;
 
 use super::{
-    connection::{Connection, block_on},
+    connection::{Connection, Session, block_on},
     records::Record,
 };
 use crate::{
@@ -20,6 +20,8 @@ use crate::{
     cluster::Client,
     policy::{Family, PolicyId},
 };
+
+const MAX_CONFLICTS: usize = 5;
 
 #[derive(Clone, Copy)]
 pub enum Order {
@@ -54,16 +56,17 @@ impl Steer {
                 Order::Approve | Order::Hold => self.brake_record(session.records().await?, &candidates)?,
                 _ => self.live_policy(client, &candidates).await?,
             };
-            let mut object = client.get(&key).await?.with_context(|| format!("{key} is gone"))?.parse(&key.resource)?;
-            let path = ["metadata", "annotations", annotation];
-            match value {
-                Some(value) => put(&mut object, &path, String::into(value)),
-                None => drop(take(&mut object, &path)),
-            }
-            client.update_part(&key, "", &object).await.with_context(|| format!("cannot annotate {key}"))?;
+            annotate(client, &key, annotation, value).await?;
             output::print(&format!("{} {done}\n", self.policy))?;
             Ok(ExitCode::SUCCESS)
         })
+    }
+
+    /// Connects, and finds the policy that is meant.
+    pub(super) async fn find(&self) -> Result<(Session, ObjectKey)> {
+        let session = self.connection.open().await?;
+        let key = self.live_policy(&session.client, &self.candidates(session.namespace())?).await?;
+        Ok((session, key))
     }
 
     fn candidates(&self, namespace: &str) -> Result<Vec<PolicyId>> {
@@ -105,6 +108,24 @@ impl Steer {
             (Some(key), true) => Ok(key),
             (Some(_), false) => bail!("several kinds of policy have the name {}: use KIND/NAME", self.policy),
             (None, _) => bail!("policy {} {otherwise}", self.policy),
+        }
+    }
+}
+
+/// `None` removes the annotation.
+pub(super) async fn annotate(client: &Client, key: &ObjectKey, annotation: &str, value: Option<String>) -> Result<()> {
+    let mut conflicts = 0;
+    loop {
+        let mut object = client.get(key).await?.with_context(|| format!("{key} is gone"))?.parse(&key.resource)?;
+        let path = ["metadata", "annotations", annotation];
+        match &value {
+            Some(value) => put(&mut object, &path, value.as_str().into()),
+            None => drop(take(&mut object, &path)),
+        }
+        match client.update_part(key, "", &object).await {
+            // The controller may have just written its status.
+            Err(error) if error.is_conflict() && conflicts < MAX_CONFLICTS => conflicts += 1,
+            reply => return reply.map(drop).with_context(|| format!("cannot annotate {key}")),
         }
     }
 }

@@ -8,13 +8,17 @@ use std::{
 
 use serde_json::Value;
 
-use super::{lookups::LookupCache, permission::Permission, permissions::Permissions, shared_results::SharedResult};
+use super::{
+    frozen::FrozenInputs, lookups::LookupCache, permission::Permission, permissions::Permissions,
+    shared_results::SharedResult,
+};
 use crate::{
     api::{
         identity::Uid,
         labels,
         object::{Digest, Object},
         resource::ObjectKey,
+        selection::Selection,
     },
     plan,
     policy::{LookupMemory, Lookups, PolicyId, Read, RuleId, Scope, Unavailable},
@@ -25,6 +29,8 @@ pub struct CacheLookups<'a> {
     permissions: &'a Permissions,
     policy: &'a PolicyId,
     scope: &'a Scope,
+    /// These stand in for what the cache has.
+    frozen: Option<&'a FrozenInputs>,
     asked: RefCell<Asked>,
     /// Of the evaluation that is under way.
     memory: Cell<LookupMemory>,
@@ -73,6 +79,7 @@ impl<'a> CacheLookups<'a> {
             permissions,
             policy,
             scope,
+            frozen: None,
             asked: RefCell::default(),
             memory: Cell::default(),
             steps: Cell::new(0),
@@ -81,6 +88,10 @@ impl<'a> CacheLookups<'a> {
             downstreams: RefCell::default(),
             makers: RefCell::default(),
         }
+    }
+
+    pub fn seeing(self, frozen: Option<&'a FrozenInputs>) -> Self {
+        Self { frozen, ..self }
     }
 
     /// Whether the policy's account may have what the caches hold.
@@ -150,6 +161,11 @@ impl<'a> CacheLookups<'a> {
         parsed
     }
 
+    /// Results are shared only among the readers of the cache itself.
+    fn shareable<'r>(&self, read: &'r Read) -> Option<(&'r Selection, u64)> {
+        self.cache.fixed_revision(read).filter(|_| self.frozen.is_none_or(|frozen| frozen.get(read).is_none()))
+    }
+
     fn names_the_rule(&self, makers: &BTreeSet<RuleId>) -> bool {
         makers.iter().any(self.is_own)
     }
@@ -177,7 +193,8 @@ impl Lookups for CacheLookups<'_> {
     fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
         self.permit_reading(read)?;
         self.asked.borrow_mut().reads.insert(read.clone());
-        let texts = self.cache.answer(read, self.policy)?;
+        let frozen = self.frozen.and_then(|frozen| frozen.get(read));
+        let texts = frozen.map_or_else(|| self.cache.answer(read, self.policy), Ok)?;
         let mut found = texts.into_iter().map(|json| self.parse(json)).collect::<Result<_, _>>()?;
         self.sift_downstreams(&mut found);
         // A list that no watch can follow comes as one reply, with the objects inside it.
@@ -189,7 +206,7 @@ impl Lookups for CacheLookups<'_> {
     }
 
     fn shared_result(&self, read: &Read, query: Digest) -> Option<Arc<Value>> {
-        let (selection, revision) = self.cache.fixed_revision(read)?;
+        let (selection, revision) = self.shareable(read)?;
         let result = self.cache.results().get(selection, query, revision)?;
         self.permit_reading(read).ok().filter(|()| !self.names_the_rule(&result.makers))?;
         self.asked.borrow_mut().reads.insert(read.clone());
@@ -198,7 +215,7 @@ impl Lookups for CacheLookups<'_> {
 
     fn share_result(&self, read: &Read, query: Digest, value: &Value) {
         let makers = self.makers.borrow();
-        if let Some((selection, revision)) = self.cache.fixed_revision(read).filter(|_| !self.names_the_rule(&makers)) {
+        if let Some((selection, revision)) = self.shareable(read).filter(|_| !self.names_the_rule(&makers)) {
             let result = SharedResult { revision, value: Arc::new(value.clone()), makers: Arc::new(makers.clone()) };
             self.cache.results().insert(selection, query, result);
         }

@@ -99,6 +99,11 @@ impl LookupCache {
         Some((selection, self.watches.revision_of(selection)?))
     }
 
+    /// While this stays the same, so do the selection's objects. `None` unless they are known.
+    pub fn version_of(&self, selection: &Selection) -> Option<u64> {
+        self.watches.revision_of(selection)
+    }
+
     pub fn watch_for(&self, read: &Read) -> Option<&Watch> {
         self.watches.watch_for(selection_of(read)?)
     }

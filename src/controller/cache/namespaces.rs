@@ -19,6 +19,7 @@ pub struct Namespaces {
 pub struct Namespace {
     pub labels: Arc<[(Text, Text)]>,
     pub version: Version,
+    pub created: i64,
     /// When it began to terminate.
     deleted: Option<i64>,
 }
@@ -59,6 +60,7 @@ impl Namespaces {
         let namespace = Namespace {
             labels: raw.labels().map(|(key, value)| (names.text(key), names.text(value))).collect(),
             version: raw.version(),
+            created: raw.created(),
             deleted: raw.deleted(),
         };
         self.version = self.version.max(raw.version());
@@ -80,6 +82,10 @@ impl Namespaces {
 
     pub fn get(&self, name: &str) -> Option<&Namespace> {
         self.by_name.get(name)
+    }
+
+    pub fn live(&self) -> impl Iterator<Item = &Text> {
+        self.by_name.iter().filter(|(_, namespace)| namespace.deleted.is_none()).map(|(name, _)| name)
     }
 
     pub fn version(&self) -> Version {

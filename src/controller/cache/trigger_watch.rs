@@ -27,7 +27,8 @@ use crate::{
 /// What one rule needs from a watch.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Interest {
-    matcher: Matcher,
+    /// The rule's, and that of its previous revision while that serves some namespaces.
+    matchers: Vec<Matcher>,
     projection: Projection,
     /// Without the objects that do not match, one that starts to could not be told from a new one.
     keeps_all: bool,
@@ -38,17 +39,19 @@ pub struct Interest {
 }
 
 impl Interest {
-    pub fn of(rule: &Rule, exceptions: &[Arc<Exception>]) -> Self {
-        let mut projection = rule.projection.clone();
+    pub fn of<'a>(revisions: impl Iterator<Item = &'a Rule> + Clone, exceptions: &[Arc<Exception>]) -> Self {
+        let mut projection = Projection::default();
+        revisions.clone().for_each(|rule| projection.merge(&rule.projection));
         exceptions.iter().for_each(|exception| projection.merge(&exception.projection));
+        let any = |holds: fn(&Rule) -> bool| revisions.clone().any(holds);
         Self {
-            matcher: rule.matcher.clone(),
-            keeps_all: rule.tells_operations_apart(),
-            reads_old_object: rule.reads_old_object,
-            checks_requests: rule.admission.is_some(),
-            is_level_triggered: rule.synchronize
-                && rule.serves_existing
-                && !(rule.tells_operations_apart() || rule.reads_old_object || rule.admission.is_some()),
+            matchers: revisions.clone().map(|rule| rule.matcher.clone()).collect(),
+            keeps_all: any(Rule::tells_operations_apart),
+            reads_old_object: any(|rule| rule.reads_old_object),
+            checks_requests: any(|rule| rule.admission.is_some()),
+            is_level_triggered: !any(|rule| {
+                !rule.synchronize || !rule.serves_existing || rule.tells_operations_apart()
+            }),
             projection,
         }
     }
@@ -75,7 +78,7 @@ impl Listener {
     /// Whether what is kept for this rule is enough for another.
     fn provides_for(&self, other: &Interest) -> bool {
         self.has_list
-            && (self.has_matched_all || self.interest.matcher == other.matcher)
+            && (self.has_matched_all || self.interest.matchers == other.matchers)
             && self.interest.projection.contains(&other.projection)
     }
 }
@@ -180,7 +183,7 @@ impl TriggerWatch {
             let provider = self.listeners.values().find(|other| may_use_cache && other.provides_for(&interest));
             let has_list = provider.is_some();
             let has_matched_all = provider
-                .is_none_or(|provider| provider.has_matched_all && provider.interest.matcher == interest.matcher);
+                .is_none_or(|provider| provider.has_matched_all && provider.interest.matchers == interest.matchers);
             needs_list |= !has_list;
             self.listeners.insert(rule, Box::new(Listener { interest, has_list, has_matched_all }));
         }
@@ -215,7 +218,9 @@ impl TriggerWatch {
             Update::Seen(raw) | Update::Gone(raw) => {
                 let is_gone = matches!(update, Update::Gone(_));
                 let is_bookkeeping = raw.namespace() == own_namespace
-                    && (raw.label(labels::LEDGER).is_some() || raw.label(labels::RECORD).is_some());
+                    && [labels::LEDGER, labels::RECORD, labels::REVISION]
+                        .iter()
+                        .any(|label| raw.label(label).is_some());
                 let projection = if is_bookkeeping { None } else { self.projection_for(resource, raw) };
                 let new = projection.map(|projection| {
                     let key = ObjectKey::new(resource, names.text(raw.namespace()), names.text(raw.name()));
@@ -236,14 +241,14 @@ impl TriggerWatch {
     fn projection_for(&mut self, resource: &Resource, raw: &Raw) -> Option<Projection> {
         let (outline, mut is_wanted, mut projection) = (raw.outline(), false, Projection::default());
         for Listener { interest, has_matched_all, .. } in self.listeners.values_mut().map(Box::as_mut) {
-            let matches = interest.matcher.could_match(resource, &outline);
+            let matches = interest.matchers.iter().any(|matcher| matcher.could_match(resource, &outline));
             *has_matched_all &= matches;
             is_wanted |= matches || interest.keeps_all;
             if matches || interest.reads_old_object {
                 projection.merge(&interest.projection);
             } else {
                 // This keeps enough of the object for the rule to see again that it does not match.
-                interest.matcher.add_reads(&mut projection);
+                interest.matchers.iter().for_each(|matcher| matcher.add_reads(&mut projection));
             }
         }
         is_wanted.then_some(projection)
@@ -260,7 +265,7 @@ impl TriggerWatch {
         }
         let (interests, mut essential) =
             (self.listeners.values().map(|listener| &listener.interest), Projection::default());
-        interests.clone().for_each(|interest| interest.matcher.add_reads(&mut essential));
+        interests.clone().flat_map(|interest| &interest.matchers).for_each(|matcher| matcher.add_reads(&mut essential));
         trigger.fit(memory, known.map(|known| &**known), essential, interests.map(|interest| &interest.projection));
         self.may_have_large = true;
         Arc::new(trigger)

@@ -16,7 +16,10 @@ use crate::{
         context::Leadership,
         generate,
         ledger::Loss,
-        work::rules::{self, Rebuilt},
+        work::{
+            revisions,
+            rules::{self, Rebuilt},
+        },
     },
 };
 
@@ -33,13 +36,17 @@ pub fn run(engine: &mut Engine) {
         }
         engine.startup = Startup::Synced;
     }
-    if has_read_what_was_stored(engine) {
-        take_the_lead(engine);
-        rollouts::resume(engine);
+    if has_read_ledgers_and_requests(engine) {
+        revisions::note_stored(&mut engine.cx);
+        if !engine.cx.stagings.has_unread() {
+            take_the_lead(engine);
+            rollouts::resume(engine);
+        }
     }
     rebuild_stale_policies(engine);
 
     let Engine { cx, work, .. } = engine;
+    revisions::look_for_new(work, cx);
     let (has_new_trust, may_start) = (std::mem::take(&mut engine.has_new_trust), std::mem::take(&mut engine.may_start));
     if has_new_trust || !may_start.is_empty() {
         if cx.leadership.leads() {
@@ -77,7 +84,7 @@ fn rebuild_stale_policies(engine: &mut Engine) {
     engine.may_start.extend(rebuilt.into_iter().map(|rebuilt| rebuilt.policy));
 }
 
-fn has_read_what_was_stored(Engine { cx, .. }: &Engine) -> bool {
+fn has_read_ledgers_and_requests(Engine { cx, .. }: &Engine) -> bool {
     cx.leadership == Leadership::Promoted
         && cx.cache.core.is_synced(CoreWatch::Ledgers)
         && cx.cache.core.get(CoreWatch::UpdateRequests).is_none_or(Watch::has_answered)

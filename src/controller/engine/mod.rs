@@ -17,5 +17,6 @@ mod rollouts;
 mod state;
 pub mod updates;
 pub mod upkeep;
+mod waves;
 
 pub use state::Engine;

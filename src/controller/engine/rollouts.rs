@@ -33,6 +33,7 @@ pub(super) fn conclude(Engine { cx, work, .. }: &mut Engine) {
     });
     let is_blocked = |policy: &PolicyId| {
         cx.reports.failures.has_any_of(policy)
+            || cx.has_waves_to_go(policy)
             || cx.policies.is_suspended(policy)
             || cx.ledgers.get(policy).engaged_brake().is_some()
             || !status::obstacles(work, cx, policy).is_empty()

@@ -33,6 +33,7 @@ pub fn on_update(engine: &mut Engine, watch: &WatchId, update: Update) {
             generate::downstreams::on_update(&mut engine.work.generator, &mut engine.cx, kind, update)
         }
         WatchId::Lookup(selection) => {
+            engine.cx.stagings.note_possible_news();
             let (has_new_trust, woken) = engine.cx.cache.lookups.apply(selection, update);
             woken.into_iter().for_each(|woken| routing::wake_readers(&mut engine.work, &mut engine.cx, woken));
             has_new_trust
@@ -50,6 +51,7 @@ pub fn on_answer(engine: &mut Engine, call: &Arc<Call>, answer: Result<Vec<Value
 }
 
 pub fn on_fetch(engine: &mut Engine, selection: &Selection, fetched: Result<Vec<Raw>, ApiError>) {
+    engine.cx.stagings.note_possible_news();
     for woken in engine.cx.cache.lookups.note_fetched(selection, fetched) {
         routing::wake_readers(&mut engine.work, &mut engine.cx, woken);
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::{
     rollouts,
     state::{Engine, Startup},
+    waves,
 };
 use crate::{
     ambient,
@@ -51,6 +52,7 @@ pub fn tend(engine: &mut Engine, pass: Pass, alarm: &mut Alarm) {
         let answer = |policy: &PolicyId, brake: &_| publish::brake_answer(requests, policy, brake);
         generate::brake::advance(&mut work.generator, cx, answer, alarm);
     }
+    waves::advance(engine, alarm);
     if may_publish(engine) {
         publish::resume(&mut engine.requests, &mut engine.work, &mut engine.cx);
         rollouts::conclude(engine);
@@ -98,6 +100,7 @@ pub fn sweep(Engine { cx, work, requests, .. }: &mut Engine) {
     if let Some(woken) = cx.cache.lookups.sweep(Grace::OneSweep) {
         routing::wake_readers(work, cx, woken);
     }
+    cx.stagings.note_possible_news();
     let refused = cx.cache.permissions.sweep();
     routing::wake_readers(work, cx, Woken::by_an_answer(refused));
     let may_get_one_offs = !cx.cache.core.is_synced(CoreWatch::UpdateRequests) || requests.holds_unstarted_work();

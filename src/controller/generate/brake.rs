@@ -20,8 +20,8 @@ use crate::{
         report::Event,
     },
     message::Secrecy,
-    plan::{Brake, BrakeAnswer, BrakeDecision, BrakeState},
-    policy::PolicyId,
+    plan::{Brake, BrakeAnswer, BrakeDecision, BrakeOptions, BrakeState},
+    policy::{DeletionLimit, PolicyId},
 };
 
 /// As long as the longest backoff, after which a lookup that failed for a moment has answered.
@@ -37,8 +37,9 @@ struct Deletions {
     cleared: HashSet<ObjectKey>,
     /// How many may yet come to wait for a person, once their fate is known.
     spared_for_now: usize,
-    /// How many were let through while the fate of others was open, and when. Those count together with these.
-    passed_in_part: Option<(usize, Instant)>,
+    /// How many were let through while the fate of others was open, when, and in which revision's waves. Those count
+    /// together with these.
+    passed_in_part: Option<(usize, Instant, Option<u64>)>,
 }
 
 impl Brakes {
@@ -95,18 +96,22 @@ pub(super) fn count(generator: &mut Generator, cx: &mut Context, policy: &Policy
     let is_doomed =
         |key: &ObjectKey| counts_towards_brake(generator, cx, policy, key) && !generator.brakes.is_cleared(policy, key);
     let doomed = generator.slots.keys_where(|key, _| is_doomed(key));
-    let is_partial = cx.policies.rules_of(policy).any(|bound| generator.items.undecided(bound.id()).is_some())
+    let in_waves =
+        cx.ledgers.waves(policy).filter(|progress| progress.is_unfinished()).map(|progress| progress.revision);
+    let is_partial = in_waves.is_some()
+        || cx.policies.rules_of(policy).any(|bound| generator.items.undecided(bound.id()).is_some())
         || generator.slots.unordered().any(|(key, slot)| is_spared_for_now(generator, cx, policy, key, slot));
+    let options = cx.brake_options(policy, || count_downstreams(generator, policy));
     let deletions = generator.brakes.0.entry(policy.clone()).or_default();
     let earlier = deletions
         .passed_in_part
         .take()
-        .filter(|(_, at)| at.elapsed() < COUNT_TOGETHER_FOR)
-        .map_or(0, |(passed, _)| passed);
+        .filter(|(_, at, revision)| at.elapsed() < COUNT_TOGETHER_FOR || (in_waves.is_some() && *revision == in_waves))
+        .map_or(0, |(passed, ..)| passed);
     let stored = cx.ledgers.get(policy).content().brake.as_ref();
-    match Brake::decide(stored, doomed.len(), earlier, cx.options.brake, !cx.leadership.is_warm()) {
+    match Brake::decide(stored, doomed.len(), earlier, options, !cx.leadership.is_warm()) {
         BrakeDecision::Pass => {
-            deletions.passed_in_part = is_partial.then(|| (earlier + doomed.len(), Instant::now()));
+            deletions.passed_in_part = is_partial.then(|| (earlier + doomed.len(), Instant::now(), in_waves));
             deletions.cleared.extend(doomed);
         }
         BrakeDecision::Join => deletions.waiting = doomed.into_iter().collect(),
@@ -115,6 +120,24 @@ pub(super) fn count(generator: &mut Generator, cx: &mut Context, policy: &Policy
             deletions.waiting = doomed.into_iter().collect();
         }
     }
+}
+
+pub fn count_downstreams(generator: &Generator, policy: &PolicyId) -> usize {
+    let owners = generator.slots.values().filter_map(|slot| Some(slot.removable()?.1));
+    owners.filter(|owner| owner.rule.policy == *policy).count()
+}
+
+/// The policy's options, for all but their limit.
+fn timing(cx: &Context, policy: &PolicyId) -> BrakeOptions {
+    cx.brake_options(policy, || 0)
+}
+
+/// Whether the policy would delete the object, and lets no deletion through without a wait. Until then any rule that
+/// renders the object for the same trigger may have it, so that a policy can be split in two steps.
+pub(super) fn is_on_offer(generator: &Generator, cx: &Context, policy: &PolicyId, key: &ObjectKey) -> bool {
+    let limit = cx.ledgers.get(policy).content().brake_settings.limit;
+    matches!(limit, Some(DeletionLimit::Count(0) | DeletionLimit::Percent(0)))
+        && counts_towards_brake(generator, cx, policy, key)
 }
 
 fn engage(cx: &mut Context, policy: &PolicyId, count: usize) {
@@ -143,7 +166,7 @@ pub fn message(generator: &Generator, cx: &Context, policy: &PolicyId) -> Option
         generator.brakes.0.get(policy).map_or(0, |deletions| deletions.waiting.len() + deletions.spared_for_now);
     let count = if waiting > 0 { waiting } else { brake.count };
     let approve = "`offshoot approve`, or offshoot.dev/approve=true on their UpdateRequest, deletes them now";
-    Some(match brake.release_time(cx.options.brake).and_then(|time| Timestamp::from_second(time).ok()) {
+    Some(match brake.release_time(timing(cx, policy)).and_then(|time| Timestamp::from_second(time).ok()) {
         Some(time) => format!(
             "{count} downstreams will be deleted at {time}; {approve}; `offshoot hold`, or offshoot.dev/hold=true, stops the clock"
         ),
@@ -165,14 +188,14 @@ pub fn advance(
     for policy in cx.policies.ids().filter(is_busy).cloned().collect::<Vec<_>>() {
         forget_what_is_over(generator, cx, &policy);
         let Some(engaged) = cx.ledgers.get(&policy).engaged_brake() else { continue };
-        let mut brake = engaged.at(ambient::now().as_second(), answer(&policy, engaged), cx.options.brake);
+        let mut brake = engaged.at(ambient::now().as_second(), answer(&policy, engaged), timing(cx, &policy));
         if brake.released {
             let deletions = generator.brakes.0.entry(policy.clone()).or_default();
             tracing::info!(%policy, "deleting the {} downstreams that waited", deletions.waiting.len());
             brake.count = brake.count.max(deletions.waiting.len());
             deletions.waiting.iter().for_each(|key| generator.slots.push(key, Lane::Bulk));
             deletions.cleared.extend(deletions.waiting.drain());
-        } else if let Some(last_second) = brake.release_time(cx.options.brake) {
+        } else if let Some(last_second) = brake.release_time(timing(cx, &policy)) {
             alarm.set_at_second(last_second.saturating_add(1));
         }
         cx.ledgers.get_mut(&policy).set_brake(Some(brake));
@@ -190,7 +213,8 @@ fn forget_what_is_over(generator: &mut Generator, cx: &mut Context, policy: &Pol
     deletions.cleared.retain(is_doomed);
     let stored = cx.ledgers.get(policy).content().brake.as_ref();
     // A hold must outlast a moment in which nothing is sure to be deleted.
-    let awaits_a_person = stored.is_some_and(|brake| !brake.released && brake.release_time(cx.options.brake).is_none());
+    let awaits_a_person =
+        stored.is_some_and(|brake| !brake.released && brake.release_time(timing(cx, policy)).is_none());
     deletions.spared_for_now = if awaits_a_person && deletions.waiting.is_empty() {
         generator.slots.unordered().filter(|(key, slot)| is_spared_for_now(generator, cx, policy, key, slot)).count()
     } else {

@@ -19,6 +19,7 @@ use crate::{
         ledger::Eligibility,
         queue::{Lane, Pace, Party, Purpose},
         report::{NewFailure, nameless_reference, reference, summarise},
+        staging::namespace_of,
     },
     plan::{ClaimMode, ItemId, Presence, Rendering},
     policy::{Evaluation, Operations},
@@ -105,6 +106,11 @@ fn evaluate(generator: &mut Generator, cx: &mut Context, id: &ItemId, lane: Lane
         cx.count_run(&bound.rule, item.trigger(), item.operations(), result, began);
     }
     let steps = rendered.steps;
+    // Which revision serves a namespace depends on its age.
+    let namespace = namespace_of(&item.trigger().key).clone();
+    if rendered.awaits_wave && cx.cache.namespaces.presence(&namespace) == Presence::Absent {
+        generator.items.await_namespace(id, &namespace);
+    }
 
     let is_decided = record_verdict(generator, cx, id, &mut rendered, may_come_to_match);
     record(generator, cx, id, rendered, Situation { is_once, may_inherit, is_decided }, lane);
@@ -202,6 +208,7 @@ fn record_verdict(
         item.add_operations(Operations::ANY_LIVE);
         rendered.is_dormant = false;
     }
+    item.note_evaluated(evaluation.applies, rendered.awaits_wave);
     if is_decided && item.note_verdict(evaluation.applies) && may_come_to_match {
         cx.ledgers.get_mut(&id.rule.policy).save_soon();
     }

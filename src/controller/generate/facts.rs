@@ -156,6 +156,7 @@ fn unclaimed(generator: &Generator, cx: &Context, key: &ObjectKey, slot: &Slot) 
             && stage::is_past(generator, cx, Part::Kind(&key.resource, &key.namespace), Stage::Evaluating),
         brake: if is_to_go { brake::state(generator, cx, policy, key) } else { BrakeState::Passes },
         is_suspended: cx.policies.is_suspended(policy),
+        awaits_ledger: cx.has_waves_to_go(policy) && !cx.ledgers.get(policy).is_stored(),
         checks: if is_to_go { removal_facts::checks(generator, cx, slot, owner) } else { Vec::new() },
     })
 }

@@ -1,8 +1,8 @@
 //! The state of generating.
 
 use super::{
-    brake::Brakes, downstreams::DownstreamWatches, items::Items, recent_renderings::RecentRenderings,
-    repetition::Cycles, requesters::Unattributed, slots::Slots, sources::UnlabelledSources,
+    brake::Brakes, cycles::Cycles, downstreams::DownstreamWatches, items::Items, recent_renderings::RecentRenderings,
+    requesters::Unattributed, slots::Slots, sources::UnlabelledSources,
 };
 use crate::{api::resource::ObjectKey, controller::cache::Watcher, plan::ItemId, policy::PolicyId};
 

@@ -21,6 +21,10 @@ pub struct Item {
     /// What has changed since its last complete evaluation.
     changed: Changed,
     coverage: Coverage,
+    /// The rule applied to the trigger when it was last evaluated.
+    applies: bool,
+    /// Its wave has not come, and will change what it wants.
+    awaits_wave: bool,
     claims: Box<[Arc<ObjectKey>]>,
     state: State,
 }
@@ -78,6 +82,8 @@ impl Item {
             changed_at: None,
             changed: Changed::Nothing,
             coverage: Coverage::Complete,
+            applies: false,
+            awaits_wave: false,
             claims: Box::default(),
             state,
         }
@@ -116,6 +122,14 @@ impl Item {
 
     pub fn coverage(&self) -> Coverage {
         self.coverage
+    }
+
+    pub fn applies(&self) -> bool {
+        self.applies
+    }
+
+    pub fn awaits_wave(&self) -> bool {
+        self.awaits_wave && self.operations() != Operations::NONE
     }
 
     pub fn claims(&self) -> &[Arc<ObjectKey>] {
@@ -263,6 +277,10 @@ impl Item {
             State::Synchronized { .. } | State::OneOff { .. } => {}
         }
         false
+    }
+
+    pub fn note_evaluated(&mut self, applies: bool, awaits_wave: bool) {
+        (self.applies, self.awaits_wave) = (applies, awaits_wave);
     }
 
     pub fn set_coverage(&mut self, coverage: Coverage) {

@@ -15,6 +15,7 @@
 pub mod adoption;
 pub mod brake;
 mod claims;
+mod cycles;
 pub mod downstreams;
 pub mod evaluation;
 pub mod executions;
@@ -30,8 +31,8 @@ pub mod provenance;
 mod recent_renderings;
 mod removal_facts;
 mod rendering;
-mod repetition;
 mod requesters;
+mod serving;
 mod slot;
 mod slot_table;
 mod slots;
@@ -44,5 +45,5 @@ mod undecided;
 
 pub use generator::Generator;
 pub use item::{Coverage, Item};
-pub use removal_facts::awaits_clean_up;
+pub use removal_facts::{awaits_clean_up, is_to_be_removed};
 pub use slot::Slot;

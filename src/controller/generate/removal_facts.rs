@@ -9,7 +9,12 @@ use crate::{
         identity::Uid,
         resource::{ObjectKey, Resource},
     },
-    controller::{cache::CoreWatch, context::Context, policies::BoundRule},
+    controller::{
+        cache::CoreWatch,
+        context::Context,
+        policies::{BoundRule, Edit},
+        staging::{Standing, namespace_of_owner},
+    },
     plan::{
         self, Check, ClaimEnd, ClaimMode, ItemId, ObjectFacts, Observed, Owner, Presence, RemovalFacts, RuleFacts,
         Verdict,
@@ -35,6 +40,11 @@ pub fn verdict(generator: &Generator, cx: &Context, key: &ObjectKey, slot: &Slot
 pub fn awaits_clean_up(generator: &Generator, cx: &Context, key: &ObjectKey, slot: &Slot) -> bool {
     cx.cache.namespaces.presence(&key.namespace) == Presence::Live
         && verdict(generator, cx, key, slot).is_some_and(|verdict| !matches!(verdict, Verdict::Keep(_)))
+}
+
+pub fn is_to_be_removed(generator: &Generator, cx: &Context, key: &ObjectKey, slot: &Slot) -> bool {
+    cx.cache.namespaces.presence(&key.namespace) == Presence::Live
+        && matches!(verdict(generator, cx, key, slot), Some(Verdict::Delete(_) | Verdict::Release(_)))
 }
 
 /// Whether the policy would delete the object for something other than what the object's own trigger did.
@@ -65,6 +75,12 @@ fn rule_facts(generator: &Generator, cx: &Context, slot: &Slot, observed: &Obser
     let Some(entry) = cx.ledgers.rule(&owner.rule).filter(|entry| entry.synchronize) else {
         return RuleFacts::Unsynchronized;
     };
+    let (end, standing) = (owners_claim_end(slot, owner), cx.standing(policy, namespace_of_owner(owner)));
+    let is_reached = matches!(standing, Standing::Unstaged | Standing::Reached(Some(_)));
+    // Going back to the previous revision deletes nothing, so only its own trigger can end an object before its wave.
+    if !is_reached && !end.is_some_and(ClaimEnd::is_trigger_event) {
+        return RuleFacts::Undecided;
+    }
     let Some(bound) = cx.policies.rule(&owner.rule) else {
         let has_its_crd =
             || cx.cache.kinds.crd_uid(&policy.key().resource) == Some(&cx.ledgers.get(policy).content().crd);
@@ -79,6 +95,9 @@ fn rule_facts(generator: &Generator, cx: &Context, slot: &Slot, observed: &Obser
     if !has_verdict_on(generator, bound, owner) {
         return RuleFacts::Undecided;
     }
+    if is_reached && bound.edit == Edit::Removed && !end.is_some_and(ClaimEnd::is_trigger_event) {
+        return RuleFacts::Deleted { orphan: entry.orphan };
+    }
     let is_trigger_gone =
         cx.cache.triggers.of(bound.watches()).all(|(_, watch)| watch.get(&owner.trigger_uid).is_none());
     if is_trigger_gone && bound.rule.matcher.runs_on_delete() {
@@ -88,7 +107,12 @@ fn rule_facts(generator: &Generator, cx: &Context, slot: &Slot, observed: &Obser
     if is_trigger_gone && trigger_kind(cx, owner).is_none_or(|kind| cx.cache.kinds.is_younger_than(kind, observed)) {
         return RuleFacts::LostTriggerKind;
     }
-    RuleFacts::Running { end: owners_claim_end(slot, owner), has_same_target: bound.rule.has_origin(owner.origin) }
+    let mut revisions = bound.revisions().take(if is_reached { 1 } else { 2 });
+    let has_same_target = revisions.any(|rule| rule.has_origin(owner.origin));
+    let keeps_copy = owner.cloned
+        && cx.ledgers.get(policy).content().brake_settings.keeps_copies
+        && generator.items.get(&ItemId::of_owner(owner)).is_some_and(|item| item.applies());
+    if keeps_copy && has_same_target { RuleFacts::KeepsCopy } else { RuleFacts::Running { end, has_same_target } }
 }
 
 fn owners_claim_end(slot: &Slot, owner: &Owner) -> Option<ClaimEnd> {
@@ -109,7 +133,7 @@ fn has_verdict_on(generator: &Generator, bound: &BoundRule, owner: &Owner) -> bo
 
 fn undecided_claimant(generator: &Generator, cx: &Context, key: &ObjectKey, owner: &Owner) -> Option<Uid> {
     let maker = &owner.rule;
-    let is_deleted = cx.policies.rule(maker).is_none();
+    let is_deleted = cx.policies.rule(maker).is_none_or(|bound| bound.edit == Edit::Removed);
     let of_sibling = |bound: &BoundRule| {
         // The deleted rule may only have been renamed.
         if is_deleted && !has_verdict_on(generator, bound, owner) {

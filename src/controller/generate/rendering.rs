@@ -1,6 +1,13 @@
 //! Runs a rule for one item, from the caches. It changes nothing.
 
-use super::{handover, item::Item, provenance, slot::Slot, slots::Slots};
+use super::{
+    handover,
+    item::Item,
+    provenance,
+    serving::{RuleRevision, Serving, serving},
+    slot::Slot,
+    slots::Slots,
+};
 use crate::{
     ambient::{self, HashSet},
     api::{object::Digest, resource::ObjectKey},
@@ -11,7 +18,7 @@ use crate::{
     },
     message::draft,
     plan::{self, Desired, Inputs, ItemId, Lineage, Owner, RandomSeed, Rendering},
-    policy::{self, Entropy, Extent, Operations, Problem, Read, Rule, RuleId, Unavailable},
+    policy::{self, Entropy, Evaluation, Extent, Operations, Problem, Read, Rule, RuleId, Unavailable},
 };
 
 #[derive(Default)]
@@ -26,11 +33,49 @@ pub struct Rendered {
     pub extents: Vec<Extent>,
     /// The policy's account may not read the trigger.
     pub is_trigger_unreadable: bool,
+    /// Its wave has not come, and will change what it wants.
+    pub awaits_wave: bool,
     pub steps: usize,
 }
 
 pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item: &Item) -> Rendered {
-    let (rule, trigger) = (&bound.rule, item.trigger());
+    let render = |revision| render_revision(slots, cx, id, (bound, revision), item);
+    let is_dormant = item.operations() == Operations::NONE;
+    let (mut result, coming) = match serving(cx, bound, item) {
+        Serving::Now(revision) => return render(revision),
+        Serving::Until(previous, coming) => (render(previous), coming),
+        Serving::Nothing(coming) => (Rendered { is_dormant, ..Rendered::default() }, coming),
+        Serving::Held(coming) => (Rendered { is_dormant, is_undecided: true, ..Rendered::default() }, Some(coming)),
+    };
+    let trial = coming.map(render).unwrap_or_default();
+    result.steps += trial.steps;
+    result.awaits_wave = !is_dormant && differ(&result, &trial);
+    // Work that is done once would be over before its wave.
+    result.is_undecided |= !item.is_synchronized() && !item.is_one_off() && may_apply(&trial) && !may_apply(&result);
+    result
+}
+
+/// Whether the second may want something else than the first.
+fn differ(first: &Rendered, second: &Rendered) -> bool {
+    let [wanted, to_come] =
+        [first, second].map(|own| own.rendering.desired.iter().map(|object| (&object.key, object.fingerprint)));
+    let Evaluation { pending, errors, missing, .. } = &second.rendering.evaluation;
+    !wanted.eq(to_come) || *pending || !errors.is_empty() || !missing.is_empty()
+}
+
+fn may_apply(rendered: &Rendered) -> bool {
+    let evaluation = &rendered.rendering.evaluation;
+    evaluation.applies || evaluation.pending || !evaluation.errors.is_empty()
+}
+
+fn render_revision(
+    slots: &Slots,
+    cx: &Context,
+    id: &ItemId,
+    (bound, revision): (&BoundRule, RuleRevision<'_>),
+    item: &Item,
+) -> Rendered {
+    let (rule, trigger) = (revision.rule, item.trigger());
     let mut result = Rendered { is_dormant: item.operations() == Operations::NONE, ..Rendered::default() };
     if rule.admission.is_some() && item.admission().is_none() {
         result.is_undecided = !item.was_turned_down();
@@ -43,7 +88,7 @@ pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item:
         Maker::Us { depth, for_tenant, .. } => rule.chain_length(depth.saturating_add(1), for_tenant),
         Maker::Other | Maker::Unproven(_) => 0,
     };
-    let inputs = bound.inputs(&cx.cache, trigger, item.old(), item.admission());
+    let inputs = Inputs { rule: rule.clone(), ..bound.inputs(&cx.cache, trigger, item.old(), item.admission()) };
     if inputs.is_filtered_out() {
         result.rendering.evaluation.excepted = true;
         return result;
@@ -63,7 +108,8 @@ pub fn render(slots: &Slots, cx: &Context, id: &ItemId, bound: &BoundRule, item:
         slots,
         item,
         inputs: &inputs,
-        lookups: CacheLookups::new(&cx.cache.lookups, &cx.cache.permissions, (&rule.id.policy, &bound.scope), &is_own),
+        lookups: CacheLookups::new(&cx.cache.lookups, &cx.cache.permissions, (&rule.id.policy, &bound.scope), &is_own)
+            .seeing(revision.frozen),
         is_own: &is_own,
         lineage: Lineage {
             rule,

@@ -4,11 +4,10 @@ use std::{num::NonZeroU64, time::Duration};
 
 use tokio::time::Instant;
 
-use super::repetition::Repetition;
 use crate::{
     api::identity::Version,
     controller::{
-        queue::{Party, Retry},
+        queue::{Party, Repetition, Retry},
         report::RolloutToken,
     },
     plan::{Claim, ClaimEnd, ClaimMode, Fingerprint, FormerStamp, ItemId, Observed, Owner},

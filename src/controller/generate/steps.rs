@@ -180,8 +180,13 @@ fn serve_dormant_owners(generator: &mut Generator, cx: &mut Context, turn: &Turn
     };
     let dormant =
         slot.claims().iter().filter(|claim| !claim.is_active() && claim.fingerprint.is_some()).map(|claim| &claim.item);
-    let owners: Vec<ItemId> =
-        dormant.filter(|id| handover::is_made_for(&generator.items, cx, owner, id)).cloned().collect();
+    let is_on_offer_to = |id: &ItemId| {
+        id.trigger == owner.trigger_uid
+            && !owner.rule.policy.distrusts(&id.rule.policy)
+            && brake::is_on_offer(generator, cx, &owner.rule.policy, &turn.key)
+    };
+    let is_its = |id: &&ItemId| handover::is_made_for(&generator.items, cx, owner, id) || is_on_offer_to(id);
+    let owners: Vec<ItemId> = dormant.filter(is_its).cloned().collect();
     for id in owners {
         if let Some(item) = generator.items.get_mut(&id) {
             item.add_operations(Operations::ANY_LIVE);

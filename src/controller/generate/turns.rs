@@ -117,6 +117,13 @@ pub fn wake_downstreams_of(generator: &mut Generator, policy: &PolicyId) {
     made.iter().for_each(|key| generator.slots.push(key, Lane::Bulk));
 }
 
+/// For when a wave has come, which may end the wait of what the policy no longer wants.
+pub fn wake_unclaimed_of(generator: &mut Generator, policy: &PolicyId) {
+    let is_its = |slot: &Slot| slot.removable().is_some_and(|(_, owner)| owner.rule.policy == *policy);
+    let unclaimed = generator.slots.keys_where(|_, slot| !slot.has_active_claim() && is_its(slot));
+    unclaimed.iter().for_each(|key| generator.slots.push(key, Lane::Bulk));
+}
+
 pub fn retry_downstream(generator: &mut Generator, key: &ObjectKey) {
     generator.slots.push_without_backoff(key, Lane::Bulk);
 }

@@ -64,6 +64,9 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
     content.generation = live.generation;
     content.account.clone_from(&facts.account);
     content.delete_stateful = live.controls.deletes_stateful;
+    if let Ok(compiled) = &live.compiled {
+        content.brake_settings = compiled.brake;
+    }
     if let Some(crd) = facts.crd {
         content.crd = crd.clone();
     }

@@ -4,7 +4,10 @@
 
 use std::borrow::Cow;
 
-use super::format::{Content, DIGEST_BYTES, Digests, PatchProgress, RuleEntry};
+use super::{
+    digests::{DIGEST_BYTES, Digests},
+    format::{Content, PatchProgress, RuleEntry},
+};
 
 /// A ConfigMap holds 1 MiB.
 pub const MAX_BYTES: usize = 1_000_000;

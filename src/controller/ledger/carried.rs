@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use serde::{Deserialize, Serialize};
 
-use super::format::uid_digest;
+use super::digests::uid_digest;
 use crate::api::{identity::Uid, object::Digest};
 
 /// About 215 KB of a ConfigMap's 1 MiB. Past it, whatever an object holds is carried over.

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{
+    digests::{DIGEST_BYTES, Digests, uid_digest},
     eligibility::Eligibility,
-    format::{DIGEST_BYTES, Digests, PatchProgress, Progress, Revisions, RuleEntry, uid_digest},
+    format::{PatchProgress, Progress, Revisions, RuleEntry},
     recall::{has_status, match_digest},
 };
 use crate::{

@@ -5,11 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::carried::CarriedValues;
+use super::{carried::CarriedValues, digests::Digests, wave_progress::WaveProgress};
 use crate::{
     api::{
         identity::{Uid, Version},
@@ -18,7 +17,7 @@ use crate::{
         resource::{ObjectKey, Resource, Text, well_known},
     },
     plan::{Brake, Moment},
-    policy::{Account, Admission, Operations, PolicyId},
+    policy::{Account, Admission, BrakeSettings, Operations, PolicyId},
 };
 
 const FORMAT: &str = "v1";
@@ -26,8 +25,6 @@ const FORMAT: &str = "v1";
 /// controller's rights, so it gets a format that such a release leaves alone.
 const FORMAT_WITH_ACCOUNT: &str = "v2";
 const FIELD: &str = "ledger.json";
-/// What one of [`Digests`] takes, rounded up.
-pub(super) const DIGEST_BYTES: usize = 11;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -51,6 +48,10 @@ pub struct Content {
     pub executions: Digests,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub brake: Option<Brake>,
+    #[serde(skip_serializing_if = "BrakeSettings::is_unset")]
+    pub brake_settings: BrakeSettings,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waves: Option<Box<WaveProgress>>,
     /// Whom the policy acts as.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<Account>,
@@ -161,39 +162,6 @@ pub struct Started {
     pub operations: Operations,
     /// The targets that must not be patched again.
     pub done: Digests,
-}
-
-/// A set of short digests, stored as base64 of big-endian numbers. A trigger is in one by its [`uid_digest`].
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct Digests(pub BTreeSet<u64>);
-
-impl Digests {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn has_uid(&self, uid: &Uid) -> bool {
-        !self.is_empty() && self.0.contains(&uid_digest(uid))
-    }
-}
-
-impl From<Digests> for String {
-    fn from(digests: Digests) -> Self {
-        BASE64_STANDARD_NO_PAD.encode(digests.0.into_iter().flat_map(u64::to_be_bytes).collect::<Vec<_>>())
-    }
-}
-
-impl TryFrom<String> for Digests {
-    type Error = base64::DecodeError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        Ok(Self(BASE64_STANDARD_NO_PAD.decode(text)?.as_chunks().0.iter().copied().map(u64::from_be_bytes).collect()))
-    }
-}
-
-pub fn uid_digest(uid: &Uid) -> u64 {
-    Digest::of(uid).short()
 }
 
 pub fn own_write_digest(uid: &Uid, version: Version) -> u64 {

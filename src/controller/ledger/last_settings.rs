@@ -12,7 +12,7 @@ use crate::{
         raw::Raw,
         resource::Text,
     },
-    policy::CleanUp,
+    policy::{BrakeSettings, CleanUp},
 };
 
 /// A standby keeps what it saw for this long. By then a leader has stored it, or the standby leads.
@@ -30,10 +30,13 @@ struct Seen {
     at: Instant,
     clean_up: CleanUp,
     deletes_stateful: bool,
+    /// `None` if its annotations are not valid.
+    brake: Option<BrakeSettings>,
 }
 
 impl LastSettings {
     pub fn note(&mut self, policy: &Raw, settings: Vec<(Text, CleanUp)>) {
+        let brake = BrakeSettings::read(&policy.outline()).ok();
         for (rule, clean_up) in settings {
             let seen = Seen {
                 policy: policy.uid().into(),
@@ -41,6 +44,7 @@ impl LastSettings {
                 version: policy.version(),
                 at: Instant::now(),
                 clean_up,
+                brake,
                 deletes_stateful: policy.annotation(labels::DELETE_STATEFUL) == Some("true"),
             };
             self.by_rule.insert(rule, seen);
@@ -62,12 +66,13 @@ impl LastSettings {
                 seen.version > content.first_seen
             };
             let Some(entry) = content.rules.get_mut(&name).filter(|_| is_newer) else { continue };
-            let before = (entry.orphan, entry.synchronize, content.delete_stateful);
+            let before = (entry.orphan, entry.synchronize, content.delete_stateful, content.brake_settings);
             entry.orphan = seen.clean_up.orphan;
             // Objects that were never kept in step are not deleted for a setting that never took effect.
             entry.synchronize &= seen.clean_up.synchronize;
             content.delete_stateful = seen.deletes_stateful;
-            has_changed |= before != (entry.orphan, entry.synchronize, content.delete_stateful);
+            content.brake_settings = seen.brake.unwrap_or(content.brake_settings);
+            has_changed |= before != (entry.orphan, entry.synchronize, content.delete_stateful, content.brake_settings);
         }
         has_changed
     }

@@ -8,6 +8,7 @@ use std::{
 use super::{
     format::{Content, RuleEntry, Unreadable, key_of},
     policy_ledger::{Ledger, LedgerWrite},
+    wave_progress::WaveProgress,
 };
 use crate::{
     api::{
@@ -68,6 +69,10 @@ impl Ledgers {
 
     pub fn rule(&self, rule: &RuleId) -> Option<&RuleEntry> {
         self.get(&rule.policy).content().rules.get(&rule.name).map(Box::as_ref)
+    }
+
+    pub fn waves(&self, policy: &PolicyId) -> Option<&WaveProgress> {
+        self.get(policy).content().waves.as_deref()
     }
 
     pub fn is_any_being_stored(&self) -> bool {

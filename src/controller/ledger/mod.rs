@@ -11,18 +11,22 @@ mod alignment;
 mod budget;
 mod carried;
 mod checkpoint;
+mod digests;
 mod eligibility;
 mod format;
 mod last_settings;
 mod ledgers;
 mod policy_ledger;
 pub mod recall;
+mod wave_progress;
 
 pub use alignment::PolicyFacts;
 pub use checkpoint::{TriggerProgress, Unfinished, advance, lacks_first_revisions};
+pub use digests::{Digests, uid_digest};
 pub use eligibility::Eligibility;
 #[cfg(test)]
 pub use format::key_of;
-pub use format::{Digests, PatchProgress, RuleEntry, Started, adoption_digest, own_write_digest, uid_digest};
+pub use format::{PatchProgress, RuleEntry, Started, adoption_digest, own_write_digest};
 pub use ledgers::Ledgers;
 pub use policy_ledger::{LedgerWrite, Loss, Saved};
+pub use wave_progress::{Latest, Phase, RevisionId, WaveProgress};

@@ -10,6 +10,7 @@ use super::{
     budget,
     format::{Content, RuleEntry},
     last_settings::LastSettings,
+    wave_progress::WaveProgress,
 };
 use crate::{
     api::{
@@ -139,6 +140,7 @@ impl Ledger {
 
     pub fn is_empty(&self) -> bool {
         self.content.rules.is_empty()
+            && self.content.waves.is_none()
             && matches!(self.storage, Storage::Absent)
             && self.is_stored()
             && self.last_settings.is_empty()
@@ -257,6 +259,13 @@ impl Ledger {
     pub fn set_brake(&mut self, brake: Option<Brake>) {
         if self.content.brake != brake {
             self.content.brake = brake;
+            self.save_before_writing();
+        }
+    }
+
+    pub fn set_waves(&mut self, progress: Option<WaveProgress>) {
+        if self.content.waves.as_deref() != progress.as_ref() {
+            self.content.waves = progress.map(Box::new);
             self.save_before_writing();
         }
     }
@@ -404,7 +413,7 @@ impl Ledger {
         self.shortfall = shortfall;
         LedgerWrite {
             policy: policy.clone(),
-            body: (!content.rules.is_empty()).then(|| content.to_config_map(&key)),
+            body: (!content.rules.is_empty() || content.waves.is_some()).then(|| content.to_config_map(&key)),
             stored_as: if let Storage::Stored { uid, .. } = &self.storage { Some(uid.clone()) } else { None },
             revision: self.revision,
             key,

@@ -79,7 +79,9 @@ pub fn drop_work(mutator: &mut Mutator, cx: &mut Context, id: &ItemId) {
     if let Some(work) = mutator.works.remove(id) {
         mutator.queue.timers().cancel(id);
         cx.reports.failures.clear(id, work.failing_target());
-        cx.cache.lookups.set_reads(id, Vec::new());
+        if !cx.policies.rule(&id.rule).is_some_and(|bound| bound.rule.shaping.keeps_patched) {
+            cx.cache.lookups.set_reads(id, Vec::new());
+        }
         cx.ledgers.get_mut(&id.rule.policy).note_finished(&id.rule.name);
     }
 }
@@ -87,5 +89,7 @@ pub fn drop_work(mutator: &mut Mutator, cx: &mut Context, id: &ItemId) {
 pub fn end_item(mutator: &mut Mutator, cx: &mut Context, id: &ItemId) {
     if mutator.items.remove(id).is_some() {
         drop_work(mutator, cx, id);
+        cx.cache.lookups.set_reads(id, Vec::new());
+        mutator.keeping.forget(id);
     }
 }

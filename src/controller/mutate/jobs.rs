@@ -5,10 +5,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 use super::{
-    changes,
+    changes, keeping,
     mutator::Mutator,
     own_writes::WriteResult,
     queue::PatchTurn,
+    waves,
     work::{Change, PatchWork, Pause},
 };
 use crate::{
@@ -21,8 +22,10 @@ use crate::{
     controller::{
         cache::{Permission, Trigger},
         context::Context,
+        policies::Edit,
         queue::Lane,
         report::{Event, NewFailure, nameless_reference, reference},
+        staging::namespace_of,
     },
     message::{Draft, Message, Secrecy, draft},
     plan::{Inputs, ItemId, Presence},
@@ -44,6 +47,10 @@ pub struct Job {
     pub tests_namespace_labels: bool,
     /// What the policy's account must be allowed before the rule sees its inputs.
     pub permissions: Vec<Permission>,
+    /// Its rule is being rolled out in waves.
+    pub is_edited: bool,
+    /// Its targets are followed, and patched again when they change.
+    pub keeps_targets: bool,
     identity: Arc<()>,
 }
 
@@ -107,8 +114,11 @@ pub fn next(mutator: &mut Mutator, cx: &Context, turn: &PatchTurn, position: usi
     let (id, bound, item) = due.min_by_key(|(_, bound, _)| bound.rule.position)?;
     let (trigger, admission) =
         (item.trigger().clone(), item.as_one_off().and_then(|one_off| one_off.admission.as_ref()));
+    let keeps_targets = keeping::is_kept(mutator, cx, &id);
     let work = mutator.works.get_mut(&id)?;
     Some(Job {
+        keeps_targets,
+        is_edited: bound.edit != Edit::None,
         inputs: bound.inputs(&cx.cache, &trigger, None, admission),
         change: work.begin_examining(),
         tests_namespace_labels: bound.tests_namespace_labels(),
@@ -137,6 +147,15 @@ pub fn current_work<'a>(mutator: &'a mut Mutator, cx: &Context, job: &Job) -> Op
 pub fn is_vanishing(mutator: &Mutator, cx: &Context, job: &Job) -> bool {
     mutator.items.get(&job.id).is_some_and(|item| item.as_watched().is_some())
         && cx.cache.namespaces.is_taking_with_it(&job.trigger.key.namespace, job.trigger.history.created)
+}
+
+/// Returns whether the target has to wait for its wave, which the work then remembers.
+pub fn hold_for_wave(mutator: &mut Mutator, cx: &Context, job: &Job, target: &ObjectKey) -> bool {
+    let must_wait = waves::must_wait(cx, &job.id.rule, namespace_of(target));
+    if let Some(work) = work_of(mutator, job).filter(|_| must_wait) {
+        work.hold(namespace_of(target));
+    }
+    must_wait
 }
 
 /// A write that ends while we stop, or after an edit to the rule, counts too.
@@ -185,6 +204,7 @@ pub fn end(mutator: &mut Mutator, cx: &mut Context, job: &Job, ending: Ending) {
     };
     let failure = match ending {
         Ending::Interrupted => return,
+        Ending::Done | Ending::Absent(_) if work.held().next().is_some() => return await_wave(mutator, cx, &job.id),
         Ending::Done => {
             cx.reports.failures.note_success(&job.id, work.failing_target());
             return finish_round(mutator, cx, &job.id);
@@ -249,6 +269,19 @@ fn give_up(mutator: &mut Mutator, cx: &mut Context, job: &Job, trigger: &Referen
     cx.emit(&job.id.rule, Event::error(&note));
     cx.count_dropped("trigger_gone");
     changes::end_item(mutator, cx, &job.id);
+}
+
+/// Keeps the round open until a wave reaches one of the targets that it has held back.
+fn await_wave(mutator: &mut Mutator, cx: &mut Context, id: &ItemId) {
+    let Some(work) = mutator.works.get_mut(id) else { return };
+    work.leave_rollout();
+    work.reset_retries();
+    cx.reports.failures.clear(id, work.replace_failing_target(None).as_ref());
+    if work.has_waiting_change() || work.held().any(|namespace| !waves::must_wait(cx, &id.rule, namespace)) {
+        changes::run_now(mutator, id, Lane::Bulk);
+    } else {
+        work.set_pause(Pause::Wave);
+    }
 }
 
 /// Keeps the round open, with a watch on each target. A dry run has to come to rest, so it does not wait.

@@ -11,11 +11,13 @@
 mod changes;
 mod item;
 pub mod jobs;
+pub mod keeping;
 mod mutator;
 mod own_writes;
 pub mod progress;
 mod queue;
 pub mod triggers;
+pub mod waves;
 mod work;
 
 pub use changes::{end_item, note_namespace_labels};

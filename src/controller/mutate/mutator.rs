@@ -1,7 +1,7 @@
 //! The state of patching.
 
-use super::{item::PatchItems, own_writes::OwnWrites, queue::PatchQueue, work::PatchWork};
-use crate::{ambient::HashMap, plan::ItemId};
+use super::{item::PatchItems, keeping::Keeping, own_writes::OwnWrites, queue::PatchQueue, work::PatchWork};
+use crate::{ambient::HashMap, plan::ItemId, policy::PolicyId};
 
 /// The functions of this folder change its parts. Other folders can only read them.
 #[derive(Default)]
@@ -11,6 +11,7 @@ pub struct Mutator {
     pub(super) works: HashMap<ItemId, PatchWork>,
     pub(super) queue: PatchQueue,
     pub(super) own_writes: OwnWrites,
+    pub(super) keeping: Keeping,
 }
 
 impl Mutator {
@@ -20,6 +21,10 @@ impl Mutator {
 
     pub fn work(&self, id: &ItemId) -> Option<&PatchWork> {
         self.works.get(id)
+    }
+
+    pub fn works_of<'a>(&'a self, policy: &'a PolicyId) -> impl Iterator<Item = (&'a ItemId, &'a PatchWork)> {
+        self.works.iter().filter(move |(id, _)| id.rule.policy == *policy)
     }
 
     #[cfg(test)]

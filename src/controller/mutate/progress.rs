@@ -98,6 +98,7 @@ pub fn unfinished<'a>(mutator: &'a Mutator, cx: &Context, bound: &BoundRule, sto
 pub fn sweep(mutator: &mut Mutator, cx: &mut Context, may_get_one_offs: bool) {
     mutator.own_writes.sweep(&cx.cache.triggers);
     mutator.queue.sweep();
+    mutator.keeping.sweep();
     if may_get_one_offs {
         return;
     }

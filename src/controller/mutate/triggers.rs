@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::{
     changes,
     item::{PatchItem, Watched},
+    keeping,
     mutator::Mutator,
     own_writes::Unattributed,
     work::Change,
@@ -42,6 +43,13 @@ pub fn seen(mutator: &mut Mutator, cx: &mut Context, rule: &Rule, sighting: &Sig
             changes::run_now(mutator, &id, lane);
         } else {
             changes::add(mutator, cx, &id, Change::new(owed), lane);
+        }
+        if keeping::is_kept(mutator, cx, &id) {
+            keeping::look_again(mutator, cx, &id, None, lane);
+        } else if !mutator.works.contains_key(&id) {
+            // The rule may have kept its targets until this edit.
+            cx.cache.lookups.set_reads(&id, Vec::new());
+            mutator.keeping.forget(&id);
         }
     }
 
@@ -111,8 +119,12 @@ pub fn start_one_off(mutator: &mut Mutator, cx: &mut Context, id: &ItemId, one_o
     }
 }
 
-/// Something other than the item's trigger has changed. That starts no run, but failing work may now succeed.
+/// Something other than the item's trigger has changed. Failing work may now succeed, but only a rule that keeps its
+/// targets patched runs anew.
 pub fn input_changed(mutator: &mut Mutator, cx: &mut Context, id: &ItemId, lane: Lane) {
+    if keeping::is_kept(mutator, cx, id) {
+        keeping::look_again(mutator, cx, id, None, lane);
+    }
     let still_lacks_targets =
         mutator.works.get(id).is_some_and(|work| work.awaits_targets()) && !cx.cache.lookups.has_found_any(id);
     if !still_lacks_targets {

@@ -6,10 +6,13 @@ use tokio::time::Instant;
 
 use crate::{
     ambient::{self, HashMap},
-    api::resource::ObjectKey,
+    api::resource::{ObjectKey, Text},
     controller::{cache::Trigger, queue::Retry, report::RolloutToken},
     policy::{Entropy, Operations},
 };
+
+/// Past this many changed targets, one list of all of them costs less than reading each.
+const MAX_NAMED_TARGETS: usize = 100;
 
 /// One change to a trigger, or several that came too quickly to be run apart.
 #[derive(Clone)]
@@ -21,11 +24,13 @@ pub struct Change {
     pub depth: u8,
     /// What is read for it must be no older than this.
     pub seen: Instant,
+    /// For a rule that keeps its targets patched: the trigger is as it was, and only these have changed.
+    pub only: Option<BTreeSet<ObjectKey>>,
 }
 
 impl Change {
     pub fn new(operations: Operations) -> Self {
-        Self { operations, old: None, depth: 0, seen: Instant::now() }
+        Self { operations, old: None, depth: 0, seen: Instant::now(), only: None }
     }
 
     fn join(earlier: Option<Self>, later: Option<Self>) -> Option<Self> {
@@ -35,10 +40,17 @@ impl Change {
                 old: earlier.old.or(later.old),
                 depth: earlier.depth.min(later.depth),
                 seen: later.seen,
+                only: union(earlier.only, later.only),
             }),
             (earlier, later) => earlier.or(later),
         }
     }
+}
+
+fn union(one: Option<BTreeSet<ObjectKey>>, other: Option<BTreeSet<ObjectKey>>) -> Option<BTreeSet<ObjectKey>> {
+    let mut all = one?;
+    all.extend(other?);
+    (all.len() <= MAX_NAMED_TARGETS).then_some(all)
 }
 
 /// A change that the rule applies to, on its way through the targets.
@@ -70,6 +82,10 @@ impl Round {
         &self.done
     }
 
+    pub fn cover_all_targets(&mut self) {
+        self.change.only = None;
+    }
+
     pub fn note_done(&mut self, target: u64) {
         self.done.insert(target);
     }
@@ -98,6 +114,8 @@ pub struct PatchWork {
     rollout: Option<RolloutToken>,
     /// Our own patch made the trigger stop matching, so the item ends with its work.
     is_leaving: bool,
+    /// The namespaces in which its last job found a target whose wave had not come.
+    held: BTreeSet<Text>,
 }
 
 /// What a timer is running for.
@@ -108,6 +126,8 @@ pub enum Pause {
     Backoff,
     /// The round is done but for named targets that do not exist. It ends with the timer, unless one appears.
     Targets,
+    /// The round is done but for the targets of later waves. No timer runs for this.
+    Wave,
 }
 
 impl PatchWork {
@@ -138,6 +158,19 @@ impl PatchWork {
 
     pub fn awaits_targets(&self) -> bool {
         self.pause == Pause::Targets
+    }
+
+    /// Whether it is queued or under way.
+    pub fn has_a_turn(&self) -> bool {
+        self.pause == Pause::None
+    }
+
+    pub fn held(&self) -> impl Iterator<Item = &Text> {
+        self.held.iter()
+    }
+
+    pub(super) fn hold(&mut self, namespace: &Text) {
+        self.held.insert(namespace.clone());
     }
 
     pub fn failing_target(&self) -> Option<&ObjectKey> {
@@ -171,6 +204,11 @@ impl PatchWork {
     /// Returns what a job has to examine.
     pub(super) fn begin_examining(&mut self) -> Option<Change> {
         self.examined = Change::join(self.examined.take(), self.waiting.take());
+        // The new round takes the place of an unfinished one, so it has to cover that one's targets.
+        if let Some((examined, round)) = self.examined.as_mut().zip(self.round.as_ref()) {
+            examined.only = union(examined.only.take(), round.change.only.clone());
+        }
+        self.held.clear();
         self.examined.clone()
     }
 

@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
+use super::edit::{Edit, NewRule};
 use crate::{
     api::{
         resource::{ObjectKey, Resource, well_known},
@@ -14,7 +17,9 @@ use crate::{
 
 pub struct BoundRule {
     pub rule: Arc<Rule>,
+    /// While the rule is edited in waves, it covers both revisions.
     pub binding: Binding,
+    pub edit: Edit,
     pub exceptions: Vec<Arc<Exception>>,
     pub scope: Scope,
     phase: Phase,
@@ -32,13 +37,18 @@ enum Phase {
 }
 
 impl BoundRule {
-    pub(super) fn new(rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>, scope: Scope) -> Self {
-        Self { rule, binding, exceptions, scope, phase: Phase::New, is_rematched: false }
+    pub(super) fn new(NewRule { rule, binding, edit }: NewRule, exceptions: Vec<Arc<Exception>>, scope: Scope) -> Self {
+        Self { rule, binding, edit, exceptions, scope, phase: Phase::New, is_rematched: false }
     }
 
-    pub(super) fn revise(&mut self, rule: Arc<Rule>, binding: Binding, exceptions: Vec<Arc<Exception>>, scope: Scope) {
+    pub(super) fn revise(
+        &mut self,
+        NewRule { rule, binding, edit }: NewRule,
+        exceptions: Vec<Arc<Exception>>,
+        scope: Scope,
+    ) {
         let has_same_exceptions = self.exceptions.iter().map(Arc::as_ptr).eq(exceptions.iter().map(Arc::as_ptr));
-        if Arc::ptr_eq(&self.rule, &rule) && self.binding == binding && has_same_exceptions {
+        if Arc::ptr_eq(&self.rule, &rule) && self.binding == binding && self.edit == edit && has_same_exceptions {
             return;
         }
         if !matches!(self.phase, Phase::New) {
@@ -47,6 +57,7 @@ impl BoundRule {
         }
         self.rule = rule;
         self.binding = binding;
+        self.edit = edit;
         self.exceptions = exceptions;
         self.scope = scope;
     }
@@ -62,6 +73,16 @@ impl BoundRule {
 
     pub fn id(&self) -> &Arc<RuleId> {
         &self.rule.id
+    }
+
+    /// The rule, and its previous revision if that still serves some namespaces.
+    pub fn revisions(&self) -> impl Iterator<Item = &Rule> + Clone {
+        let previous = if let Edit::Changed(previous) = &self.edit { Some(&**previous) } else { None };
+        [&*self.rule].into_iter().chain(previous)
+    }
+
+    pub fn could_match(&self, resource: &Resource, object: &Value) -> bool {
+        self.revisions().any(|rule| rule.matcher.could_match(resource, object))
     }
 
     pub fn is_running(&self) -> bool {
@@ -81,7 +102,8 @@ impl BoundRule {
     }
 
     pub fn tests_namespace_labels(&self) -> bool {
-        self.rule.tests_namespace_labels() || self.exceptions.iter().any(|exception| exception.tests_namespace_labels())
+        self.revisions().any(Rule::tests_namespace_labels)
+            || self.exceptions.iter().any(|exception| exception.tests_namespace_labels())
     }
 
     /// What it reads whatever its trigger, each with its policy.
@@ -104,7 +126,7 @@ impl BoundRule {
             return Vec::new();
         }
         let namespace = Selection::all(&well_known::NAMESPACE).named(trigger.namespace.clone());
-        let reads_namespace = self.rule.tests_namespace_labels() && !trigger.namespace.is_empty();
+        let reads_namespace = self.revisions().any(Rule::tests_namespace_labels) && !trigger.namespace.is_empty();
         let of_namespace = reads_namespace.then(|| Permission::to_read(&namespace));
         [Permission::to_list(&trigger.resource, &trigger.namespace)].into_iter().chain(of_namespace).collect()
     }

@@ -11,6 +11,7 @@ use crate::{
         object::Digest,
         policy::RuleCount,
         raw::Raw,
+        waves::Promotion,
     },
     plan::{History, MANAGER, Moment},
     policy::{self, Policy, Problem},
@@ -37,6 +38,8 @@ pub struct Controls {
     pub deletes_stateful: bool,
     pub is_suspended: bool,
     retry: String,
+    promote: String,
+    abort: String,
     /// A digest of the annotations that the rules are compiled with.
     compiled: u64,
 }
@@ -47,8 +50,20 @@ impl Controls {
             deletes_stateful: raw.annotation(labels::DELETE_STATEFUL) == Some("true"),
             is_suspended: raw.annotation(labels::SUSPEND) == Some("true"),
             retry: raw.annotation(labels::RETRY).unwrap_or_default().into(),
+            promote: raw.annotation(labels::PROMOTE).unwrap_or_default().into(),
+            abort: raw.annotation(labels::ABORT).unwrap_or_default().into(),
             compiled: Digest::of(&policy::compiled_annotations(&raw.outline())).short(),
         }
+    }
+
+    /// Digests of the orders to promote and to abort, with zero for none. Ledgers store them.
+    pub fn orders(&self) -> (u64, u64) {
+        let digest = |order: &String| if order.is_empty() { 0 } else { Digest::of(order).short() };
+        (digest(&self.promote), digest(&self.abort))
+    }
+
+    pub fn promotion(&self) -> Promotion {
+        Promotion::read(&self.promote)
     }
 
     /// Whether the change from `old` is a reason to try the policy's waiting and failing work now.

@@ -7,9 +7,11 @@
 //! **Calls** `cache`, to read it.
 
 mod bound_rule;
+mod edit;
 mod live;
 mod registry;
 
 pub use bound_rule::BoundRule;
+pub use edit::{Edit, NewRule, compare};
 pub use live::LivePolicy;
 pub use registry::Policies;

@@ -7,12 +7,13 @@ use std::{
 
 use super::{
     bound_rule::BoundRule,
+    edit::{Edit, NewRule},
     live::{Controls, LivePolicy},
 };
 use crate::{
     api::{raw::Raw, resource::Text, selection::Selection},
     controller::cache::Configuration,
-    policy::{self, Binding, Catalog, CleanUp, Family, PolicyId, Problem, Rule, RuleId, Scope, Tenancy},
+    policy::{self, Catalog, CleanUp, Family, Policy, PolicyId, Problem, Rule, RuleId, Scope, Tenancy, Waves},
 };
 
 pub struct Policies {
@@ -48,7 +49,7 @@ pub struct PolicyChange {
 }
 
 /// The rules that a policy has now, or why it has none.
-pub type Bindings = Result<Vec<(Arc<Rule>, Binding)>, Problem>;
+pub type Bindings = Result<Vec<NewRule>, Problem>;
 
 impl Policies {
     pub fn new(tenancy: Tenancy) -> Self {
@@ -121,6 +122,10 @@ impl Policies {
 
     pub fn is_suspended(&self, id: &PolicyId) -> bool {
         self.live(id).is_some_and(|live| live.controls.is_suspended)
+    }
+
+    pub fn waves(&self, id: &PolicyId) -> Option<&Arc<Waves>> {
+        self.live(id)?.compiled.as_ref().ok()?.waves.as_ref()
     }
 
     pub fn patches(&self, id: &RuleId) -> bool {
@@ -213,11 +218,15 @@ impl Policies {
     /// Without a source of admission requests, the rules that need them are left out.
     pub fn bind(&self, id: &PolicyId, catalog: &Catalog, sees_admission: bool) -> Bindings {
         let Some(live) = self.live(id) else { return Ok(Vec::new()) };
-        let policy = live.compiled.as_ref().map_err(Clone::clone)?;
-        let scope = self.tenancy.scope_of(id, policy.account.as_ref());
+        self.bind_rules(id, live.compiled.as_ref().map_err(Clone::clone)?, catalog, sees_admission)
+    }
+
+    /// The same for any revision of the policy. Each has the scope that the policy has now.
+    pub fn bind_rules(&self, id: &PolicyId, policy: &Policy, catalog: &Catalog, sees_admission: bool) -> Bindings {
+        let Some(scope) = self.scope_of(id) else { return Ok(Vec::new()) };
         let bind = |rule: &Arc<Rule>| {
             let binding = policy::bind(rule, catalog, &scope).map_err(|problem| problem.in_rule(&rule.id.name))?;
-            Ok((rule.clone(), binding))
+            Ok(NewRule { rule: rule.clone(), binding, edit: Edit::None })
         };
         policy.rules.iter().filter(|rule| rule.admission.is_none() || sees_admission).map(bind).collect()
     }
@@ -239,13 +248,14 @@ impl Policies {
         entry.invalid = invalid.cloned();
         let (Some(scope), Ok(bindings)) = (scope, bindings) else { return false };
         let mut lacks_a_kind = false;
-        for (rule, binding) in bindings {
+        for new in bindings {
+            let rule = &new.rule;
             let (name, exceptions) = (rule.id.name.clone(), configuration.exceptions_for(&rule.id));
-            let is_edited = entry.rules.get(&name).is_none_or(|old| !Arc::ptr_eq(&old.rule, &rule));
+            let is_edited = entry.rules.get(&name).is_none_or(|old| !Arc::ptr_eq(&old.rule, rule));
             if let Some(old) = entry.rules.get_mut(&name) {
-                old.revise(rule, binding, exceptions, scope.clone());
+                old.revise(new, exceptions, scope.clone());
             } else {
-                entry.rules.insert(name.clone(), Box::new(BoundRule::new(rule, binding, exceptions, scope.clone())));
+                entry.rules.insert(name.clone(), Box::new(BoundRule::new(new, exceptions, scope.clone())));
             }
             lacks_a_kind |= is_edited && entry.rules.get(&name).is_some_and(|bound| bound.lacks_a_kind());
         }

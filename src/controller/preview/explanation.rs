@@ -11,13 +11,14 @@ use super::{
     trial::{Trial, try_rule},
 };
 use crate::{
-    api::{labels, raw::Raw, resource::ObjectKey, selection::Selection, update_request::Reference},
+    api::{labels, raw::Raw, resource::ObjectKey, update_request::Reference},
     controller::{
         engine::Engine,
         generate::{Slot, brake, facts},
         policies::BoundRule,
         report::reference,
         runtime::{Action, DryRun, PlannedWrite, Shared},
+        staging::namespace_of,
         status,
     },
     message::Secrecy,
@@ -119,11 +120,7 @@ async fn first_that(
 }
 
 fn covers(selector: &TargetSelector, key: &ObjectKey, raw: &Raw) -> bool {
-    let Selection { resource, namespace, name, .. } = &selector.selection;
-    resource.is(&key.resource.group, &key.resource.kind)
-        && (namespace.is_empty() || *namespace == key.namespace)
-        && (name.is_empty() || *name == key.name)
-        && selector.covers(&raw.outline())
+    selector.selection.has_place_for(key) && selector.covers(&raw.outline())
 }
 
 async fn read(shared: &Shared, key: &ObjectKey) -> Result<Option<Raw>> {
@@ -186,7 +183,16 @@ async fn outcome(
 
 /// A decision that takes a write has gone to the dry run. Any other is the same whenever it is asked for.
 fn decision(Engine { cx, work, .. }: &Engine, dry_run: &DryRun, key: &ObjectKey) -> Option<Decision> {
-    if let Some(PlannedWrite { decision: Some(decision), rule, .. }) = dry_run.planned_for(key) {
+    if let Some(PlannedWrite { decision: Some(decision), rule, trigger, .. }) = dry_run.planned_for(key) {
+        let trigger = work.item(&ItemId::new(&rule, &trigger));
+        let namespace = namespace_of(trigger.as_ref().map_or(key, |item| &item.trigger.key));
+        if cx
+            .ledgers
+            .waves(&rule.policy)
+            .is_some_and(|progress| progress.is_unfinished() && !progress.has_reached(namespace))
+        {
+            return Some(Decision::Wait(Wait::Wave));
+        }
         let is_held = brake::holds(&work.generator, cx, &rule.policy, key);
         return Some(if is_held { Decision::Wait(Wait::Brake) } else { decision });
     }

@@ -19,5 +19,5 @@ mod trial;
 pub use downstream_state::DownstreamState;
 pub use explanation::{Downstream, Explanation, RuleOutcome};
 pub use inspection::{Inspection, InspectionOptions};
-pub use outlook::Outlook;
+pub use outlook::{Outlook, PlannedWave};
 pub use proposal::Proposal;

@@ -207,6 +207,15 @@ impl Failures {
         first.is_some_and(|((failing, _), _)| failing == item)
     }
 
+    /// Each with its item, and the downstream or target that fails.
+    pub fn all_of(&self, policy: &PolicyId) -> impl Iterator<Item = (&ItemId, Option<&ObjectKey>, &Failure)> + use<'_> {
+        self.by_policy
+            .get(policy)
+            .into_iter()
+            .flatten()
+            .map(|((item, object), failure)| (item, object.as_ref(), failure))
+    }
+
     /// Those of a policy that have lasted long enough to be reported.
     pub fn lasting(&self, policy: &PolicyId) -> impl Iterator<Item = (&ItemId, &Failure)> + use<'_> {
         let (all, now) = (self.by_policy.get(policy).into_iter().flatten(), Instant::now());

@@ -9,7 +9,7 @@ use futures::{
 };
 use tokio::time::{Instant, sleep_until};
 
-use super::{bookkeeping_calls as calls, executor::Executor, shared::Shared};
+use super::{bookkeeping_calls as calls, executor::Executor, shared::Shared, wave_calls};
 use crate::controller::{
     cache::CoreWatch,
     context::Leadership,
@@ -35,6 +35,8 @@ enum Duty {
     IncomingRequests,
     Retirement,
     Registration,
+    Revisions,
+    WaveChecks,
     Statuses,
     Records,
     SourceLabels,
@@ -44,10 +46,12 @@ enum Duty {
 
 impl Duty {
     /// A duty comes after those that can give it something to do.
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 10] = [
         Self::IncomingRequests,
         Self::Retirement,
         Self::Registration,
+        Self::Revisions,
+        Self::WaveChecks,
         Self::Statuses,
         Self::Records,
         Self::SourceLabels,
@@ -122,8 +126,10 @@ fn begin<'a>(
 ) -> Option<BoxFuture<'a, ()>> {
     let may_publish = upkeep::may_publish(engine);
     let Engine { cx, work, requests, healths, statuses, .. } = engine;
+    // The stored revisions are read before the lead is taken.
+    let may_act = cx.leadership.leads() || (cx.leadership == Leadership::Promoted && duty == Duty::Revisions);
     // Work waits for its ledger in a dry run too, so that duty alone goes through the executor.
-    if !cx.leadership.leads() || (cx.options.dry_run && duty != Duty::Ledgers) {
+    if !may_act || (cx.options.dry_run && duty != Duty::Ledgers) {
         return None;
     }
     Some(match duty {
@@ -135,6 +141,10 @@ fn begin<'a>(
             let (how, body) = cx.registration.write_due(cx.admitted(), alarm)?;
             calls::register(shared, how, body).boxed()
         }
+        Duty::Revisions => {
+            wave_calls::make_revision_calls(shared, some(wave_calls::revision_calls_due(cx, alarm))?).boxed()
+        }
+        Duty::WaveChecks => wave_calls::make_check_calls(shared, some(wave_calls::check_calls_due(cx))?).boxed(),
         Duty::Statuses => {
             let writes = match pass {
                 Pass::Full => statuses.writes_due(healths, cx, alarm),

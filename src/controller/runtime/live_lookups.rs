@@ -13,7 +13,8 @@ use crate::{
     api::{raw::Raw, selection::Selection},
     cluster::{Client, Form, Page},
     controller::{
-        cache::{Cache, HeldJson, Permission, read_and_keep},
+        cache::{HeldJson, Permission, read_and_keep},
+        engine::Engine,
         queue::Party,
     },
     message::draft,
@@ -25,17 +26,17 @@ const LOOK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 /// Whether the policy's account may be given what the caches hold of a trigger.
 pub async fn permit(shared: &Shared, scope: &Scope, permissions: &[Permission]) -> Result<(), Unavailable> {
     for wanted in permissions {
-        until_answered(shared, |cache| cache.permissions.check_or_ask(scope, wanted.clone())).await?;
+        until_answered(shared, |engine| engine.cx.cache.permissions.check_or_ask(scope, wanted.clone())).await?;
     }
     Ok(())
 }
 
-async fn until_answered<T>(
+pub async fn until_answered<T>(
     shared: &Shared,
-    ask: impl Fn(&mut Cache) -> Result<T, Unavailable>,
+    ask: impl Fn(&mut Engine) -> Result<T, Unavailable>,
 ) -> Result<T, Unavailable> {
     loop {
-        match shared.update(|engine| ask(&mut engine.cx.cache)) {
+        match shared.update(&ask) {
             Err(Unavailable::Pending) => sleep(LOOK_AGAIN_AFTER).await,
             answer => return answer,
         }
@@ -61,7 +62,8 @@ pub async fn answer(
         Question::Schemas(resource) => return Ok(Answer::Schemas(shared.schemas.of(client, resource).await?)),
         Question::Live(Read::Call(call)) => client.answer(call).await?,
         Question::Cached(read) => {
-            let ask = |cache: &mut Cache| {
+            let ask = |engine: &mut Engine| {
+                let cache = &mut engine.cx.cache;
                 read_and_keep(&mut cache.lookups, &mut cache.permissions, (policy, client.scope()), read)
             };
             until_answered(shared, ask).await?

@@ -8,6 +8,7 @@
 //! | `reconcile.rs`, `patcher.rs` | One turn of a downstream; one job of a patch |
 //! | `executor.rs` | Carries a decision out, by `writes.rs` or, in a dry run, by `dry_run.rs` |
 //! | `bookkeeper.rs`, `bookkeeping_calls.rs` | The task that writes ledgers, statuses, records and Events, and its calls |
+//! | `wave_calls.rs` | Its calls for roll-outs in waves |
 //!
 //! **Owns** the clients, and what a call in flight needs.
 //!
@@ -34,6 +35,7 @@ mod planned;
 mod probe;
 mod reconcile;
 mod shared;
+mod wave_calls;
 mod workers;
 mod writes;
 

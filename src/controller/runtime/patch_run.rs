@@ -1,6 +1,6 @@
 //! What one job of a patch carries from target to target: its inputs, the answers to its lookups, and its failures.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use serde_json::Value;
 use tokio::time::Instant;
@@ -76,6 +76,16 @@ impl<'a> PatchRun<'a> {
 
     pub fn operations(&self) -> Operations {
         self.change.operations
+    }
+
+    /// The targets that have changed, if the round is for them alone.
+    pub fn changed_targets(&self) -> Option<&BTreeSet<ObjectKey>> {
+        self.change.only.as_ref()
+    }
+
+    pub fn cover_all_targets(&mut self) -> Result<(), Ending> {
+        self.change.only = None;
+        self.with_round(Round::cover_all_targets)
     }
 
     /// How many of our own patches led to the change.

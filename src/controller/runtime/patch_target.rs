@@ -1,6 +1,9 @@
 //! Patches one target: one writer at a time, at the version that was read, and again after a conflict.
 
-use std::sync::{Arc, Weak};
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -8,21 +11,23 @@ use tokio::time::Instant;
 
 use super::patch_run::PatchRun;
 use crate::{
-    ambient::HashMap,
-    api::{identity::Uid, object::Object, raw::Raw, resource::ObjectKey},
+    ambient::{self, HashMap},
+    api::{identity::Uid, labels::KEEP_PATCHED, object::Object, raw::Raw, resource::ObjectKey},
     cluster::ApiError,
     controller::{
         cache::change_digest,
         context::Outcome,
         engine::Engine,
-        mutate::{Ending, WriteResult, jobs},
+        mutate::{Ending, WriteResult, jobs, keeping},
     },
     message::{Draft, draft},
     plan::{self, SCALE},
-    policy::{self, Cause, Patched, Subject, TargetSelector},
+    policy::{self, Cause, Entropy, Patched, Subject, TargetSelector},
 };
 
 const MAX_CONFLICTS: usize = 8;
+/// More than a year, so that a patch which writes any part of the time gives another result.
+const MUCH_LATER: Duration = Duration::from_secs(400 * 86_400 + 3_661);
 
 /// Holds what the last writer left, so that the next one need not read it.
 type Gate = tokio::sync::Mutex<Option<(ObjectKey, Raw)>>;
@@ -55,6 +60,8 @@ struct Target<'a> {
 enum TryError {
     Conflict(ApiError),
     Gone,
+    /// Its wave has not come.
+    Held,
     Failed(Draft),
     Ended(Ending),
 }
@@ -112,7 +119,7 @@ pub async fn patch(
             *left_by_last_writer = Some((target.key, raw)).filter(|_| !is_scale);
             outcome
         }
-        Err(TryError::Gone) => return Ok(()),
+        Err(TryError::Gone | TryError::Held) => return Ok(()),
         Err(TryError::Ended(ending)) => return Err(ending),
         Err(TryError::Conflict(error)) => fail(run, &target.key, &outline, (&error).into()),
         Err(TryError::Failed(message)) => fail(run, &target.key, &outline, message),
@@ -187,9 +194,13 @@ async fn try_once(run: &mut PatchRun<'_>, target: &Target<'_>, known: Option<Raw
             return Ok((raw, Outcome::Unchanged));
         }
     };
+    let kept = run.job.keeps_targets.then(|| after.clone());
     let Some(body) = plan::update_for(&key.resource, &before, after).map_err(TryError::Failed)? else {
         return Ok((raw, Outcome::Unchanged));
     };
+    if let Some(after) = kept {
+        check_idempotence(run, Subject { object: &after, ..subject }).await?;
+    }
     if let Some(dry_run) = run.executor.dry_run() {
         let secrecy = run.secrecy(Some((&key.resource, &before)));
         dry_run.plan_patch(key, &selector.subresource, run.job, [before, body], secrecy);
@@ -198,9 +209,37 @@ async fn try_once(run: &mut PatchRun<'_>, target: &Target<'_>, known: Option<Raw
     Ok((write(run, target, &raw, body).await?, Outcome::Patched))
 }
 
+/// A patch that changes its own result would be made again for each of its own writes.
+async fn check_idempotence(run: &mut PatchRun<'_>, patched: Subject<'_>) -> Result<(), TryError> {
+    let (rule, resource) = (&run.job.inputs.rule, &patched.selector.selection.resource);
+    let later = Entropy { seed: ambient::random(), now: ambient::now().saturating_add(MUCH_LATER).unwrap_or_default() };
+    let is_idempotent = match run
+        .evaluate(|request, environment, _| policy::patch(rule, request, patched, environment, later))
+        .await
+    {
+        Ok(Patched::Into(again)) => plan::update_for(resource, patched.object, again).is_ok_and(|body| body.is_none()),
+        Ok(Patched::Skipped(_)) => true,
+        Err(_) => false,
+    };
+    if is_idempotent {
+        return Ok(());
+    }
+    let remedy = ": have it skip a target that is patched already, or remove ";
+    Err(TryError::Failed(draft!["rule ", Draft::words(&rule.id.name), " is not idempotent", remedy, KEEP_PATCHED]))
+}
+
 async fn write(run: &mut PatchRun<'_>, target: &Target<'_>, replaced: &Raw, body: Value) -> Result<Raw, TryError> {
-    run.clear_to_write().await?;
     let (shared, job, key, uid) = (run.shared, run.job, &target.key, Uid::from(body.meta("uid")));
+    let is_held = || shared.decide(|Engine { cx, work, .. }| jobs::hold_for_wave(&mut work.mutator, cx, job, key));
+    if job.is_edited && is_held() {
+        return Err(TryError::Held);
+    }
+    run.clear_to_write().await?;
+    let is_repair = run.changed_targets().is_some();
+    if is_repair && !shared.update(|engine| keeping::may_repair(&mut engine.work.mutator, &job.id, key)) {
+        let remedy = "so patches are slowed down: stop the other writer, or change the rule";
+        return Err(TryError::Failed(draft!["it keeps being changed back, ", remedy]));
+    }
     let depth = run.depth().saturating_add(1);
     shared.update(|Engine { cx, work, .. }| {
         jobs::begin_write(&mut work.mutator, cx, job, key, &uid, replaced.version(), depth)

@@ -24,7 +24,7 @@ use crate::{
     controller::{
         context::RunResult,
         engine::Engine,
-        mutate::{self, Ending, Job, PatchTurn, Round, jobs},
+        mutate::{self, Ending, Job, PatchTurn, Round, jobs, keeping},
     },
     message::{Draft, Secrecy, draft},
     policy::{self, Cause, Scope, TargetSearch, TargetSelector},
@@ -62,7 +62,7 @@ async fn run_job(shared: &Shared, executor: &Executor, gates: &Gates, job: &Job)
     let Patcher { run, has_applied, absent, .. } = patcher;
     let ending = match (result, run.failure()) {
         (Err(ending), _) | (Ok(()), Some(ending)) => ending,
-        (Ok(()), None) if absent.is_empty() => Ending::Done,
+        (Ok(()), None) if absent.is_empty() || job.keeps_targets => Ending::Done,
         (Ok(()), None) => Ending::Absent(absent),
     };
     let counted = RunResult::of(run.failure().is_some() || matches!(ending, Ending::Failed(..)), has_applied);
@@ -99,12 +99,32 @@ impl Patcher<'_> {
         errors.into_iter().for_each(|problem| self.run.fail(None, secrecy.clear(problem)));
         let Some(cause) = cause else { return Ok(()) };
         self.has_applied = true;
-        if selectors.is_empty() {
+        if job.keeps_targets {
+            self.follow(&selectors, &secrecy).await?;
+        } else if selectors.is_empty() {
             // The expression that yields the targets may have looked for one by name.
             self.absent.extend(self.run.answers().absent());
         }
         for selector in &selectors {
             self.patch_selected(cause, selector, &secrecy).await?;
+        }
+        Ok(())
+    }
+
+    /// Waits until watches show the targets, and whatever was looked up to find them.
+    async fn follow(&mut self, selectors: &[TargetSelector], secrecy: &Secrecy) -> Result<(), Ending> {
+        // What was looked up can name other targets than before, none of which has changed.
+        let is_looked_up = |key: &ObjectKey| self.run.answers().selections().any(|own| own.has_place_for(key));
+        if self.run.changed_targets().is_some_and(|changed| changed.iter().any(is_looked_up)) {
+            self.run.cover_all_targets()?;
+        }
+        let selected = selectors.iter().map(|selector| &selector.selection);
+        let selections = selected.chain(self.run.answers().selections()).cloned().collect();
+        let (id, by_labels) = (&self.run.job.id, selectors.iter().any(TargetSelector::tests_namespace_labels));
+        let follow =
+            |Engine { cx, work, .. }: &mut Engine| keeping::follow(&mut work.mutator, cx, id, &selections, by_labels);
+        if let Err(lack) = live_lookups::until_answered(self.run.shared, follow).await {
+            self.run.fail(None, secrecy.clear(draft!["cannot watch the targets to keep them patched: ", lack]));
         }
         Ok(())
     }
@@ -164,9 +184,13 @@ impl Patcher<'_> {
         secrecy: &Secrecy,
     ) -> Result<(), Ending> {
         let selection = &selector.selection;
-        let mut targets = match selection.key() {
-            Some(key) => Targets { by_name: vec![key], ..Targets::default() },
-            None => Targets { next_page: Some(String::new()), ..Targets::default() },
+        let mut targets = match (self.run.changed_targets(), selection.key()) {
+            (Some(changed), _) => {
+                let by_name = changed.iter().filter(|key| selection.has_place_for(key)).cloned().collect();
+                Targets { by_name, ..Targets::default() }
+            }
+            (None, Some(key)) => Targets { by_name: vec![key], ..Targets::default() },
+            (None, None) => Targets { next_page: Some(String::new()), ..Targets::default() },
         };
         loop {
             for raw in targets.in_hand {

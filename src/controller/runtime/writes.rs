@@ -146,11 +146,15 @@ pub async fn store_ledger(client: &Client, write: &LedgerWrite) -> Result<Saved,
         }
         return Ok(Saved::Deleted);
     };
-    let [first, second] =
-        if stored_as.is_some() { [Write::Update, Write::Create] } else { [Write::Create, Write::Update] };
-    let stored = match client.write(first, key, body).await {
-        Err(error) if error.is_conflict() || error.is_not_found() => client.write(second, key, body).await?,
-        reply => reply?,
-    };
+    let stored = overwrite(client, key, body, stored_as.is_some()).await?;
     Ok(Saved::Written(Box::new(stored)))
+}
+
+/// Stores an object of our own, whatever is there. `is_there` only says what to try first.
+pub async fn overwrite(client: &Client, key: &ObjectKey, body: &Value, is_there: bool) -> Result<Raw, ApiError> {
+    let [first, second] = if is_there { [Write::Update, Write::Create] } else { [Write::Create, Write::Update] };
+    match client.write(first, key, body).await {
+        Err(error) if error.is_conflict() || error.is_not_found() => client.write(second, key, body).await,
+        reply => reply,
+    }
 }

@@ -70,7 +70,15 @@ impl Assessment<'_> {
             (earlier.observed_generation, earlier.state, earlier.counts.failing) == (generation, state, failing);
         let mut counts = if is_as_before && !recounts { earlier.counts } else { counts::count(work, cx, policy) };
         counts.failing = failing;
-        Health { observed_generation: generation, state, counts, causes: failures.causes(policy), remarks, conditions }
+        Health {
+            observed_generation: generation,
+            state,
+            counts,
+            causes: failures.causes(policy),
+            remarks,
+            rollout: cx.waves_status(policy),
+            conditions,
+        }
     }
 
     fn condition(&self, name: &str, holds: bool, reason: &str, message: String) -> Condition {
@@ -90,7 +98,7 @@ impl Assessment<'_> {
     /// `None` once the generation has been rolled out.
     fn progress(&self) -> Option<String> {
         let rollout = self.cx.reports.rollouts.get(self.policy)?;
-        (rollout.is_of_a_generation() && !rollout.has_succeeded())
+        (self.cx.has_waves_to_go(self.policy) || (rollout.is_of_a_generation() && !rollout.has_succeeded()))
             .then(|| condition::describe_rollout(self.work, self.cx, self.policy, rollout))
     }
 
@@ -99,6 +107,9 @@ impl Assessment<'_> {
         let Self { work, cx, policy, .. } = *self;
         if let Some(obstacle) = findings.obstacles.first() {
             return Some(("NotReady", condition::message(None, &[obstacle.to_string()])));
+        }
+        if let Some(waves) = cx.waves_status(policy).filter(|waves| waves.state.is_stopped()) {
+            return Some(("RolloutStopped", waves.message));
         }
         if self.has_failed_for_long(alarm) {
             return Some((ITEMS_FAILING, condition::describe_failing(&cx.reports.failures, policy)?));

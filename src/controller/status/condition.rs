@@ -43,6 +43,10 @@ pub fn describe_failing(failures: &Failures, policy: &PolicyId) -> Option<String
 
 /// Its cause, and then how far it has come or what keeps it from ending.
 pub fn describe_rollout(work: &Work, cx: &Context, policy: &PolicyId, rollout: &Rollout) -> String {
+    let waves = cx.waves_status(policy).filter(|_| cx.has_waves_to_go(policy) && !cx.policies.is_suspended(policy));
+    if let Some((waves, progress)) = waves.zip(cx.ledgers.waves(policy)) {
+        return format!("{}: {}", progress.cause, waves.message);
+    }
     let blocker = match rollout.phase() {
         RolloutPhase::Succeeded => None,
         _ if cx.policies.is_suspended(policy) => Some("the policy is suspended".into()),
@@ -61,6 +65,7 @@ pub fn status(policy: &PolicyId, live: &LivePolicy, health: &Health) -> Value {
     let mut status = live.status.clone();
     take(&mut status, &["causes"]);
     take(&mut status, &["remarks"]);
+    take(&mut status, &["rollout"]);
     for (field, value) in json!(health).as_object().into_iter().flatten() {
         put(&mut status, &[field], value.clone());
     }

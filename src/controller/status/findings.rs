@@ -18,6 +18,9 @@ const FROM_REQUESTS_ALONE: &str = "it runs only for admission requests, so trigg
 const WRITES_RBAC: &str = "it can write RBAC with the controller's rights, which may be more than its author has: \
                            run the controller with --default-service-account";
 
+const WRITES_AHEAD: &str = "waves go by the namespace of each trigger, and some of its downstreams are in other \
+                            namespaces: make each namespace a trigger to have them staged";
+
 #[derive(Default)]
 pub struct Findings {
     /// With any of these, the policy is not ready.
@@ -52,6 +55,11 @@ pub fn findings(work: &Work, cx: &Context, policy: &PolicyId, alarm: &mut Alarm)
     }
     if live.controls.is_suspended {
         findings.notices.push("suspended: nothing is written or deleted".into());
+    }
+    findings.notice(cx.waves_status(policy).filter(|waves| waves.state.is_stopped()).map(|waves| waves.message));
+    if let Some(staged) = cx.stagings.get(policy).filter(|_| cx.policies.waves(policy).is_some()) {
+        findings.obstruct(staged.input_error.iter().chain(&staged.storage_error).cloned());
+        findings.notice(staged.has_written_ahead.then_some(WRITES_AHEAD));
     }
     findings.notice(generate::brake::message(&work.generator, cx, policy));
     findings.notice(work.generator.cycles().notice(policy, alarm));

@@ -27,7 +27,7 @@ pub fn update_requests(cx: &Context, request: &Value, of_tenants: bool) -> Vec<V
         let key = subject_of(admitted_kind(bound, &admission)?, request);
         let is_in_reach = bound.scope.tenant().map_or(!of_tenants, |tenant| of_tenants && *tenant == *key.namespace);
         // A subresource's object does not have its parent's labels.
-        let could_match = !subresource.is_empty() || bound.rule.matcher.could_match(&key.resource, object);
+        let could_match = !subresource.is_empty() || bound.could_match(&key.resource, object);
         (is_in_reach && could_match && !settings.filters_out(&key, subresource)).then_some(key)
     };
     let of_policy = |policy: &PolicyId| {
@@ -69,11 +69,11 @@ fn context_of(admission: &Admission, request: &Value, kind: &Resource, rules: &[
     }
     projection.add(&["target"]);
     for bound in rules {
-        projection.merge(&bound.rule.projection);
+        bound.revisions().for_each(|rule| projection.merge(&rule.projection));
         bound.exceptions.iter().for_each(|exception| projection.merge(&exception.projection));
     }
     let mut stored = admission.request.clone();
-    let rules: Vec<_> = rules.iter().map(|bound| &*bound.rule).collect();
+    let rules: Vec<_> = rules.iter().flat_map(|bound| bound.revisions()).collect();
     for field in ["object", "oldObject"].into_iter().filter(|field| request[field].is_object()) {
         put(&mut stored, &[field], storable(projection.apply(&request[field]), kind, &rules));
     }

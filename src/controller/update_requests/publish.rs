@@ -272,7 +272,7 @@ fn wanted_records(healths: &Healths, work: &Work, cx: &Context, policy: &PolicyI
     // A policy that is not ready says so elsewhere, and its roll-out goes on when it is.
     if let Some(rollout) = cx.reports.rollouts.get(policy).filter(|_| !is_stopped) {
         // A roll-out of patches is listed only while it runs.
-        if rollout.phase() == RolloutPhase::Running || !cx.policies.only_patches(policy) {
+        if rollout.phase() == RolloutPhase::Running || cx.has_waves_to_go(policy) || !cx.policies.only_patches(policy) {
             wanted.add(policy, ROLLOUT_RECORD, rollout_record(work, cx, policy, rollout, alarm));
         }
     }
@@ -341,7 +341,8 @@ fn rollout_record(
 ) -> Option<Record> {
     let state = match rollout.phase() {
         _ if !rollout.is_worth_recording() => return None,
-        RolloutPhase::Succeeded => COMPLETED,
+        _ if cx.ledgers.waves(policy).is_some_and(|progress| progress.state().is_stopped()) => FAILED,
+        RolloutPhase::Succeeded if !cx.has_waves_to_go(policy) => COMPLETED,
         RolloutPhase::Blocked if cx.reports.failures.lasting(policy).next().is_some() => FAILED,
         _ if alarm.has_come(rollout.began() + SHOW_PROGRESS_AFTER) => PENDING,
         _ => return None,

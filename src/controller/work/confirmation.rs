@@ -34,14 +34,15 @@ fn policy_agrees(cx: &Context, policy: &PolicyId, live: Option<&Raw>) -> bool {
 }
 
 fn trigger_agrees(work: &Work, cx: &Context, id: &ItemId, key: &ObjectKey, live: Option<&Raw>) -> bool {
-    let Some(rule) = cx.policies.rule(&id.rule).map(|bound| &bound.rule) else { return false };
-    let items = work.generator.items();
+    let Some(bound) = cx.policies.rule(&id.rule) else { return false };
+    let (rule, items) = (&bound.rule, work.generator.items());
     let counts = |raw: &&Raw| !raw.is_terminating() || rule.outlasts_termination();
-    let Some(raw) = live.filter(counts).filter(|raw| rule.matcher.could_match(&key.resource, &raw.outline())) else {
+    let Some(raw) = live.filter(counts).filter(|raw| bound.could_match(&key.resource, &raw.outline())) else {
         return items.get(id).is_none();
     };
     items.find(&id.rule, raw.uid()).map(|item| item.trigger()).is_some_and(|cached| {
         let is_unchanged = || raw.parse(&key.resource).is_ok_and(|object| change_digest(object) == cached.digest);
-        cached.history.version == raw.version() || (!rule.projection.includes("status") && is_unchanged())
+        cached.history.version == raw.version()
+            || (bound.revisions().all(|rule| !rule.projection.includes("status")) && is_unchanged())
     })
 }

@@ -11,8 +11,10 @@ pub mod checkpoints;
 pub mod confirmation;
 pub mod grants;
 pub mod retirement;
+pub mod revisions;
 pub mod routing;
 pub mod rules;
 mod state;
+pub mod survey;
 
 pub use state::{ItemView, Work};

@@ -48,15 +48,13 @@ pub(super) fn outlasts_termination(cx: &Context, rule: &RuleId) -> bool {
 }
 
 pub(super) fn trigger_seen(work: &mut Work, cx: &mut Context, rule: &RuleId, sighting: &Sighting) {
-    let Some(rule) = cx.policies.rule(rule).map(|bound| bound.rule.clone()) else { return };
-    let trigger = &sighting.trigger;
+    let Some(bound) = cx.policies.rule(rule) else { return };
+    let (rule, trigger) = (bound.rule.clone(), &sighting.trigger);
     if trigger.is_terminating && !rule.outlasts_termination() {
         if sighting.old.as_ref().is_some_and(|old| !old.is_terminating) {
             trigger_deleted(work, cx, &rule.id, trigger.clone(), sighting.via.claim_end());
         }
-    } else if !rule.is_scan(&trigger.key.resource)
-        && !rule.matcher.could_match(&trigger.key.resource, &trigger.object())
-    {
+    } else if !rule.is_scan(&trigger.key.resource) && !bound.could_match(&trigger.key.resource, &trigger.object()) {
         trigger_left(work, cx, &ItemId::new(&rule.id, &trigger.uid), sighting.via.claim_end());
     } else if !rule.patches() {
         generate::triggers::seen(&mut work.generator, cx, &rule, sighting);
@@ -79,10 +77,10 @@ pub(super) fn trigger_left(work: &mut Work, cx: &mut Context, id: &ItemId, end: 
 pub fn trigger_deleted(work: &mut Work, cx: &mut Context, rule: &Arc<RuleId>, trigger: Arc<Trigger>, end: ClaimEnd) {
     let id = ItemId::new(rule, &trigger.uid);
     trigger_left(work, cx, &id, end);
-    let runs_on_it = cx.policies.rule(rule).is_some_and(|BoundRule { rule, .. }| {
-        rule.admission.is_none()
-            && rule.matcher.runs_on_delete()
-            && rule.matcher.could_match(&trigger.key.resource, &trigger.object())
+    let runs_on_it = cx.policies.rule(rule).is_some_and(|bound| {
+        bound.rule.admission.is_none()
+            && bound.rule.matcher.runs_on_delete()
+            && bound.could_match(&trigger.key.resource, &trigger.object())
     });
     if runs_on_it {
         end_item(work, cx, &id, end);
@@ -150,8 +148,12 @@ pub(super) fn tell_items(work: &mut Work, cx: &mut Context, items: Vec<ItemId>, 
 
 pub fn wake_readers(work: &mut Work, cx: &mut Context, woken: Woken) {
     let lane = if woken.items.len() > FEW_READERS { Lane::Bulk } else { Lane::Fresh };
-    let cause = woken.changed.map(|key| format!("{key} changed"));
+    let cause = woken.changed.as_ref().map(|key| format!("{key} changed"));
     for id in woken.items {
+        if let Some(target) = woken.changed.as_ref().filter(|_| mutate::keeping::is_kept(&work.mutator, cx, &id)) {
+            mutate::keeping::target_changed(&mut work.mutator, cx, &id, target, lane);
+            continue;
+        }
         if let Some(cause) = &cause {
             cx.reports.rollouts.begin(&id.rule.policy, cause, false);
         }
@@ -180,6 +182,7 @@ pub fn namespace_changed(work: &mut Work, cx: &mut Context, change: &NamespaceCh
             items.extend(one_offs.map(|item| item.id));
         }
         tell_items(work, cx, items, Lane::Fresh);
+        mutate::keeping::namespace_relabelled(&mut work.mutator, cx);
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{checkpoints, retirement, routing, state::Work};
+use super::{checkpoints, retirement, revisions, routing, state::Work};
 use crate::{
     ambient::HashSet,
     api::{
@@ -19,7 +19,7 @@ use crate::{
         generate,
         ledger::PolicyFacts,
         mutate,
-        policies::BoundRule,
+        policies::{BoundRule, NewRule},
         queue::Lane,
         report::Event,
     },
@@ -46,19 +46,23 @@ pub fn rebuild(work: &mut Work, cx: &mut Context, policy: PolicyId) -> Rebuilt {
 
 fn replace_rules(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
     let obstacle = cx.ledgers.get(policy).unreadable().or(cx.cache.configuration.obstacle()).cloned();
-    let catalog = cx.cache.kinds.catalog();
-    let mut bindings = match obstacle.or_else(|| cx.cache.core.unread_kind(policy)) {
-        Some(problem) => Err(problem),
-        None => cx.policies.bind(policy, catalog, cx.sees_admission(policy)),
-    };
-    for (rule, binding) in bindings.iter_mut().flatten() {
+    let catalog = &cx.cache.kinds.catalog().clone();
+    let mut bindings =
+        match obstacle.or_else(|| cx.cache.core.unread_kind(policy)).or_else(|| revisions::obstacle(cx, policy)) {
+            Some(problem) => Err(problem),
+            None => cx.policies.bind(policy, catalog, cx.sees_admission(policy)),
+        };
+    if let Ok(rules) = &mut bindings {
+        revisions::align(cx, policy, rules);
+    }
+    for NewRule { rule, binding, .. } in bindings.iter_mut().flatten() {
         binding.serve_from_requests(rule, catalog, unlisted_kinds(cx, rule, binding));
     }
     // The items of a policy that was deleted and made again are not the new one's.
     let is_reborn = cx.leadership.leads()
         && cx.policies.live(policy).is_none_or(|live| live.uid != cx.ledgers.get(policy).content().uid);
     let goes_on = |old: &Rule| {
-        let mut rules = bindings.iter().flatten().map(|(rule, _)| rule);
+        let mut rules = bindings.iter().flatten().map(|new| &new.rule);
         !is_reborn
             && rules.any(|new| new.id == old.id && new.synchronize == old.synchronize && new.patches() == old.patches())
     };
@@ -138,7 +142,7 @@ pub fn align_trigger_watches(cx: &mut Context, rebuilt: &[Rebuilt]) {
         let mut by_selection = BTreeMap::<_, BTreeMap<_, _>>::new();
         for bound in cx.policies.rules_of(policy) {
             for selection in &bound.binding.triggers {
-                let interest = Interest::of(&bound.rule, &bound.exceptions);
+                let interest = Interest::of(bound.revisions(), &bound.exceptions);
                 by_selection.entry(selection.clone()).or_default().insert(bound.id().clone(), interest);
             }
         }

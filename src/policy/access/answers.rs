@@ -13,7 +13,10 @@ use serde_json::Value;
 
 use super::lookup::{LookupMemory, Lookups, Read, Unavailable, parse_found};
 use crate::{
-    api::resource::{ObjectKey, Resource},
+    api::{
+        resource::{ObjectKey, Resource},
+        selection::Selection,
+    },
     message::draft,
     patch::Schemas,
     policy::access::exposure::Exposure,
@@ -91,6 +94,14 @@ impl Answers {
             (Question::Live(Read::Objects(selection)), Ok(Answer::Found(found))) if (**found).as_ref().is_empty() => {
                 selection.key()
             }
+            _ => None,
+        })
+    }
+
+    /// The objects that have been looked up.
+    pub fn selections(&self) -> impl Iterator<Item = &Selection> {
+        self.known.keys().filter_map(|question| match question {
+            Question::Live(Read::Objects(selection)) => Some(selection),
             _ => None,
         })
     }

@@ -1,6 +1,6 @@
 //! A policy's `offshoot.dev/` annotations, which are the same for both languages.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
@@ -11,7 +11,7 @@ use crate::{
         object::Object,
         pointer,
     },
-    expr::glob_match,
+    expr::{self, glob_match},
     message::Draft,
 };
 
@@ -21,18 +21,32 @@ const ADD_ANNOTATIONS: &str = "offshoot.dev/add-annotations";
 const STRIP_LABELS: &str = "offshoot.dev/strip-labels";
 const STRIP_ANNOTATIONS: &str = "offshoot.dev/strip-annotations";
 const IGNORE_PATHS: &str = "offshoot.dev/ignore-paths";
-const KNOWN: [&str; 11] = [
+/// These decide what a policy writes, as its spec does.
+const SHAPING: [&str; 8] = [
     labels::ALLOW_UNKNOWN_FIELDS,
     ADD_LABELS,
     ADD_ANNOTATIONS,
     STRIP_LABELS,
     STRIP_ANNOTATIONS,
     IGNORE_PATHS,
+    labels::TAKE_OVER,
+    labels::KEEP_PATCHED,
+];
+const STEERING: [&str; 14] = [
     labels::SUSPEND,
     labels::RETRY,
     labels::DELETE_STATEFUL,
     labels::SERVICE_ACCOUNT,
-    labels::TAKE_OVER,
+    labels::DELETION_LIMIT,
+    labels::DELETION_WAIT,
+    labels::REQUIRE_APPROVAL,
+    labels::KEEP_COPIES,
+    labels::WAVES,
+    labels::WAVE_CHECK,
+    labels::WAVE_CHECK_DEADLINE,
+    labels::UNDO_ON_HALT,
+    labels::PROMOTE,
+    labels::ABORT,
 ];
 /// A policy has these when it is itself the downstream or the source of another.
 const OF_ANY_OBJECT: [&str; 2] = [labels::STAMP, labels::ALLOW_CLONE_TO];
@@ -62,6 +76,8 @@ pub struct Shaping {
     pub allows_unknown_fields: bool,
     /// A synchronized GeneratingPolicy overwrites someone else's object, as a classic rule does.
     pub takes_over: bool,
+    /// A target that appears, comes to match or is changed back is patched.
+    pub keeps_patched: bool,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -79,8 +95,19 @@ impl MapShaping {
     }
 }
 
-fn at(annotation: &str, message: impl Into<Draft>) -> Problem {
+pub(in crate::policy) fn at(annotation: &str, message: impl Into<Draft>) -> Problem {
     Problem::at(format!("metadata.annotations.{annotation}"), message)
+}
+
+pub(in crate::policy) fn switch(policy: &Value, annotation: &str) -> Result<Option<bool>, Problem> {
+    let parse = |value: &str| value.parse().map_err(|_| at(annotation, "use \"true\" or \"false\""));
+    policy.annotation(annotation).map(parse).transpose()
+}
+
+/// The error is the remedy.
+pub(in crate::policy) fn duration(text: &str) -> Result<Duration, &'static str> {
+    let nanos = expr::Duration::parse(text.trim()).and_then(|duration| duration.nanos.try_into().ok());
+    nanos.map(Duration::from_nanos).ok_or("use a duration such as 90s, 10m or 2h")
 }
 
 fn entries<'a>(policy: &'a Value, annotation: &str) -> impl Iterator<Item = &'a str> {
@@ -122,15 +149,13 @@ fn check_path(path: &str) -> Result<String, Problem> {
 impl Shaping {
     /// Checks the other annotations too.
     pub(in crate::policy) fn read(policy: &Value, notices: &mut Vec<Problem>) -> Result<Self, Problem> {
-        for switch in [labels::SUSPEND, labels::ALLOW_UNKNOWN_FIELDS, labels::TAKE_OVER] {
-            if policy.annotation(switch).is_some_and(|value| !matches!(value, "true" | "false")) {
-                return Err(at(switch, "use \"true\" or \"false\""));
-            }
-        }
-        let is_unknown = |key: &&str| key.starts_with(PREFIX) && !KNOWN.contains(key) && !OF_ANY_OBJECT.contains(key);
+        switch(policy, labels::SUSPEND)?;
+        let is_on = |annotation| switch(policy, annotation).map(|value| value == Some(true));
+        let known = || SHAPING.into_iter().chain(STEERING);
+        let is_unknown = |key: &str| key.starts_with(PREFIX) && known().chain(OF_ANY_OBJECT).all(|known| known != key);
         let unknown = policy.entries("annotations").filter(|(key, _)| is_unknown(key));
-        let known = || KNOWN.map(|key| key.trim_start_matches(PREFIX)).join(", ");
-        notices.extend(unknown.map(|(key, _)| at(key, format!("it has no effect: use one of {}", known()))));
+        let names = || Vec::from_iter(known().map(|key| key.trim_start_matches(PREFIX))).join(", ");
+        notices.extend(unknown.map(|(key, _)| at(key, format!("it has no effect: use one of {}", names()))));
         let map = |add, strip| {
             let stripped = entries(policy, strip).map(str::to_owned).collect();
             pairs(policy, add).map(|added| MapShaping { added, stripped })
@@ -143,17 +168,22 @@ impl Shaping {
             labels: map(ADD_LABELS, STRIP_LABELS)?,
             annotations: map(ADD_ANNOTATIONS, STRIP_ANNOTATIONS)?,
             ignored_paths,
-            allows_unknown_fields: policy.annotation(labels::ALLOW_UNKNOWN_FIELDS) == Some("true"),
-            takes_over: policy.annotation(labels::TAKE_OVER) == Some("true"),
+            allows_unknown_fields: is_on(labels::ALLOW_UNKNOWN_FIELDS)?,
+            takes_over: is_on(labels::TAKE_OVER)?,
+            keeps_patched: is_on(labels::KEEP_PATCHED)?,
         })
     }
+}
+
+pub(in crate::policy) fn shaping_annotations(policy: &Value) -> BTreeMap<&str, &str> {
+    policy.entries("annotations").filter(|(key, _)| SHAPING.contains(key)).collect()
 }
 
 /// The annotations whose change calls for compiling a policy again.
 pub fn compiled_annotations(policy: &Value) -> Vec<(&str, &str)> {
     let is_compiled = |(key, value): &(&str, &str)| match *key {
         labels::SUSPEND => !matches!(*value, "true" | "false"),
-        labels::RETRY | labels::DELETE_STATEFUL => false,
+        labels::RETRY | labels::DELETE_STATEFUL | labels::PROMOTE | labels::ABORT => false,
         _ => key.starts_with(PREFIX),
     };
     policy.entries("annotations").filter(is_compiled).collect()

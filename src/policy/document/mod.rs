@@ -7,6 +7,7 @@
 //! Calls no other folder of `policy`.
 
 pub mod account;
+pub mod brake;
 pub mod clean_up;
 pub mod controls;
 pub mod id;

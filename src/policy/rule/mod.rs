@@ -8,3 +8,4 @@
 pub mod cel;
 pub mod model;
 pub mod mutation;
+pub mod waves;

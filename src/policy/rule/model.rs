@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{cel::CelRule, mutation::Mutation};
+use super::{cel::CelRule, mutation::Mutation, waves::Waves};
 use crate::{
     api::resource::Resource,
     expr::{Conditions, Query, Template},
     message::Vocabulary,
     policy::{
         context::entry::Entry,
-        document::{account::Account, controls::Shaping, id::RuleId, problem::Problem},
+        document::{account::Account, brake::BrakeSettings, controls::Shaping, id::RuleId, problem::Problem},
         matching::{admission::AdmissionNeed, cause::Operations, matcher::Matcher, projection::Projection},
     },
 };
@@ -22,6 +22,8 @@ pub struct Policy {
     pub notices: Vec<Problem>,
     /// The ServiceAccount that its annotation names.
     pub account: Option<Account>,
+    pub brake: BrakeSettings,
+    pub waves: Option<Arc<Waves>>,
 }
 
 #[derive(Debug)]

@@ -12,8 +12,10 @@ mod previews;
 mod runner;
 mod steps;
 mod switching;
+mod waves;
 
 use std::{
+    collections::BTreeMap,
     ops::Range,
     sync::atomic::{AtomicU64, Ordering},
     time::Instant,
@@ -79,6 +81,18 @@ fn a_plan_of_a_random_change_is_what_the_controller_then_does() {
     let compared = compared.into_inner();
     println!("{compared} writes were as planned");
     assert!(compared > 0);
+}
+
+#[test]
+fn random_roll_outs_in_waves_hold() {
+    let (rests, began) = (Mutex::new(BTreeMap::<String, u64>::new()), Instant::now());
+    let count = |state| *rests.lock().entry(state).or_default() += 1;
+    let fails =
+        |seed| std::panic::catch_unwind(|| waves::run(seed)).map(|states| states.into_iter().for_each(count)).is_err();
+    assert_eq!(first_failure(seeds(), fails), None, "this seed fails, with the trace above");
+    let rests = rests.into_inner();
+    println!("histories that came to rest in each state: {rests:?}, in {:.1?}", began.elapsed());
+    assert!(seeds().count() < 100 || rests.len() == 5, "some state is never reached");
 }
 
 /// Each file in `regressions/` is a history that once failed, shrunk, under a comment that says what must hold.

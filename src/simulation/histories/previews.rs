@@ -5,10 +5,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use serde_json::{Value, json};
 
 use crate::{
-    ambient::random,
     api::{labels::POLICY_NAME, resource::ObjectKey},
     controller::{Action, Inspection, Proposal},
-    simulation::{scenarios::stage::*, server::Object},
+    simulation::{
+        chance::{below, one_of},
+        scenarios::stage::*,
+        server::Object,
+    },
 };
 
 const CHANGES: usize = 4;
@@ -19,14 +22,6 @@ const PATIENCE: Duration = Duration::from_secs(60);
 type Change = BTreeMap<Key, Option<Value>>;
 /// What happens to each ConfigMap, and the data that it is left with.
 type Effects = BTreeMap<(String, String), (Action, Value)>;
-
-fn below(limit: usize) -> usize {
-    random::<u32>() as usize % limit
-}
-
-fn one_of<T: Clone>(choices: &[T]) -> T {
-    choices[below(choices.len())].clone()
-}
 
 fn rule(name: &str) -> Value {
     let resources = one_of(&[for_teams(), for_label("gold"), for_label("silver")]);

@@ -3,9 +3,11 @@
 mod deleting;
 mod economy;
 mod health;
+mod keeping;
 mod looping;
 mod memory;
 mod neighbours;
+mod own_brakes;
 mod patching;
 mod repeating;
 mod requests;
@@ -13,3 +15,4 @@ mod secrecy;
 pub mod stage;
 mod switching;
 mod tenants;
+mod waves;

@@ -164,6 +164,12 @@ impl Stage {
         self.kubectl().create_or_patch(&cluster_policy(name), json!({"spec": {"rules": rules.as_slice()}}));
     }
 
+    /// Sets one of our annotations, or removes it with null.
+    #[track_caller]
+    pub fn annotate(&self, key: &Key, name: &str, value: Value) {
+        self.patch(key, json!({"metadata": {"annotations": {format!("offshoot.dev/{name}"): value}}}));
+    }
+
     pub fn define_widgets(&self, group: &str, versions: &[&str]) {
         let key = widget_crd(group);
         self.kubectl().create_or_patch(&key, crd(group, "Widget", "widgets", "Namespaced", versions));

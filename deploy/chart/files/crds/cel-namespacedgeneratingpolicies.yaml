@@ -372,6 +372,48 @@ spec:
                 items:
                   type: string
                 type: array
+              rollout:
+                description: Only for a policy that is rolled out in waves.
+                properties:
+                  history:
+                    description: The last revisions, oldest first.
+                    items:
+                      description: Ledgers store it too.
+                      properties:
+                        began:
+                          type: string
+                        cause:
+                          type: string
+                        revision:
+                          format: int64
+                          type: integer
+                        state:
+                          type: string
+                      type: object
+                    type: array
+                  message:
+                    type: string
+                  previousRevision:
+                    description: The last revision that reached every namespace. The others are kept at it.
+                    format: int64
+                    type: integer
+                  revision:
+                    description: >-
+                      The latest revision. Each edit of the policy, and each change to a source or
+                      lookup, makes one.
+                    format: int64
+                    type: integer
+                  state:
+                    description: "`Progressing`, `Paused`, `Halted`, `Undone`, `Aborted` or `Complete`."
+                    type: string
+                  wave:
+                    description: The wave that it has come to, counted from 1.
+                    format: int64
+                    type: integer
+                  waves:
+                    format: int64
+                    type: integer
+                type: object
               state:
                 description: >-
                   The gravest of `NotReady`, `Suspended`, `Braked`, `Stalled`, `Failing`,
@@ -743,6 +785,48 @@ spec:
                 items:
                   type: string
                 type: array
+              rollout:
+                description: Only for a policy that is rolled out in waves.
+                properties:
+                  history:
+                    description: The last revisions, oldest first.
+                    items:
+                      description: Ledgers store it too.
+                      properties:
+                        began:
+                          type: string
+                        cause:
+                          type: string
+                        revision:
+                          format: int64
+                          type: integer
+                        state:
+                          type: string
+                      type: object
+                    type: array
+                  message:
+                    type: string
+                  previousRevision:
+                    description: The last revision that reached every namespace. The others are kept at it.
+                    format: int64
+                    type: integer
+                  revision:
+                    description: >-
+                      The latest revision. Each edit of the policy, and each change to a source or
+                      lookup, makes one.
+                    format: int64
+                    type: integer
+                  state:
+                    description: "`Progressing`, `Paused`, `Halted`, `Undone`, `Aborted` or `Complete`."
+                    type: string
+                  wave:
+                    description: The wave that it has come to, counted from 1.
+                    format: int64
+                    type: integer
+                  waves:
+                    format: int64
+                    type: integer
+                type: object
               state:
                 description: >-
                   The gravest of `NotReady`, `Suspended`, `Braked`, `Stalled`, `Failing`,

@@ -107,7 +107,7 @@ impl Findings {
     }
 
     pub fn add_brake(&mut self, id: &PolicyId, outlook: &Outlook, brake: BrakeOptions) {
-        let count = outlook.braked_deletions;
+        let (count, brake) = (outlook.braked_deletions, brake.for_policy(outlook.brake, || outlook.downstreams));
         if count > brake.limit && !outlook.writes.is_empty() {
             let until =
                 brake.wait.map_or("until they are approved".into(), |wait| format!("for {} seconds", wait.as_secs()));

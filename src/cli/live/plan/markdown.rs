@@ -9,8 +9,9 @@ use super::{
     report::{self, FAMILIES_SHOWN, FINDINGS_SHOWN, Report},
 };
 
-/// GitHub takes 65,536 characters in a comment, and there are four blocks at most.
+/// GitHub takes 65,536 characters in a comment, and there are five blocks at most.
 const MAX_BYTES_OF_WRITES: usize = 30_000;
+const MAX_BYTES_OF_WAVES: usize = 3_000;
 const MAX_BYTES_OF_FINDINGS: usize = 10_000;
 
 pub fn of(report: &Report) -> Result<String> {
@@ -29,6 +30,9 @@ pub fn of(report: &Report) -> Result<String> {
             let lines = lines.chain(report::rest(findings.len(), FINDINGS_SHOWN, "findings"));
             write!(text, "\n#### {heading}\n\n{}", code_block("text", lines, MAX_BYTES_OF_FINDINGS))?;
         }
+    }
+    if !report.waves.is_empty() {
+        write!(text, "\n#### Waves\n\n{}", code_block("text", report.wave_lines(), MAX_BYTES_OF_WAVES))?;
     }
     if !report.families.is_empty() {
         let lines = report.families.iter().take(FAMILIES_SHOWN).flat_map(report::lines);

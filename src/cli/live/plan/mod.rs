@@ -98,6 +98,7 @@ impl Plan {
         let mut brake = session.controller.brake();
         brake.limit = self.mass_deletion_limit.unwrap_or(brake.limit);
         let (revocations, mut groups) = (Revocations::of(&session.client, change, &mut findings).await, Vec::new());
+        let mut waves = Vec::new();
         for id in inspection.policies_with_work() {
             let mut outlook = inspection.outlook(&id);
             outlook.writes.retain(|(_, write)| !write.was_due || change.names(&id));
@@ -109,12 +110,15 @@ impl Plan {
             if change.alters(&id) || outlook.writes.iter().any(|(_, write)| !write.was_due) {
                 rights.check(&id, &outlook, &mut findings).await;
             }
+            if !outlook.writes.is_empty() && !outlook.waves.is_empty() {
+                waves.push((id, outlook.waves));
+            }
             for mut family in groups::of(outlook.writes) {
                 acceptance::check(inspection, &mut family, &mut findings).await;
                 groups.push(family);
             }
         }
         findings.add_limits(inspection, &groups);
-        Report { families: groups, findings }
+        Report { families: groups, waves, findings }
     }
 }

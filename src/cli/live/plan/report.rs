@@ -12,7 +12,8 @@ use super::{
 };
 use crate::{
     cli::output::{self, Colour},
-    controller::Action,
+    controller::{Action, PlannedWave},
+    policy::PolicyId,
 };
 
 const NAMES_SHOWN: usize = 3;
@@ -24,6 +25,7 @@ pub const FINDINGS_SHOWN: usize = 50;
 
 pub struct Report {
     pub families: Vec<Family>,
+    pub waves: Vec<(PolicyId, Vec<PlannedWave>)>,
     pub findings: Findings,
 }
 
@@ -55,15 +57,32 @@ impl Report {
         });
         let problems = self.findings.all.iter().filter(|finding| finding.severity != Severity::NotChecked);
         let held = self.findings.held.iter().map(|(id, count)| json!({"policy": id.with_kind(), "deletions": count}));
+        let waves = self.waves.iter().flat_map(|(id, waves)| {
+            waves.iter().zip(1..).map(|(PlannedWave { namespaces, pause }, number)| {
+                let then = pause.map(|pause| pause.to_string());
+                json!({"policy": id.with_kind(), "wave": number, "namespaces": namespaces, "then": then})
+            })
+        });
         json!({
             "create": create,
             "change": change,
             "delete": delete,
             "complete": !self.findings.is_incomplete,
             "groups": Value::from_iter(groups),
+            "waves": Value::from_iter(waves),
             "heldByBrake": Value::from_iter(held),
             "findings": Value::from_iter(findings),
             "problems": Value::from_iter(problems.map(Finding::text)),
+        })
+    }
+
+    pub fn wave_lines(&self) -> impl Iterator<Item = String> {
+        self.waves.iter().take(FAMILIES_SHOWN).flat_map(|(id, waves)| {
+            waves.iter().zip(1..).map(|(PlannedWave { namespaces, pause }, number)| {
+                let then = pause.map(|pause| format!(", then {pause}")).unwrap_or_default();
+                let (count, names) = (namespaces.len(), first_names(namespaces));
+                format!("{}, wave {number} of {}: {count} namespaces ({names}){then}", id.with_kind(), waves.len())
+            })
         })
     }
 
@@ -79,6 +98,7 @@ impl Report {
         rest(self.families.len(), FAMILIES_SHOWN, "sorts of write")
             .into_iter()
             .try_for_each(|line| writeln!(text, "{line}"))?;
+        self.wave_lines().try_for_each(|line| writeln!(text, "{line}"))?;
         output::print(&format!("{text}{}\n", self.summary()))?;
         for finding in self.findings.all.iter().take(FINDINGS_SHOWN) {
             match finding.severity {
@@ -103,10 +123,8 @@ pub fn lines(family: &Family) -> Vec<String> {
     let heir = inherited_from.as_ref().map(|from| format!(", from {}", from.policy.with_kind())).unwrap_or_default();
     let mut lines = Vec::new();
     for Group { changes, names, .. } in groups.iter().take(GROUPS_SHOWN) {
-        let shown = names.iter().take(NAMES_SHOWN).cloned().collect::<Vec<_>>().join(", ");
-        let more = if names.len() > NAMES_SHOWN { ", ..." } else { "" };
         let by = format!("{}, rule {}{heir}", rule.policy.with_kind(), rule.name);
-        lines.push(format!("{action} {} {kind}: {shown}{more} ({by})", names.len()));
+        lines.push(format!("{action} {} {kind}: {} ({by})", names.len(), first_names(names)));
         let diff: Vec<String> = changes.iter().flat_map(FieldChange::lines).collect();
         lines.extend(diff.iter().take(LINES_SHOWN).map(|line| cut(line)));
         lines.extend(rest(diff.len(), LINES_SHOWN, "lines").map(|line| format!("  {line}")));
@@ -114,6 +132,11 @@ pub fn lines(family: &Family) -> Vec<String> {
     let others: usize = groups.iter().skip(GROUPS_SHOWN).map(|group| group.names.len()).sum();
     lines.extend((others > 0).then(|| format!("{action} {others} more {kind} with other values, which -o json lists")));
     lines
+}
+
+fn first_names(names: &[impl AsRef<str>]) -> String {
+    let shown = names.iter().take(NAMES_SHOWN).map(AsRef::as_ref).chain((names.len() > NAMES_SHOWN).then_some("..."));
+    Vec::from_iter(shown).join(", ")
 }
 
 fn cut(line: &str) -> String {

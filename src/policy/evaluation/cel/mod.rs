@@ -6,6 +6,7 @@ mod generate;
 pub mod host;
 mod judge;
 mod mutate;
+mod wave_check;
 pub mod writable;
 
 pub use exception::is_outside_webhooks;
@@ -13,3 +14,4 @@ pub use explain::unmet;
 pub use generate::{extents, generate};
 pub use judge::judge;
 pub use mutate::{find_targets, patch};
+pub use wave_check::passes_check;
