@@ -50,6 +50,7 @@ mod takeover;
 mod templates;
 mod tenants;
 mod triggers;
+mod tutorial;
 mod update_requests;
 mod waves;
 mod webhook;
