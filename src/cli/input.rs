@@ -131,6 +131,12 @@ fn json_stream(text: &str) -> Result<Vec<(Value, Lines)>, Option<serde_json::Err
 }
 
 impl Document {
+    /// For an object that no file holds. Messages name `origin` in a file's place.
+    #[allow(dead_code)]
+    pub fn in_memory(origin: &str, object: Value) -> Self {
+        Self { object, file: origin.into(), lines: Lines { line: 1, parts: Vec::new() } }
+    }
+
     /// `file:line` of a problem's field, or of the nearest one that is written.
     pub fn locate(&self, problem: &Problem) -> String {
         format!("{}:{}", self.file, self.line(&problem.rule, &problem.field))

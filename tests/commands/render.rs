@@ -17,6 +17,14 @@ fn a_downstream_is_printed_without_its_stamp() {
 }
 
 #[test]
+fn the_bookkeeping_labels_can_be_left_out() {
+    let objects = rendered("--no-bookkeeping", &[GENERATE, NAMESPACE]);
+    assert_eq!(objects[0]["metadata"], json!({"name": "out", "namespace": "team"}));
+    let labelled = GENERATE.replace("data: {data", "data: {metadata: {labels: {own: a}}, data");
+    assert_eq!(rendered("--no-bookkeeping", &[&labelled, NAMESPACE])[0]["metadata"]["labels"], json!({"own": "a"}));
+}
+
+#[test]
 fn sources_come_from_the_files_by_label() {
     let clone = policy(
         "match: {resources: {kinds: [Namespace]}}, generate: {namespace: '{{request.name}}',

@@ -9,7 +9,7 @@ use super::{kinds, misspelt::misspelt_header};
 use crate::{
     api::{
         object::{Object, put, take},
-        resource::split_api_version,
+        resource::{Resource, split_api_version},
     },
     cli::{
         input::Document,
@@ -30,6 +30,12 @@ pub struct Placement {
     namespaced_deny_kinds: Vec<String>,
 }
 
+impl Default for Placement {
+    fn default() -> Self {
+        Self { namespace: "default".into(), namespaced_deny_kinds: vec![run::DENIED_KINDS.into()] }
+    }
+}
+
 pub struct GivenPolicy {
     pub document: Document,
     pub id: PolicyId,
@@ -46,6 +52,10 @@ pub struct Bundle {
     /// What was meant as Kyverno's, and has a slip in its `apiVersion` or `kind`.
     pub misspelt: Vec<(Document, Problem)>,
     pub catalog: Arc<Catalog>,
+    /// Where the objects that name no namespace are.
+    pub namespace: String,
+    /// The kinds whose plural and scope are guessed.
+    guessed: Vec<Arc<Resource>>,
 }
 
 pub fn is_of_kyverno(object: &Value) -> bool {
@@ -105,14 +115,24 @@ impl Bundle {
         objects.extend(resources);
         let (catalog, guessed) =
             kinds::catalog(&objects.iter().map(|document| &document.object).collect::<Vec<_>>(), mentions);
-        for resource in guessed {
+        Self {
+            policies,
+            objects,
+            misspelt,
+            catalog: Arc::new(catalog),
+            namespace: placement.namespace.clone(),
+            guessed,
+        }
+    }
+
+    pub fn print_guesses(&self) {
+        for resource in &self.guessed {
             let scope = if resource.namespaced { "namespaced" } else { "cluster-scoped" };
             // No real name has other characters, and a CI system that reads the output could take them for a command.
             let plain = |name: &str| name.replace(|c: char| !c.is_alphanumeric() && !".-".contains(c), "?");
             let (kind, plural) = (plain(&resource.kind), plain(&resource.qualified_plural()));
             output::note(format_args!("guessing that {kind} is {plural}, {scope}; pass its CRD with -f to be sure"));
         }
-        Self { policies, objects, misspelt, catalog: Arc::new(catalog) }
     }
 
     pub fn require_policy(&self) -> anyhow::Result<()> {

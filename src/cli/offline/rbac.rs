@@ -46,6 +46,7 @@ struct Grants {
 impl Rbac {
     pub fn execute(self) -> Result<ExitCode> {
         let (bundle, mut grants) = (Bundle::new(self.files.read()?, Vec::new(), &self.placement), Grants::default());
+        bundle.print_guesses();
         bundle.require_policy()?;
         for given in &bundle.policies {
             for rule in &given.compiled.as_ref().map_err(|problem| anyhow!(given.describe(problem)))?.rules {

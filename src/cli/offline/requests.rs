@@ -17,8 +17,9 @@ use crate::{
     policy::{Admission, Operations},
 };
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
 pub enum Happening {
+    #[default]
     Create,
     Update,
     Delete,
@@ -49,13 +50,16 @@ pub struct RequestFlags {
     groups: Vec<String>,
 }
 
+#[derive(Clone, Default)]
 pub struct Requests {
     pub happening: Happening,
     pub subresource: String,
-    user: Option<String>,
-    groups: Vec<String>,
-    old: Vec<Value>,
-    body: Option<Value>,
+    pub user: Option<String>,
+    pub groups: Vec<String>,
+    /// The triggers before an update. One that is not among them is taken to be unchanged.
+    pub old: Vec<Value>,
+    /// The body of a request for a subresource.
+    pub body: Option<Value>,
 }
 
 impl RequestFlags {

@@ -1,38 +1,44 @@
 //! Runs rules on the given objects, in the order that a cluster would: admission first, then the controller.
 
-use std::{cell::Cell, collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc};
 
 use anyhow::{Result, anyhow};
-use jiff::Timestamp;
 use serde_json::{Value, json};
+use sha2::{Digest as _, Sha256};
 
 use super::{
     bundle::GivenPolicy,
+    outcome::{Level, Outcome, Remarks, Run, Target},
     requests::{Happening, Requests},
     store::Store,
 };
 use crate::{
     api::{
         labels::STAMP,
-        object::{Object, put, take},
+        object::{Digest, Object, put, take},
         resource::ObjectKey,
     },
-    cli::output,
     message::{Secrecy, draft},
     plan::{self, Carryover, Inputs, Lineage, RandomSeed, SCALE, SigningKey},
     policy::{self, Catalog, Entropy, Environment, Exception, Patched, Problem, Request, Rule, Settings, Subject},
 };
 
-pub struct Simulation {
+#[derive(Default)]
+pub struct Rules<'b> {
+    pub at_admission: Vec<(&'b GivenPolicy, &'b Arc<Rule>)>,
+    pub in_background: Vec<(&'b GivenPolicy, &'b Arc<Rule>)>,
+}
+
+pub struct Simulation<'r> {
     store: Store,
     catalog: Arc<Catalog>,
     exceptions: Vec<Arc<Exception>>,
-    requests: Requests,
+    requests: &'r Requests,
+    entropy: Entropy,
     settings: Arc<Settings>,
     signing_key: SigningKey,
-    failed: Cell<bool>,
-    generated: Vec<Value>,
     generated_keys: HashSet<ObjectKey>,
+    run: Run,
 }
 
 /// One rule and one trigger.
@@ -42,67 +48,98 @@ struct Trial<'a> {
     entropy: Entropy,
 }
 
-impl Trial<'_> {
-    fn note(&self, message: impl std::fmt::Display) {
-        output::note(format_args!("{} on {}: {message}", self.inputs.rule.id, self.inputs.trigger));
+/// Collects what comes of one trial.
+struct Record<'t> {
+    trial: &'t Trial<'t>,
+    outcome: Outcome,
+    remarks: Remarks,
+}
+
+impl<'t> Record<'t> {
+    fn new(trial: &'t Trial<'t>) -> Self {
+        let (rule, trigger) = (trial.inputs.rule.id.clone(), trial.inputs.trigger.clone());
+        let (skipped, generated, targets, errors) = Default::default();
+        let outcome = Outcome { rule, trigger, skipped, generated, targets, errors };
+        Self { trial, outcome, remarks: Remarks::default() }
+    }
+
+    fn note(&mut self, message: impl std::fmt::Display) {
+        self.remarks.add(Level::Note, format_args!("{} on {}: {message}", self.outcome.rule, self.outcome.trigger));
     }
 
     fn describe(&self, problem: Problem) -> String {
-        format!(
-            "{} (for {})",
-            self.given.describe(&self.given.in_rule(&self.inputs.rule, problem)),
-            self.inputs.trigger
-        )
+        let Trial { given, inputs, .. } = self.trial;
+        format!("{} (for {})", given.describe(&given.in_rule(&inputs.rule, problem)), inputs.trigger)
+    }
+
+    fn skip(&mut self, why: String) {
+        self.note(format_args!("skipped: {why}"));
+        self.outcome.skipped = Some(why);
+    }
+
+    fn fail(&mut self, problem: Problem) {
+        let message = self.describe(problem);
+        self.remarks.add(Level::Error, &message);
+        self.outcome.errors.push(message);
     }
 }
 
-impl Simulation {
+impl<'r> Simulation<'r> {
     pub fn new(
         store: Store,
         catalog: Arc<Catalog>,
         mut exceptions: Vec<Arc<Exception>>,
-        requests: Requests,
+        requests: &'r Requests,
+        entropy: Entropy,
     ) -> Result<Self> {
         let config = store.objects().find(|(key, _)| key.resource.is("", "ConfigMap") && &*key.name == "kyverno");
         let settings =
             Arc::new(Settings::read(config.map_or(&Value::Null, |(_, config_map)| &config_map["data"]), "offshoot"));
         let filter = Exception::of_settings(&settings).map_err(|problem| anyhow!("ConfigMap kyverno: {problem}"))?;
         exceptions.extend(filter.map(Arc::new));
-        let signing_key = SigningKey::new(&rand::random::<[u8; 32]>(), "").map_err(|error| anyhow!("{error}"))?;
-        let (failed, generated, generated_keys) = Default::default();
-        Ok(Self { store, catalog, exceptions, requests, settings, signing_key, failed, generated, generated_keys })
+        let signing_key = SigningKey::new(&entropy.seed, "").map_err(|error| anyhow!("{error}"))?;
+        let (generated_keys, run) = Default::default();
+        Ok(Self { store, catalog, exceptions, requests, entropy, settings, signing_key, generated_keys, run })
     }
 
-    /// What is generated, then what is patched; and whether any rule failed.
-    pub fn run(
-        mut self,
-        at_admission: &[(&GivenPolicy, &Arc<Rule>)],
-        later: &[(&GivenPolicy, &Arc<Rule>)],
-    ) -> (Vec<Value>, bool) {
+    /// Adds to the remarks that were made so far.
+    pub fn run(mut self, rules: &Rules<'_>, remarks: Remarks) -> Run {
+        self.run.remarks = remarks;
         let is_request = self.requests.happening != Happening::Existing;
-        for (given, rule) in at_admission.iter().filter(|_| is_request) {
-            self.trials(given, rule, true).iter().for_each(|trial| self.admit(trial));
+        for (given, rule) in rules.at_admission.iter().filter(|_| is_request) {
+            self.trials(given, rule, true).iter().for_each(|trial| self.settle(trial, Self::admit));
         }
         // Every rule sees the triggers as they were stored, whatever another patches.
-        let trials: Vec<_> = later.iter().flat_map(|(given, rule)| self.trials(given, rule, false)).collect();
+        let trials: Vec<_> =
+            rules.in_background.iter().flat_map(|(given, rule)| self.trials(given, rule, false)).collect();
         for trial in &trials {
-            if trial.inputs.rule.patches() { self.patch(trial) } else { self.generate(trial) }
+            self.settle(trial, if trial.inputs.rule.patches() { Self::patch } else { Self::generate });
         }
-        (self.generated.into_iter().chain(self.store.into_changed()).collect(), self.failed.get())
+        self.run.objects.extend(self.store.changed());
+        self.run
     }
 
-    fn fail(&self, trial: &Trial<'_>, problem: Problem) {
-        self.failed.set(true);
-        output::error(trial.describe(problem));
+    fn settle(&mut self, trial: &Trial<'_>, act: fn(&mut Self, &Trial<'_>, &mut Record<'_>)) {
+        let mut record = Record::new(trial);
+        act(self, trial, &mut record);
+        self.run.remarks.0.extend(record.remarks.0);
+        self.run.outcomes.push(record.outcome);
     }
 
     fn inputs<'t>(&'t self, trial: &'t Trial<'_>) -> (Request<'t>, Environment<'t>) {
         (trial.inputs.request(self.requests.operations()), trial.inputs.environment(&self.store))
     }
 
-    /// The triggers that reach the rule. The others of its kinds get a note.
-    fn trials<'t>(&self, given: &'t GivenPolicy, rule: &Arc<Rule>, at_admission: bool) -> Vec<Trial<'t>> {
-        let now = Timestamp::now();
+    /// Each rule and trigger draws its own random values, whatever else is run.
+    fn entropy_for(&self, rule: &Rule, trigger: &ObjectKey) -> Entropy {
+        let trial = Digest::of(&(&rule.id, trigger.parts()));
+        let seed = Sha256::new().chain_update(self.entropy.seed).chain_update(trial.0).finalize().into();
+        Entropy { seed, ..self.entropy }
+    }
+
+    /// The triggers that reach the rule. The others of its kinds are settled here.
+    fn trials<'t>(&mut self, given: &'t GivenPolicy, rule: &Arc<Rule>, at_admission: bool) -> Vec<Trial<'t>> {
+        let now = self.entropy.now;
         let is_in_force = |exception: &&Arc<Exception>| exception.names(&rule.id) && !exception.has_expired(now);
         let needs_admission = at_admission || rule.admission.is_some() || self.requests.describe_admission();
         let trial = |(key, object): (&ObjectKey, &Value)| Trial {
@@ -119,7 +156,7 @@ impl Simulation {
                 settings: self.settings.clone(),
                 exceptions: self.exceptions.iter().filter(is_in_force).cloned().collect(),
             },
-            entropy: Entropy { seed: rand::random(), now },
+            entropy: self.entropy_for(rule, key),
         };
         if self.requests.happening == Happening::Existing && rule.scans() {
             return vec![trial((&given.id.key(), &given.document.object))];
@@ -129,13 +166,20 @@ impl Simulation {
         let mut trials: Vec<_> = self.store.objects().filter(|(key, _)| is_of_its_kinds(key)).map(trial).collect();
         if trials.is_empty() {
             let kinds: Vec<_> = rule.matcher.kinds().map(|(_, pattern)| pattern.text.as_str()).collect();
-            output::note(format_args!("{}: no given object is of its kinds, {}", rule.id, kinds.join(", ")));
+            let message = format!("{}: no given object is of its kinds, {}", rule.id, kinds.join(", "));
+            self.run.remarks.add(Level::Note, message);
         }
-        trials.retain(|trial| self.reaches(trial));
+        trials.retain(|trial| {
+            let mut record = Record::new(trial);
+            let is_reached = self.reaches(trial, &mut record);
+            self.run.remarks.0.extend(record.remarks.0);
+            self.run.outcomes.extend((!is_reached).then_some(record.outcome));
+            is_reached
+        });
         trials
     }
 
-    fn reaches(&self, trial: &Trial<'_>) -> bool {
+    fn reaches(&self, trial: &Trial<'_>, record: &mut Record<'_>) -> bool {
         let (Inputs { rule, trigger: key, .. }, happening) = (&trial.inputs, self.requests.happening);
         let obstacle = if self.settings.filters_out(key, &self.requests.subresource) {
             "resourceFilters leaves it out; a ConfigMap named kyverno can set other filters"
@@ -150,39 +194,41 @@ impl Simulation {
         } else if let Some(need) = rule.admission.as_ref().filter(|_| !self.requests.describe_admission())
             && rule.matcher.could_match(&key.resource, &trial.inputs.object)
         {
-            self.fail(trial, Problem::at(&need.field, "it needs an admission request: pass --as or --subresource"));
+            record.fail(Problem::at(&need.field, "it needs an admission request: pass --as or --subresource"));
             return false;
         } else {
             if rule.tests_namespace_labels() && !key.namespace.is_empty() && !self.store.has_namespace(&key.namespace) {
-                trial.note(format_args!("Namespace {} is not given, so it counts as unlabelled", key.namespace));
+                record.note(format_args!("Namespace {} is not given, so it counts as unlabelled", key.namespace));
             }
             return true;
         };
-        trial.note(format_args!("skipped: {obstacle}"));
+        record.skip(obstacle.into());
         false
     }
 
-    fn explain(&self, trial: &Trial<'_>) {
+    fn explain(&self, trial: &Trial<'_>, record: &mut Record<'_>) {
         let (request, environment) = self.inputs(trial);
         if let Some(why) = policy::explain(&trial.inputs.rule, request, environment, trial.entropy) {
-            trial.note(format_args!("skipped: {why}"));
+            record.skip(why);
         }
     }
 
-    fn generate(&mut self, trial: &Trial<'_>) {
+    fn generate(&mut self, trial: &Trial<'_>, record: &mut Record<'_>) {
         let (request, environment) = self.inputs(trial);
         let (rule, trigger_uid) = (&trial.inputs.rule, trial.inputs.object.meta("uid"));
         let lineage =
             Lineage { rule, trigger: &trial.inputs.trigger, trigger_uid, depth: 0, signing_key: &self.signing_key };
-        let seed = RandomSeed::new(rand::random(), trial.entropy.now.as_second());
+        let seed = RandomSeed::new(Digest::truncated(&trial.entropy.seed).short(), trial.entropy.now.as_second());
         let plan::Rendering { evaluation, desired } =
             plan::render(request, environment, lineage, &seed, |_| Vec::new());
         match (evaluation.errors.is_empty(), evaluation.applies) {
-            (true, false) => self.explain(trial),
-            (true, true) if desired.is_empty() => trial.note("it applies, and generates nothing"),
-            _ => evaluation.errors.into_iter().for_each(|problem| self.fail(trial, problem)),
+            (true, false) => self.explain(trial, record),
+            (true, true) if desired.is_empty() => record.note("it applies, and generates nothing"),
+            _ => evaluation.errors.into_iter().for_each(|problem| record.fail(problem)),
         }
-        evaluation.missing.into_iter().for_each(|problem| output::warning(trial.describe(problem)));
+        for problem in evaluation.missing {
+            record.remarks.add(Level::Warning, record.describe(problem));
+        }
         for wanted in desired {
             let mut object = wanted.body(Carryover::default(), None, &self.signing_key);
             take(&mut object, &["metadata", "annotations", STAMP]);
@@ -190,38 +236,45 @@ impl Simulation {
                 take(&mut object, &["metadata", "annotations"]);
             }
             if self.generated_keys.contains(&wanted.key) {
-                trial.note(format_args!("it also wants {}; the first is printed", wanted.key));
+                record.note(format_args!("it also wants {}; the first is printed", wanted.key));
             } else {
-                trial.note(format_args!("generates {}", wanted.key));
+                record.note(format_args!("generates {}", wanted.key));
                 self.generated_keys.insert(wanted.key);
-                self.generated.push(object);
+                self.run.objects.push(object.clone());
             }
+            record.outcome.generated.push(object);
         }
     }
 
-    fn admit(&mut self, trial: &Trial<'_>) {
-        let (request, environment) = self.inputs(trial);
-        match policy::admit(&trial.inputs.rule, &trial.inputs.trigger, request, environment, trial.entropy) {
-            Ok(None) => self.explain(trial),
+    fn target(&self, key: &ObjectKey, is_changed: bool) -> Target {
+        Target { key: key.clone(), object: self.store.shown(key), is_changed }
+    }
+
+    fn admit(&mut self, trial: &Trial<'_>, record: &mut Record<'_>) {
+        let ((request, environment), key) = (self.inputs(trial), &trial.inputs.trigger);
+        match policy::admit(&trial.inputs.rule, key, request, environment, trial.entropy) {
+            Ok(None) => self.explain(trial, record),
             Ok(Some(after)) if after == trial.inputs.object => {
-                trial.note("it applies at admission, and changes nothing")
+                record.note("it applies at admission, and changes nothing");
+                record.outcome.targets.push(self.target(key, false));
             }
             Ok(Some(after)) => {
-                trial.note("mutates it at admission, which needs Kyverno");
-                self.store.update(&trial.inputs.trigger, after);
+                record.note("mutates it at admission, which needs Kyverno");
+                self.store.update(key, after);
+                record.outcome.targets.push(self.target(key, true));
             }
-            Err(problem) => self.fail(trial, problem),
+            Err(problem) => record.fail(problem),
         }
     }
 
-    fn patch(&mut self, trial: &Trial<'_>) {
+    fn patch(&mut self, trial: &Trial<'_>, record: &mut Record<'_>) {
         let (request, environment) = self.inputs(trial);
         let search = policy::find_targets(&trial.inputs.rule, request, environment, trial.entropy);
         let is_sound = search.errors.is_empty();
-        search.errors.into_iter().for_each(|problem| self.fail(trial, problem));
+        search.errors.into_iter().for_each(|problem| record.fail(problem));
         let Some(cause) = search.cause else {
             return if is_sound {
-                self.explain(trial)
+                self.explain(trial, record)
             };
         };
         let (mut written, mut seen) = (HashSet::new(), 0);
@@ -244,32 +297,31 @@ impl Simulation {
                             .map_err(|why| Problem::at("", why).cleared_by(&Secrecy::full()))
                     }
                     Ok(Patched::Skipped(why)) => {
-                        trial.note(format_args!("skips {key}: {why}"));
+                        record.note(format_args!("skips {key}: {why}"));
                         Ok(None)
                     }
                     Err(problem) => Err(problem),
                 };
                 match update {
-                    Err(problem) => self.fail(
-                        trial,
-                        Problem { message: draft!["cannot patch ", &key, ": ", problem.message], ..problem },
-                    ),
-                    Ok(None) => {}
+                    Err(problem) => record
+                        .fail(Problem { message: draft!["cannot patch ", &key, ": ", problem.message], ..problem }),
+                    Ok(None) => record.outcome.targets.push(self.target(&key, false)),
                     Ok(Some(after)) => {
                         match selector.subresource.as_str() {
                             SCALE => put(&mut stored, &["spec", "replicas"], after["spec"]["replicas"].clone()),
                             "status" => put(&mut stored, &["status"], after["status"].clone()),
                             _ => stored = after,
                         }
-                        trial.note(format_args!("patches {key}"));
+                        record.note(format_args!("patches {key}"));
                         written.insert(digest);
                         self.store.update(&key, stored);
+                        record.outcome.targets.push(self.target(&key, true));
                     }
                 }
             }
         }
         if is_sound && written.is_empty() {
-            trial.note(if seen == 0 { "it applies, but no given object is a target" } else { "it changes no target" });
+            record.note(if seen == 0 { "it applies, but no given object is a target" } else { "it changes no target" });
         }
     }
 }

@@ -3,16 +3,20 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow, ensure};
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::{bundle::place, selectors};
+use super::{
+    bundle::{Bundle, place},
+    outcome::{Level, Remarks},
+    selectors,
+};
 use crate::{
     api::{
         object::{Digest, Object, put, take},
         resource::{ObjectKey, Text, well_known},
         selection::Selection,
     },
-    cli::{input::Document, output},
     message::{Draft, draft},
     plan,
     policy::{Catalog, Lookups, Problem, Read, Unavailable},
@@ -27,19 +31,32 @@ struct Stored {
     changed: bool,
 }
 
+impl Stored {
+    fn as_given(&self) -> Value {
+        let mut object = self.object.clone();
+        for path in &self.invented {
+            take(&mut object, path);
+            if path.contains(&NAME_LABEL) && object.entries("labels").next().is_none() {
+                take(&mut object, &["metadata", "labels"]);
+            }
+        }
+        object
+    }
+}
+
 #[derive(Default)]
 pub struct Store(BTreeMap<ObjectKey, Stored>);
 
 impl Store {
-    pub fn new(documents: &[Document], catalog: &Catalog, namespace: &str) -> Result<Self> {
+    pub fn new(bundle: &Bundle, now: Timestamp, remarks: &mut Remarks) -> Result<Self> {
         let mut store = Self::default();
-        for document in documents {
+        for document in &bundle.objects {
             let at = document.locate(&Problem::at("metadata", ""));
-            let (key, stored) =
-                admit(document.object.clone(), catalog, namespace).map_err(|why| anyhow!("{at}: {why}"))?;
+            let (key, stored) = admit(document.object.clone(), &bundle.catalog, &bundle.namespace, now)
+                .map_err(|why| anyhow!("{at}: {why}"))?;
             let object = stored.object.clone();
             if store.0.insert(key.clone(), stored).is_some_and(|earlier| earlier.object != object) {
-                output::warning(format_args!("{at}: {key} is given twice, and this one counts"));
+                remarks.add(Level::Warning, format_args!("{at}: {key} is given twice, and this one counts"));
             }
         }
         Ok(store)
@@ -87,21 +104,18 @@ impl Store {
         Ok(found)
     }
 
-    pub fn into_changed(self) -> impl Iterator<Item = Value> {
-        self.0.into_values().filter(|stored| stored.changed).map(|Stored { mut object, invented, .. }| {
-            for path in invented {
-                take(&mut object, path);
-                if path.contains(&NAME_LABEL) && object.entries("labels").next().is_none() {
-                    take(&mut object, &["metadata", "labels"]);
-                }
-            }
-            object
-        })
+    /// The object as it is now, without what was added in the API server's place.
+    pub fn shown(&self, key: &ObjectKey) -> Value {
+        self.0.get(key).map(Stored::as_given).unwrap_or_default()
+    }
+
+    pub fn changed(&self) -> impl Iterator<Item = Value> {
+        self.0.values().filter(|stored| stored.changed).map(Stored::as_given)
     }
 }
 
 /// Fills in what the API server would, since rules read it: a CEL policy knows a source by its resourceVersion.
-fn admit(mut object: Value, catalog: &Catalog, namespace: &str) -> Result<(ObjectKey, Stored)> {
+fn admit(mut object: Value, catalog: &Catalog, namespace: &str, now: Timestamp) -> Result<(ObjectKey, Stored)> {
     let text = |field: &str| object[field].as_str().unwrap_or_default();
     let resource = catalog.target(text("apiVersion"), text("kind")).map_err(|why| anyhow!(why.in_full()))?;
     place(&mut object, resource.namespaced, namespace);
@@ -119,7 +133,7 @@ fn admit(mut object: Value, catalog: &Catalog, namespace: &str) -> Result<(Objec
     let key = ObjectKey::new(&resource, object.meta("namespace"), name.as_str());
     let hex = Digest::of(&key.parts()).hex();
     let uid = [0..8, 8..12, 12..16, 16..20, 20..32].map(|part| hex.get(part).unwrap_or_default()).join("-");
-    let now = jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+    let now = now.strftime("%FT%TZ").to_string();
     let defaults: [(&'static [&'static str], Option<&str>); 5] = [
         (&["metadata", "name"], Some(&name)),
         (&["metadata", "uid"], Some(&uid)),

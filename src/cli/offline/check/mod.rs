@@ -61,7 +61,9 @@ impl Check {
                 Err(error) => findings.push(Finding::unreadable(path.display().to_string(), format!("{error:#}"))),
             }
         }
-        let checked = self.examine(&Bundle::new(documents, Vec::new(), &self.placement), &mut findings);
+        let bundle = Bundle::new(documents, Vec::new(), &self.placement);
+        bundle.print_guesses();
+        let checked = self.examine(&bundle, &mut findings);
         ensure!(checked > 0 || !findings.is_empty(), "the files hold no policy or exception to check");
 
         findings.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));

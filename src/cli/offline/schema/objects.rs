@@ -23,7 +23,7 @@ use crate::{
     policy::{self, Body, Catalog, Problem, Projection, Rule},
 };
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct Leniency {
     /// Accept a field of this name, which a newer Kubernetes has, in a generated object; may be repeated
     #[arg(long = "allow-field", value_name = "NAME", value_delimiter = ',')]
