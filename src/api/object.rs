@@ -44,6 +44,16 @@ pub fn put(target: &mut Value, path: &[&str], new: Value) {
     }
 }
 
+/// Lays `overlay` over `target`. Maps are merged, and anything else is replaced.
+pub fn merge(target: &mut Value, overlay: &Value) {
+    match (target, overlay) {
+        (Value::Object(map), Value::Object(entries)) => {
+            entries.iter().for_each(|(key, value)| merge(map.entry(key).or_insert(Value::Null), value))
+        }
+        (target, _) => target.clone_from(overlay),
+    }
+}
+
 /// Removes and returns what is at a path of map keys.
 pub fn take(target: &mut Value, path: &[&str]) -> Option<Value> {
     let (last, parents) = path.split_last()?;

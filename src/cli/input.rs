@@ -132,9 +132,16 @@ fn json_stream(text: &str) -> Result<Vec<(Value, Lines)>, Option<serde_json::Err
 
 impl Document {
     /// For an object that no file holds. Messages name `origin` in a file's place.
-    #[allow(dead_code)]
     pub fn in_memory(origin: &str, object: Value) -> Self {
         Self { object, file: origin.into(), lines: Lines { line: 1, parts: Vec::new() } }
+    }
+
+    /// The objects of a `List` whose items are written at a field of this document.
+    pub fn list_at(&self, field: &str, list: Value) -> Result<Vec<Self>> {
+        let items = self.lines.nearest(field).clone();
+        let (lines, mut documents) = (Lines { line: items.line, parts: vec![("items".into(), items)] }, Vec::new());
+        Self { object: list, file: self.file.clone(), lines }.flatten(&mut documents)?;
+        Ok(documents)
     }
 
     /// `file:line` of a problem's field, or of the nearest one that is written.

@@ -29,6 +29,8 @@ enum Command {
     Render(Box<offline::Render>),
     /// Validate policies and exceptions, without a cluster
     Check(offline::Check),
+    /// Run kyverno-test.yaml files against generate and mutate rules, without a cluster
+    Test(offline::Test),
     /// Print the smallest aggregated ClusterRole that policies need
     Rbac(offline::Rbac),
     /// Show what applying or deleting policies would do in the cluster, without writing
@@ -70,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Run(run) => run.execute(),
         Command::Render(render) => output::finish(render.execute()),
         Command::Check(check) => output::finish(check.execute()),
+        Command::Test(test) => output::finish(test.execute()),
         Command::Rbac(rbac) => output::finish(rbac.execute()),
         Command::Plan(plan) => plan.execute(),
         Command::Explain(explain) => output::finish(explain.execute()),

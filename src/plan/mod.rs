@@ -50,6 +50,7 @@ pub use ownership::{
     other_language, winner,
 };
 pub use patched::{SCALE, last_patched, read_target, update_for, written_digest};
+pub use platform::as_stored;
 pub use removal::{ObjectFacts, RemovalFacts, RuleFacts, Verdict, is_replaceable, judge, obstacle_to_replacing};
 pub use render::{Rendering, render};
 pub use stamp::{RandomSeed, SigningKey, Stamp};

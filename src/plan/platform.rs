@@ -236,6 +236,13 @@ pub(super) fn drop_harmless_slips(resource: &Resource, object: &mut Value) {
     }
 }
 
+/// An object in the form that generated ones are given, so that two spellings of one object compare as equal.
+pub fn as_stored(resource: &Resource, object: &Value) -> Value {
+    let mut stored = object.clone();
+    drop_harmless_slips(resource, &mut stored);
+    normalise(resource, &mut stored).map_or_else(|_| object.clone(), |()| stored)
+}
+
 /// Writes the commonest defaults the way that the server will, so that no receipt is needed for them.
 pub(super) fn normalise(resource: &Resource, object: &mut Value) -> Result<(), Draft> {
     if resource.is_secret() {

@@ -33,7 +33,7 @@ pub mod tests;
 pub use access::{
     answers::{Answer, Answers, Question},
     catalog::Catalog,
-    lookup::{Call, LookupMemory, Lookups, Read, Service, Unavailable},
+    lookup::{Call, LookupMemory, Lookups, Read, Service, Unavailable, resolve_url},
     scope::{Access, Scope, Tenancy},
 };
 pub use binding::{

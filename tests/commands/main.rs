@@ -8,6 +8,7 @@ mod files;
 mod rbac;
 mod render;
 mod slips;
+mod test;
 mod traps;
 
 use std::{fs, process::Command};

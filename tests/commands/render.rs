@@ -121,3 +121,14 @@ fn the_example_binds_each_group_without_the_spaces_around_it() {
     let names: Vec<_> = bindings.iter().map(|b| json!([b["metadata"]["name"], b["subjects"][0]["name"]])).collect();
     assert_eq!(names, [json!(["viewers-support", "support"]), json!(["viewers-audit", "audit"])]);
 }
+
+#[test]
+fn a_trigger_that_exists_already_has_no_old_object() {
+    let policy = r#"{apiVersion: policies.kyverno.io/v1, kind: MutatingPolicy, metadata: {name: p}, spec: {
+      evaluation: {mutateExisting: {enabled: true}}, matchConditions: [{name: c, expression: oldObject == null}],
+      matchConstraints: {resourceRules: [{apiGroups: [''], apiVersions: [v1], resources: [namespaces], operations: [UPDATE]}]},
+      targetMatchConstraints: {expression: object},
+      mutations: [{patchType: JSONPatch, jsonPatch: {expression: "[JSONPatch{op: 'add', path: '/metadata/labels/a', value: 'b'}]"}}]}}"#;
+    assert_eq!(rendered("--operation existing", &[policy, NAMESPACE]).len(), 1);
+    assert_eq!(rendered("--operation update", &[policy, NAMESPACE]).len(), 0);
+}

@@ -18,6 +18,10 @@ use crate::{
 pub struct Outcome {
     pub rule: Arc<RuleId>,
     pub trigger: ObjectKey,
+    /// The rule mutates, and does not generate.
+    pub patches: bool,
+    /// It mutates the trigger on its way in, which on a cluster is Kyverno's work.
+    pub is_at_admission: bool,
     /// Why the rule did not run, without a capital or a full stop.
     pub skipped: Option<String>,
     /// All that the rule wants, also where an earlier rule has the same name.
@@ -28,7 +32,6 @@ pub struct Outcome {
     pub errors: Vec<String>,
 }
 
-#[allow(dead_code)]
 pub struct Target {
     pub key: ObjectKey,
     /// As the rule left it, without the fields that were filled in for the API server.

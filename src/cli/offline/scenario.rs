@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     api::object::Object,
+    cli::input::Document,
     policy::{Entropy, Exception, Problem, Rule, bind},
 };
 
@@ -67,19 +68,22 @@ impl Scenario {
     }
 
     fn prepare<'a>(&'a self, bundle: &'a Bundle, remarks: &mut Remarks) -> Result<(Simulation<'a>, Rules<'a>)> {
-        let mut exceptions = Vec::new();
-        for document in bundle.objects.iter().filter(|document| is_exception(&document.object)) {
-            let refusal = |problem| anyhow!("{}: PolicyException: {problem}", document.locate(&problem));
-            exceptions.push(Exception::compile(&document.object).map_err(refusal)?.into());
-        }
-        let rules = self.rules(bundle, remarks)?;
-        let store = Store::new(bundle, self.entropy.now, remarks)?;
-        Ok((Simulation::new(store, bundle.catalog.clone(), exceptions, &self.requests, self.entropy)?, rules))
+        let exceptions = compile_exceptions(&bundle.objects)?;
+        let rules = self.rules(bundle, &bundle.policies, &Crds::default(), remarks)?;
+        let (store, catalog) = (Store::new(bundle, self.entropy.now, remarks)?, bundle.catalog.clone());
+        Ok((Simulation::new(store, catalog, exceptions, &self.requests, self.entropy, None)?, rules))
     }
 
-    fn rules<'b>(&self, bundle: &'b Bundle, remarks: &mut Remarks) -> Result<Rules<'b>> {
-        let (crds, kinds, mut rules) = (Crds::default(), Kinds::new(bundle, &self.leniency), Rules::default());
-        for given in &bundle.policies {
+    /// The rules of some of the bundle's policies, in the order in which they run.
+    pub fn rules<'b>(
+        &self,
+        bundle: &Bundle,
+        policies: &'b [GivenPolicy],
+        crds: &Crds,
+        remarks: &mut Remarks,
+    ) -> Result<Rules<'b>> {
+        let (kinds, mut rules) = (Kinds::new(bundle, &self.leniency), Rules::default());
+        for given in policies {
             // A misspelt field is ignored below, which would otherwise pass for the policy's real effect.
             for problem in crds.validate(&given.document.object).into_iter().flatten() {
                 remarks.add(Level::Error, given.describe(&problem));
@@ -117,7 +121,17 @@ impl Scenario {
     }
 }
 
-fn would_autogen(given: &GivenPolicy, ordinary: &[Arc<Rule>]) -> bool {
+/// The exceptions among the documents.
+pub fn compile_exceptions(documents: &[Document]) -> Result<Vec<Arc<Exception>>> {
+    let compile = |document: &Document| {
+        let refusal = |problem| anyhow!("{}: PolicyException: {problem}", document.locate(&problem));
+        Ok(Exception::compile(&document.object).map_err(refusal)?.into())
+    };
+    documents.iter().filter(|document| is_exception(&document.object)).map(compile).collect()
+}
+
+/// Whether Kyverno may extend one of these rules from Pods to their controllers.
+pub fn would_autogen(given: &GivenPolicy, ordinary: &[Arc<Rule>]) -> bool {
     let mut kinds = ordinary.iter().flat_map(|rule| rule.matcher.kinds());
     kinds.any(|(_, pattern)| pattern.kind == "Pod" || pattern.text == "pods")
         && given.document.object.annotation("pod-policies.kyverno.io/autogen-controllers") != Some("none")

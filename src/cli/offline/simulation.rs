@@ -10,6 +10,7 @@ use super::{
     bundle::GivenPolicy,
     outcome::{Level, Outcome, Remarks, Run, Target},
     requests::{Happening, Requests},
+    script::Script,
     store::Store,
 };
 use crate::{
@@ -35,6 +36,7 @@ pub struct Simulation<'r> {
     exceptions: Vec<Arc<Exception>>,
     requests: &'r Requests,
     entropy: Entropy,
+    script: Option<Script<'r>>,
     settings: Arc<Settings>,
     signing_key: SigningKey,
     generated_keys: HashSet<ObjectKey>,
@@ -46,6 +48,9 @@ struct Trial<'a> {
     given: &'a GivenPolicy,
     inputs: Inputs,
     entropy: Entropy,
+    is_at_admission: bool,
+    /// What a script gives the rule in place of lookups.
+    variables: Value,
 }
 
 /// Collects what comes of one trial.
@@ -59,7 +64,8 @@ impl<'t> Record<'t> {
     fn new(trial: &'t Trial<'t>) -> Self {
         let (rule, trigger) = (trial.inputs.rule.id.clone(), trial.inputs.trigger.clone());
         let (skipped, generated, targets, errors) = Default::default();
-        let outcome = Outcome { rule, trigger, skipped, generated, targets, errors };
+        let (patches, is_at_admission) = (trial.inputs.rule.patches(), trial.is_at_admission);
+        let outcome = Outcome { rule, trigger, patches, is_at_admission, skipped, generated, targets, errors };
         Self { trial, outcome, remarks: Remarks::default() }
     }
 
@@ -91,15 +97,18 @@ impl<'r> Simulation<'r> {
         mut exceptions: Vec<Arc<Exception>>,
         requests: &'r Requests,
         entropy: Entropy,
+        script: Option<Script<'r>>,
     ) -> Result<Self> {
         let config = store.objects().find(|(key, _)| key.resource.is("", "ConfigMap") && &*key.name == "kyverno");
+        let data = config.map_or(&Value::Null, |(_, config_map)| &config_map["data"]);
+        // A test is written for Kyverno's command, which has no default filters.
         let settings =
-            Arc::new(Settings::read(config.map_or(&Value::Null, |(_, config_map)| &config_map["data"]), "offshoot"));
+            Arc::new(if script.is_some() { Settings::of_kyverno(data) } else { Settings::read(data, "offshoot") });
         let filter = Exception::of_settings(&settings).map_err(|problem| anyhow!("ConfigMap kyverno: {problem}"))?;
         exceptions.extend(filter.map(Arc::new));
         let signing_key = SigningKey::new(&entropy.seed, "").map_err(|error| anyhow!("{error}"))?;
         let (generated_keys, run) = Default::default();
-        Ok(Self { store, catalog, exceptions, requests, entropy, settings, signing_key, generated_keys, run })
+        Ok(Self { store, catalog, exceptions, requests, entropy, script, settings, signing_key, generated_keys, run })
     }
 
     /// Adds to the remarks that were made so far.
@@ -121,6 +130,7 @@ impl<'r> Simulation<'r> {
 
     fn settle(&mut self, trial: &Trial<'_>, act: fn(&mut Self, &Trial<'_>, &mut Record<'_>)) {
         let mut record = Record::new(trial);
+        self.store.stand_ins.variables.clone_from(&trial.variables);
         act(self, trial, &mut record);
         self.run.remarks.0.extend(record.remarks.0);
         self.run.outcomes.push(record.outcome);
@@ -148,7 +158,9 @@ impl<'r> Simulation<'r> {
                 rule: rule.clone(),
                 trigger: key.clone(),
                 object: object.clone(),
-                old_object: Some(self.requests.old_object(key).unwrap_or(object).clone()),
+                // A trigger that was only found to exist has no earlier state.
+                old_object: (self.requests.happening != Happening::Existing)
+                    .then(|| self.requests.old_object(key).unwrap_or(object).clone()),
                 namespace_labels: self.store.namespace_labels(&key.namespace).into(),
                 admission: needs_admission.then(|| self.requests.admission(key, &self.store)).flatten().map(Arc::new),
                 catalog: self.catalog.clone(),
@@ -157,13 +169,20 @@ impl<'r> Simulation<'r> {
                 exceptions: self.exceptions.iter().filter(is_in_force).cloned().collect(),
             },
             entropy: self.entropy_for(rule, key),
+            is_at_admission: at_admission,
+            variables: Value::Null,
         };
         if self.requests.happening == Happening::Existing && rule.scans() {
             return vec![trial((&given.id.key(), &given.document.object))];
         }
+        let is_tried = |key: &ObjectKey| self.script.as_ref().is_none_or(|script| script.trigger == key);
         let is_of_its_kinds =
             |key: &ObjectKey| rule.matcher.kinds().any(|(_, pattern)| pattern.names_kind(&key.resource));
-        let mut trials: Vec<_> = self.store.objects().filter(|(key, _)| is_of_its_kinds(key)).map(trial).collect();
+        let mut trials: Vec<_> =
+            self.store.objects().filter(|(key, _)| is_tried(key) && is_of_its_kinds(key)).map(trial).collect();
+        if let Some(script) = &self.script {
+            trials.iter_mut().for_each(|trial| trial.variables = script.direct(&mut trial.inputs));
+        }
         if trials.is_empty() {
             let kinds: Vec<_> = rule.matcher.kinds().map(|(_, pattern)| pattern.text.as_str()).collect();
             let message = format!("{}: no given object is of its kinds, {}", rule.id, kinds.join(", "));

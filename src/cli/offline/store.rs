@@ -10,13 +10,15 @@ use super::{
     bundle::{Bundle, place},
     outcome::{Level, Remarks},
     selectors,
+    stand_ins::StandIns,
 };
 use crate::{
     api::{
-        object::{Digest, Object, put, take},
+        object::{Digest, Object, merge, put, take},
         resource::{ObjectKey, Text, well_known},
         selection::Selection,
     },
+    cli::input::Document,
     message::{Draft, draft},
     plan,
     policy::{Catalog, Lookups, Problem, Read, Unavailable},
@@ -24,6 +26,7 @@ use crate::{
 
 const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
+#[derive(Clone)]
 struct Stored {
     object: Value,
     /// What was added in the API server's place, and so is not printed.
@@ -44,41 +47,60 @@ impl Stored {
     }
 }
 
-#[derive(Default)]
-pub struct Store(BTreeMap<ObjectKey, Stored>);
+#[derive(Clone, Default)]
+pub struct Store {
+    objects: BTreeMap<ObjectKey, Stored>,
+    pub stand_ins: StandIns,
+}
 
 impl Store {
     pub fn new(bundle: &Bundle, now: Timestamp, remarks: &mut Remarks) -> Result<Self> {
         let mut store = Self::default();
         for document in &bundle.objects {
-            let at = document.locate(&Problem::at("metadata", ""));
-            let (key, stored) = admit(document.object.clone(), &bundle.catalog, &bundle.namespace, now)
-                .map_err(|why| anyhow!("{at}: {why}"))?;
+            let (key, stored) = admit_document(document, bundle, now)?;
             let object = stored.object.clone();
-            if store.0.insert(key.clone(), stored).is_some_and(|earlier| earlier.object != object) {
-                remarks.add(Level::Warning, format_args!("{at}: {key} is given twice, and this one counts"));
+            if store.objects.insert(key.clone(), stored).is_some_and(|earlier| earlier.object != object) {
+                remarks.add(
+                    Level::Warning,
+                    format_args!("{}: {key} is given twice, and this one counts", place_of(document)),
+                );
             }
         }
         Ok(store)
     }
 
+    /// It takes the place of any object of its name.
+    pub fn insert(&mut self, document: &Document, bundle: &Bundle, now: Timestamp) -> Result<ObjectKey> {
+        let (key, stored) = admit_document(document, bundle, now)?;
+        self.objects.insert(key.clone(), stored);
+        Ok(key)
+    }
+
+    /// It is laid over any object of its name.
+    pub fn merge(&mut self, document: &Document, bundle: &Bundle, now: Timestamp) -> Result<ObjectKey> {
+        let (key, stored) = admit_document(document, bundle, now)?;
+        let overlay = stored.as_given();
+        self.objects.entry(key.clone()).and_modify(|earlier| merge(&mut earlier.object, &overlay)).or_insert(stored);
+        Ok(key)
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = (&ObjectKey, &Value)> {
-        self.0.iter().map(|(key, stored)| (key, &stored.object))
+        self.objects.iter().map(|(key, stored)| (key, &stored.object))
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<&Value> {
-        self.0.get(key).map(|stored| &stored.object)
+        self.objects.get(key).map(|stored| &stored.object)
     }
 
     pub fn update(&mut self, key: &ObjectKey, object: Value) {
-        if let Some(stored) = self.0.get_mut(key) {
+        if let Some(stored) = self.objects.get_mut(key) {
             stored.object = object;
             stored.changed = true;
         }
     }
 
     pub fn has_namespace(&self, name: &str) -> bool {
-        self.0.contains_key(&ObjectKey::new(&well_known::NAMESPACE, "", name))
+        self.objects.contains_key(&ObjectKey::new(&well_known::NAMESPACE, "", name))
     }
 
     /// A namespace that was not given has only the label that every namespace has.
@@ -106,12 +128,21 @@ impl Store {
 
     /// The object as it is now, without what was added in the API server's place.
     pub fn shown(&self, key: &ObjectKey) -> Value {
-        self.0.get(key).map(Stored::as_given).unwrap_or_default()
+        self.objects.get(key).map(Stored::as_given).unwrap_or_default()
     }
 
     pub fn changed(&self) -> impl Iterator<Item = Value> {
-        self.0.values().filter(|stored| stored.changed).map(Stored::as_given)
+        self.objects.values().filter(|stored| stored.changed).map(Stored::as_given)
     }
+}
+
+fn place_of(document: &Document) -> String {
+    document.locate(&Problem::at("metadata", ""))
+}
+
+fn admit_document(document: &Document, bundle: &Bundle, now: Timestamp) -> Result<(ObjectKey, Stored)> {
+    let admitted = admit(document.object.clone(), &bundle.catalog, &bundle.namespace, now);
+    admitted.map_err(|why| anyhow!("{}: {why}", place_of(document)))
 }
 
 /// Fills in what the API server would, since rules read it: a CEL policy knows a source by its resourceVersion.
@@ -155,7 +186,18 @@ fn admit(mut object: Value, catalog: &Catalog, namespace: &str, now: Timestamp) 
 }
 
 impl Lookups for Store {
+    fn given_variable(&self, name: &str) -> Option<Value> {
+        self.stand_ins.variables.get(name).cloned()
+    }
+
+    fn given_global(&self, name: &str) -> Option<Value> {
+        self.stand_ins.globals.get(name).cloned()
+    }
+
     fn read(&self, read: &Read) -> Result<Vec<Value>, Unavailable> {
+        if let Some(answer) = self.stand_ins.answer(read) {
+            return answer;
+        }
         let what = match read {
             Read::Objects(selection) => {
                 let found = self.select(selection).map_err(Unavailable::Failed)?;

@@ -162,6 +162,16 @@ pub trait Lookups {
     /// Offers what a query has just made of a read, for [`Self::shared_result`].
     fn share_result(&self, _: &Read, _query: Digest, _: &Value) {}
 
+    /// What a test gives for a variable that would otherwise be looked up or derived from the request.
+    fn given_variable(&self, _name: &str) -> Option<Value> {
+        None
+    }
+
+    /// What a test gives as the data of a `GlobalContextEntry`, with each projection under its name.
+    fn given_global(&self, _name: &str) -> Option<Value> {
+        None
+    }
+
     /// The schemas of the kind's group and version.
     fn schemas(&self, _: &Arc<Resource>) -> Result<Arc<Schemas>, Unavailable> {
         Ok(Arc::new(Schemas::built_in()))

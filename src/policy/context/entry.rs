@@ -167,6 +167,11 @@ impl Entry {
     }
 
     pub fn load(&self, frame: &Frame<'_>) -> Result<Value, expr::Error> {
+        if !matches!(self.source, EntrySource::Variable(_))
+            && let Some(given) = frame.run.environment.lookups.given_variable(&self.name)
+        {
+            return Ok(given);
+        }
         let text = |template| frame.text(template).map_err(|problem| failed(problem.message));
         let render = |template: &Template| template.render(frame).map_err(|failure| failure.error);
         let default = || self.default.as_ref().map(render).transpose();

@@ -39,6 +39,10 @@ pub fn by_reference(run: &EvaluationState<'_>, reference: &str) -> Result<Value,
 pub fn data(run: &EvaluationState<'_>, name: &str, projection: &str) -> Result<Option<Value>, Draft> {
     let kind = &well_known::GLOBAL_CONTEXT;
     run.environment.scope.permit(Access::Read, kind, "")?;
+    if let Some(given) = run.environment.lookups.given_global(name) {
+        let part = if projection.is_empty() { Some(given) } else { given.get(projection).cloned() };
+        return part.map(Some).ok_or_else(|| "the test's globalContextEntries has no such projection: add it".into());
+    }
     let Some(kind) = run.environment.catalog.current(kind).filter(|_| is_path_segment(name)) else { return Ok(None) };
     let found = run.cached(&Read::Objects(Selection::all(kind).named(name)))?;
     let load = |entry| {

@@ -216,6 +216,9 @@ impl<'a> Variables<'a> {
         match (self.given.iter().find(|(given, _)| *given == name), self.parent) {
             (Some((_, value)), _) => Ok(Some(value.clone())),
             (None, Some(parent)) => parent.get(name, parent.entries.len()),
+            (None, None) if let Some(given) = self.run.environment.lookups.given_variable(name) => {
+                Ok(Some(Arc::new(given)))
+            }
             (None, None) if name == "images" => self.images.get_or_init(|| self.load_images()).clone(),
             (None, None) if matches!(name, "serviceAccountName" | "serviceAccountNamespace") => {
                 let username = self.given.first().and_then(|(_, request)| request["userInfo"]["username"].as_str());
