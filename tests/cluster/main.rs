@@ -42,6 +42,7 @@ mod patches;
 mod plan_gate;
 mod policy_edits;
 mod printed_manifests;
+mod recipes;
 mod refused_writes;
 mod rights;
 mod secrecy;

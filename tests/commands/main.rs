@@ -6,6 +6,7 @@ mod check;
 mod completions;
 mod files;
 mod rbac;
+mod recipes;
 mod render;
 mod slips;
 mod test;
