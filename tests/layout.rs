@@ -207,6 +207,11 @@ fn policy_has_no_cycle() {
 }
 
 #[test]
+fn convert_has_no_cycle() {
+    assert_no_cycle_in(&["convert"]);
+}
+
+#[test]
 fn controller_has_no_cycle() {
     assert_no_cycle_in(&["controller"]);
 }

@@ -1,5 +1,6 @@
 //! Resource types: Kyverno's kinds as we read them, and the identity of any object.
 
+pub mod built_in;
 pub mod cel_policy;
 #[cfg(test)]
 mod crd;

@@ -83,6 +83,17 @@ impl Resource {
     }
 }
 
+/// The plural that a kind has by the usual rules. A CRD may choose another.
+pub fn plural_of(kind: &str) -> String {
+    let word = kind.to_lowercase();
+    match word.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if word == "endpoints" => word,
+        _ if word.ends_with(['s', 'x']) || word.ends_with("ch") || word.ends_with("sh") => word + "es",
+        _ => word + "s",
+    }
+}
+
 pub fn split_api_version(api_version: &str) -> (&str, &str) {
     api_version.split_once('/').unwrap_or(("", api_version))
 }

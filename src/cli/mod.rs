@@ -1,6 +1,7 @@
 //! Commands and flags.
 
 mod completions;
+mod convert;
 mod input;
 mod live;
 mod manifests;
@@ -33,6 +34,8 @@ enum Command {
     Test(offline::Test),
     /// Print the smallest aggregated ClusterRole that policies need
     Rbac(offline::Rbac),
+    /// Turn classic generate and mutate-existing rules into CEL policies, and compare the two
+    Convert(Box<convert::Convert>),
     /// Show what applying or deleting policies would do in the cluster, without writing
     Plan(Box<live::Plan>),
     /// Show which rule made an object, and what each rule does for it and why
@@ -75,6 +78,7 @@ pub fn main() -> ExitCode {
         Command::Test(test) => output::finish(test.execute()),
         Command::Rbac(rbac) => output::finish(rbac.execute()),
         Command::Plan(plan) => plan.execute(),
+        Command::Convert(convert) => output::finish(convert.execute()),
         Command::Explain(explain) => output::finish(explain.execute()),
         Command::Status(status) => output::finish(status.execute()),
         Command::Rollout(rollout) => output::finish(rollout.execute()),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-pub(super) use jpx_core::ast::Comparator;
+pub use jpx_core::ast::Comparator;
 use serde_json::Value;
 
 use super::functions::Function;
@@ -15,7 +15,7 @@ pub(super) struct Tree {
 }
 
 #[derive(Debug, Clone)]
-pub(super) enum Node {
+pub enum Node {
     /// `@`
     Current,
     Literal(Value),
@@ -46,7 +46,7 @@ pub(super) enum Node {
 }
 
 #[derive(Debug, Clone)]
-pub(super) struct Projection {
+pub struct Projection {
     pub source: Node,
     pub items: Items,
     pub filter: Option<Node>,
@@ -55,7 +55,7 @@ pub(super) struct Projection {
 
 /// Which items of its source a projection visits.
 #[derive(Debug, Clone, Copy)]
-pub(super) enum Items {
+pub enum Items {
     /// `[*]` and `[?filter]`
     All,
     /// `[]`
@@ -70,7 +70,7 @@ pub(super) enum Items {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum KeyFunction {
+pub enum KeyFunction {
     Map,
     MaxBy,
     MinBy,
@@ -95,7 +95,7 @@ impl KeyFunction {
 impl Node {
     /// Whether it is a value that was meant as a literal and lacks its backticks, as in `a || false`. At the top of a
     /// scope it selects nothing, so it gives null.
-    pub(super) fn is_bare_literal(&self) -> bool {
+    pub fn is_bare_literal(&self) -> bool {
         match self {
             Self::Field { name, .. } => matches!(&**name, "" | "true" | "false" | "null"),
             Self::Project(projection) => {

@@ -3,7 +3,7 @@
 //! Everything is compiled once and evaluated without I/O. Three rules hold throughout: data is never evaluated, all
 //! work is charged to a [`Budget`], and no message quotes an evaluated value, which may come from a Secret.
 
-mod ast;
+pub mod ast;
 mod budget;
 pub mod cel;
 mod conditions;
@@ -28,6 +28,7 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod value;
+pub mod written;
 
 pub use budget::{BYTES_PER_STEP, Budget, MAX_STEPS, footprint, parsed_footprint};
 pub use conditions::{Conditions, Unmet};

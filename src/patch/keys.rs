@@ -9,7 +9,7 @@ use crate::message::Draft;
 
 /// A field that identifies the elements of a list.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Key<'s> {
+pub struct Key<'s> {
     pub name: &'s str,
     /// What the API server fills in, as [`text_of`] spells it.
     pub default: Option<&'s str>,

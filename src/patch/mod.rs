@@ -16,6 +16,7 @@ mod tests;
 
 pub use apply::apply_configuration;
 pub use error::Error;
-pub use json::{JsonPatchTemplate, Strictness, json_patch};
-pub use schema::{Schemas, Shape};
-pub use strategic::{check_strategic, has_lists, replaced_lists, strategic_merge, syntax_of};
+pub use json::{JsonPatchTemplate, Strictness, json_patch, written_operations};
+pub use keys::Key;
+pub use schema::{Merging, Schemas, Shape};
+pub use strategic::{check_strategic, has_lists, replaced_lists, strategic_merge, syntax_of, tree};

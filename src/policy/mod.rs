@@ -32,7 +32,7 @@ pub mod tests;
 
 pub use access::{
     answers::{Answer, Answers, Question},
-    catalog::Catalog,
+    catalog::{Catalog, KindPattern},
     lookup::{Call, LookupMemory, Lookups, Read, Service, Unavailable, resolve_url},
     scope::{Access, Scope, Tenancy},
 };
@@ -49,7 +49,7 @@ pub use document::{
     clean_up::{CleanUp, clean_up_settings},
     controls::{MapShaping, compiled_annotations},
     id::{Family, PolicyId, RuleId},
-    problem::Problem,
+    problem::{Problem, parse_spec},
 };
 pub use evaluation::{
     cel::passes_check,

@@ -17,6 +17,7 @@ mod clones;
 mod conflicts;
 mod contract;
 mod controls;
+mod convert;
 mod deleted_namespaces;
 mod doctor;
 mod downtime;

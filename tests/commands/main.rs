@@ -4,6 +4,7 @@
 mod bodies;
 mod check;
 mod completions;
+mod convert;
 mod files;
 mod rbac;
 mod recipes;

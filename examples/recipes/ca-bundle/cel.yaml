@@ -21,7 +21,7 @@ spec:
   variables:
     - name: sources
       expression: >-
-        resource.List("v1", "configmaps", "trust", {"example.com/ca": "true"}).items
+        dyn(resource.List("v1", "configmaps", "trust", {"example.com/ca": "true"})).items
           .filter(source, source.?data[?"ca.crt"].hasValue())
     # A source need not end in a line break, so one is put between every two.
     - name: bundle

@@ -23,7 +23,7 @@ spec:
       expression: object.spec.?replicas.orValue(1) > 1
     - name: has-no-budget-of-its-own
       expression: >-
-        !resource.List("policy/v1", "poddisruptionbudgets", object.metadata.namespace).items.exists(budget,
+        !dyn(resource.List("policy/v1", "poddisruptionbudgets", object.metadata.namespace)).items.exists(budget,
           budget.metadata.?labels[?"example.com/default-pdb"].orValue("") != "true"
             && has(budget.spec.selector) && budget.spec.selector == object.spec.selector)
   generate:

@@ -12,6 +12,7 @@ mod rollout;
 mod status;
 mod steer;
 
+pub use connection::Connection;
 pub use doctor::Doctor;
 pub use explain::Explain;
 pub use plan::Plan;

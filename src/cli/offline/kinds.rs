@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     api::{
         object::{Object, items},
-        resource::{Resource, split_api_version},
+        resource::{Resource, plural_of, split_api_version},
     },
     message::nearest,
     policy::{Catalog, Mention},
@@ -68,16 +68,6 @@ const BUILT_IN: [(&str, &str, &str); 25] = [
          NamespacedMutatingPolicy NamespacedValidatingPolicy",
     ),
 ];
-
-fn plural_of(kind: &str) -> String {
-    let word = kind.to_lowercase();
-    match word.strip_suffix('y') {
-        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
-        _ if word == "endpoints" => word,
-        _ if word.ends_with(['s', 'x']) || word.ends_with("ch") || word.ends_with("sh") => word + "es",
-        _ => word + "s",
-    }
-}
 
 fn kinds_in(is_wanted: impl Fn(&str) -> bool) -> impl Iterator<Item = &'static str> {
     let groups = BUILT_IN.into_iter().filter(move |(group, ..)| is_wanted(group));

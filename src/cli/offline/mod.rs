@@ -2,6 +2,7 @@
 
 mod bundle;
 mod check;
+mod fields;
 mod finding;
 mod kinds;
 mod misspelt;
@@ -18,10 +19,14 @@ mod stand_ins;
 mod store;
 mod test;
 
-pub use bundle::{is_of_kyverno, place};
+pub use bundle::{Bundle, GivenPolicy, Placement, is_exception, is_of_kyverno, place};
 pub use check::Check;
+pub use fields::differing_fields;
 pub use misspelt::misspelt_header;
+pub use outcome::{Run, strip_bookkeeping};
 pub use rbac::Rbac;
 pub use render::Render;
+pub use requests::{Happening, RequestFlags, Requests};
+pub use scenario::Scenario;
 pub use schema::{Crds, built_in_problem};
 pub use test::Test;

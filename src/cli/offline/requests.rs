@@ -30,9 +30,9 @@ pub enum Happening {
 
 #[derive(Args)]
 pub struct RequestFlags {
-    /// What happens to the triggers
-    #[arg(long, default_value = "create", ignore_case = true)]
-    operation: Happening,
+    /// What happens to the triggers [default: create; for convert, each that a rule runs on]
+    #[arg(long, ignore_case = true)]
+    operation: Option<Happening>,
     /// The subresource that the request is for, such as status or exec
     #[arg(long, value_name = "NAME")]
     subresource: Option<String>,
@@ -63,11 +63,15 @@ pub struct Requests {
 }
 
 impl RequestFlags {
+    pub fn names_operation(&self) -> bool {
+        self.operation.is_some()
+    }
+
     pub fn read(self) -> Result<Requests> {
         let objects = |path: Option<&Path>| -> Result<Vec<Value>> {
             Ok(path.map(read_file).transpose()?.into_iter().flatten().map(|document| document.object).collect())
         };
-        let is_update = self.operation == Happening::Update;
+        let is_update = self.operation == Some(Happening::Update);
         ensure!(self.old_resource.is_none() || is_update, "--old-resource needs --operation update");
         let mut groups = self.groups;
         // As the API server does for an impersonated user.
@@ -81,7 +85,7 @@ impl RequestFlags {
             groups.push(everyone);
         }
         Ok(Requests {
-            happening: self.operation,
+            happening: self.operation.unwrap_or_default(),
             subresource: self.subresource.unwrap_or_default(),
             old: objects(self.old_resource.as_deref())?,
             body: objects(self.request_object.as_deref())?.pop(),

@@ -45,7 +45,7 @@ const BYTES_PER_CALL: usize = 128;
 type Body = fn(&Call<'_>) -> Result<Value, Error>;
 
 #[derive(Debug)]
-pub(super) struct Function {
+pub struct Function {
     pub name: &'static str,
     pub arguments: usize,
     /// Whether `arguments` is only a minimum.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use self::document::Document;
 use self::operation::{Operation, OperationKind};
-pub use self::template::JsonPatchTemplate;
+pub use self::{template::JsonPatchTemplate, tokens::written_operations};
 use super::Error;
 use super::error::kind_of;
 use super::meter::{Meter, check_depth};

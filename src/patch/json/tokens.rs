@@ -85,6 +85,34 @@ impl<'t> Tokens<'t> {
         fragments.extend((!text.is_empty()).then_some(Fragment::Text(text)));
         fragments
     }
+
+    fn restore(&self, value: &Value) -> Value {
+        let body = |index: usize| self.bodies.get(index).copied().unwrap_or_default();
+        let text = |text: &str| -> String {
+            let piece = |fragment| match fragment {
+                Fragment::Text(text) => text.replace("{{", "\\{{").replace("$(", "\\$("),
+                Fragment::Placeholder(index) => format!("{{{{ {} }}}}", body(index)),
+            };
+            match self.fragments(text).as_slice() {
+                // Here quotes make a string, where elsewhere a lone placeholder keeps its type.
+                [Fragment::Placeholder(index)] => format!("{{{{ to_string({}) }}}}", body(*index)),
+                _ => self.fragments(text).into_iter().map(piece).collect(),
+            }
+        };
+        match (self.whole(value), value) {
+            (Some(index), _) => format!("{{{{ {} }}}}", body(index)).into(),
+            (None, Value::String(written)) => text(written).into(),
+            (None, Value::Array(items)) => items.iter().map(|item| self.restore(item)).collect(),
+            (None, Value::Object(map)) => map.iter().map(|(key, value)| (text(key), self.restore(value))).collect(),
+            (None, scalar) => scalar.clone(),
+        }
+    }
+}
+
+/// The operations as a document with `{{ }}` in its strings, as the rest of a rule is written.
+pub fn written_operations(text: &str) -> Result<Value, Error> {
+    let (document, tokens) = Tokens::parse(text)?;
+    Ok(tokens.restore(&document))
 }
 
 fn parse_document(text: &str) -> Result<Value, Error> {

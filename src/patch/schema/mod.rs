@@ -93,7 +93,7 @@ enum Source<'s> {
 }
 
 /// How a strategic patch combines two lists.
-pub(super) enum Merging<'s> {
+pub enum Merging<'s> {
     Replace,
     Unite,
     ByKey(Vec<Key<'s>>),
@@ -103,7 +103,7 @@ impl<'s> Shape<'s> {
     /// An object of which only the lists in `metadata` are known.
     pub const UNKNOWN: Shape<'static> = Shape(Source::Table(Place::UnknownRoot));
 
-    pub(super) fn field(self, name: &str) -> Self {
+    pub fn field(self, name: &str) -> Self {
         match self.0 {
             Source::Table(place) => Self(Source::Table(place.field(name))),
             Source::Document(schemas, node) => {
@@ -113,7 +113,7 @@ impl<'s> Shape<'s> {
         }
     }
 
-    pub(super) fn item(self) -> Self {
+    pub fn item(self) -> Self {
         match self.0 {
             Source::Table(place) => Self(Source::Table(place.item())),
             Source::Document(schemas, _) => schemas.at(self.list().and_then(|list| list.items)),
@@ -129,14 +129,14 @@ impl<'s> Shape<'s> {
     }
 
     /// Whether the list is known to be one value, which is more than not being known to merge.
-    pub(super) fn is_atomic_list(self) -> bool {
+    pub fn is_atomic_list(self) -> bool {
         match self.0 {
             Source::Table(place) => place.is_atomic_list(),
             Source::Document(..) => self.list().is_some_and(|list| list.is_atomic),
         }
     }
 
-    pub(super) fn merging(self) -> Merging<'s> {
+    pub fn merging(self) -> Merging<'s> {
         match (self.0, self.list()) {
             (Source::Table(place), _) => place.merging(),
             (_, Some(list)) if !list.keys.is_empty() => {

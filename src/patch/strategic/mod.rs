@@ -6,7 +6,7 @@ mod merge;
 mod pattern;
 mod replaced;
 mod scalar;
-mod tree;
+pub mod tree;
 
 use serde_json::Value;
 

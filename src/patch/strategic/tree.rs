@@ -4,28 +4,28 @@ use serde_json::{Map, Value};
 
 use crate::patch::Error;
 
-pub(super) const DIRECTIVE: &str = "$patch";
+pub const DIRECTIVE: &str = "$patch";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Stage {
+pub enum Stage {
     /// Strings may still hold placeholders.
     Written,
     Rendered,
 }
 
-pub(super) struct Patch<'p> {
+pub struct Patch<'p> {
     pub written: &'p Value,
     pub form: Form<'p>,
 }
 
-pub(super) enum Form<'p> {
+pub enum Form<'p> {
     Scalar,
     Map(MapPatch<'p>),
     List(Vec<Patch<'p>>),
 }
 
 #[derive(Default)]
-pub(super) struct MapPatch<'p> {
+pub struct MapPatch<'p> {
     pub directive: Directive,
     /// Global ones come first, because their failure reaches further.
     pub conditions: Vec<Condition<'p>>,
@@ -33,21 +33,21 @@ pub(super) struct MapPatch<'p> {
     pub reach: Reach,
 }
 
-pub(super) struct Condition<'p> {
+pub struct Condition<'p> {
     pub key: &'p str,
     pub is_global: bool,
     /// With none, the key only has to exist.
     pub pattern: Option<&'p Value>,
 }
 
-pub(super) struct Field<'p> {
+pub struct Field<'p> {
     pub key: &'p str,
     pub only_if_absent: bool,
     pub patch: Patch<'p>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Directive {
+pub enum Directive {
     #[default]
     Merge,
     Replace,
@@ -56,7 +56,7 @@ pub(super) enum Directive {
 
 /// The strongest anchor at any depth, which decides what an element of a list is for.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Reach {
+pub enum Reach {
     /// The element is data.
     #[default]
     Plain,
@@ -67,7 +67,7 @@ pub(super) enum Reach {
 }
 
 /// Splits a key such as `+(name)` into its prefix and its field.
-pub(super) fn anchor(key: &str) -> Option<(&str, &str)> {
+pub fn anchor(key: &str) -> Option<(&str, &str)> {
     let (prefix, field) = key.trim().strip_suffix(')')?.split_once('(')?;
     (matches!(prefix, "" | "+" | "<" | "=" | "^" | "X") && !field.is_empty()).then_some((prefix, field))
 }

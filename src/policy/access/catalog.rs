@@ -15,8 +15,8 @@ use crate::{
 #[derive(Debug, Clone, PartialEq)]
 pub struct KindPattern {
     pub text: String,
-    pub(super) groups: Vec<String>,
-    pub(super) versions: Vec<String>,
+    pub groups: Vec<String>,
+    pub versions: Vec<String>,
     pub kind: String,
     /// A CEL policy names kinds by these two instead.
     pub(super) plural: Option<String>,

@@ -5,10 +5,8 @@ use std::collections::BTreeMap;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{
-    built_in::{self, RELEASE, resolve},
-    walk::{Flaw, Walk, fields, text},
-};
+use super::walk::{Flaw, Walk, fields, text};
+use crate::api::built_in::{self, RELEASE, resolve};
 use crate::{
     api::{
         object::{items, put, take},
@@ -55,7 +53,7 @@ impl<'b> Kinds<'b> {
                 let mut schema = version["schema"]["openAPIV3Schema"].clone();
                 if schema.is_object() {
                     // A CRD leaves these to the API server.
-                    put(&mut schema, &["properties", "metadata"], built_in::metadata());
+                    put(&mut schema, &["properties", "metadata"], built_in::metadata().clone());
                     let api_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
                     given.insert((api_version, text(&spec["names"]["kind"]).to_owned()), schema);
                 }

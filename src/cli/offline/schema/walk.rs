@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::built_in::resolve;
+use crate::api::built_in::resolve;
 use crate::{api::object::items, expr::Quantity, message::nearest, policy::Problem};
 
 /// How controller-gen's pattern for a quantity starts.

@@ -3,6 +3,9 @@
 //! A line of the table is a type's name and then its `field:type` pairs. A kind's name is `apiVersion/Kind`. A type is
 //! the name of another line, one of the words in [`schema_of`], or a type after `[` for a list or `{` for a map.
 
+#[cfg(test)]
+mod table;
+
 use std::{collections::BTreeMap, sync::LazyLock};
 
 use serde_json::{Value, json};
@@ -38,8 +41,9 @@ pub fn of_kind(api_version: &str, kind: &str) -> Option<&'static Value> {
     TYPES.get(format!("{api_version}/{kind}").as_str())
 }
 
-pub fn metadata() -> Value {
-    schema_of("meta.v1.ObjectMeta")
+pub fn metadata() -> &'static Value {
+    static METADATA: LazyLock<Value> = LazyLock::new(|| schema_of("meta.v1.ObjectMeta"));
+    &METADATA
 }
 
 /// The schema itself, or the type of the table that it refers to.
