@@ -18,8 +18,9 @@ impl Promotion {
         let after = |prefix| value.split_whitespace().find_map(|word| word.strip_prefix(prefix));
         Self {
             is_full: value.split_whitespace().any(|word| word == "full"),
-            revision: after("revision=").and_then(|number| number.parse().ok()),
-            wave: after("wave=").and_then(|number| number.parse().ok()),
+            // Both count from 1, so a mistyped number matches nothing instead of everything.
+            revision: after("revision=").map(|number| number.parse().unwrap_or(0)),
+            wave: after("wave=").map(|number| number.parse().unwrap_or(0)),
         }
     }
 

@@ -111,6 +111,11 @@ impl ApiError {
         matches!(self.code(), 403 | 405)
     }
 
+    /// The server or an admission policy objects to the object itself, and will do so again.
+    pub fn is_rejected(&self) -> bool {
+        matches!(self.code(), 400 | 413 | 422)
+    }
+
     /// A 404 that names this very object. One for a Role that a binding refers to is a failure like any other.
     pub fn is_absence_of(&self, plural: &str, name: &str) -> bool {
         let details = self.status().and_then(|status| status.details.as_ref());

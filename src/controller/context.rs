@@ -118,7 +118,13 @@ impl Context {
     pub fn waves_status(&self, policy: &PolicyId) -> Option<WavesStatus> {
         let (staged, waves) = (self.stagings.get(policy)?, self.policies.waves(policy)?);
         let progress = self.ledgers.waves(policy).filter(|progress| progress.revision > 0)?;
-        Some(staging::describe(progress, staged, waves, self.policies.rules_of(policy)))
+        Some(staging::describe(
+            progress,
+            staged,
+            waves,
+            self.policies.is_suspended(policy),
+            self.policies.rules_of(policy),
+        ))
     }
 
     /// Whether some namespace lacks the policy's latest revision, or may, because that is not known yet.

@@ -94,7 +94,7 @@ fn a_person_plans_follows_aborts_and_promotes_a_rotated_secret() {
 
     let rotated = json!({"data": {"token": "bmV3"}});
     let (_, plan) = cluster.offshoot(&["plan", "--filename", &cluster.save(&[manifest(&source, rotated.clone())])]);
-    assert!(plan.contains("wave 1 of 2: 1 namespaces (shop), then approval") && plan.contains("wave 2 of 2"), "{plan}");
+    assert!(plan.contains("wave 1 of 2: 1 namespace (shop), then approval") && plan.contains("wave 2 of 2"), "{plan}");
     cluster.api.patch(&source, rotated);
     await_rollout(&cluster, &policy, 2, "Paused");
     assert_eq!((tokens(), cluster.gitops_health(&policy)[0].as_str()), ([json!("b2xk"), json!("bmV3")], "Progressing"));

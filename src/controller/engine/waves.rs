@@ -151,7 +151,10 @@ impl Step<'_> {
         }
         let mut waiting = survey::concerned_namespaces(work, cx, policy);
         waiting.retain(|name| !progress.has_reached(name));
-        let is_first = progress.sizes() == (0, 0);
+        // The first wave may come from an unfinished roll-out, and a namespace that has gone since then tries nothing.
+        let taken = cx.cache.namespaces.live().filter(|name| progress.is_in_wave(name)).count();
+        let sizes = (progress.sizes().0, taken);
+        let is_first = sizes == (0, 0);
         if waiting.is_empty() && cx.policies.rules_of(policy).any(|bound| bound.edit != Edit::None) {
             // The edit changes nothing yet, but it will for the next trigger in any namespace.
             waiting = cx.cache.namespaces.live().filter(|name| !progress.has_reached(name)).cloned().collect();
@@ -159,7 +162,7 @@ impl Step<'_> {
         let Some(wave) = waves.listed.get(progress.wave).filter(|_| !(waiting.is_empty() && is_first)) else {
             return progress.enter_last_wave(waves.listed.len());
         };
-        let chosen = survey::choose(cx, wave, &waiting, progress.sizes());
+        let chosen = survey::choose(cx, wave, &waiting, sizes);
         progress.enter_wave(wave, chosen.iter().map(|name| &**name));
         // The change would otherwise go on to every namespace without having been tried in any.
         if chosen.is_empty() && is_first {

@@ -92,7 +92,9 @@ fn rule_facts(generator: &Generator, cx: &Context, slot: &Slot, observed: &Obser
             RuleFacts::Deleted { orphan: entry.orphan }
         };
     };
-    if !has_verdict_on(generator, bound, owner) {
+    // The previous revision may not have been synchronized, and so may never have deleted anything.
+    let is_held = !is_reached && bound.edit == Edit::Replaced;
+    if is_held || !has_verdict_on(generator, bound, owner) {
         return RuleFacts::Undecided;
     }
     if is_reached && bound.edit == Edit::Removed && !end.is_some_and(ClaimEnd::is_trigger_event) {

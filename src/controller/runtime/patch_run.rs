@@ -12,9 +12,11 @@ use crate::{
     cluster::Client,
     controller::{
         engine::Engine,
+        ledger::WaveProgress,
         mutate::{Change, Ending, Job, PatchWork, Round, jobs},
         queue::{COSTLY_STEPS, Party, Purpose},
         report::and_more,
+        staging::namespace_of,
     },
     message::{Message, Secrecy, draft},
     plan::{Check, Inputs},
@@ -121,9 +123,16 @@ impl<'a> PatchRun<'a> {
     }
 
     pub fn fail(&mut self, target: Option<ObjectKey>, message: Message) {
+        // One failure is kept. In a roll-out it must be the present wave's, or one that was accepted would hide that.
+        let (shared, policy) = (self.shared, &self.job.id.rule.policy);
+        let is_in_wave = |target: &Option<ObjectKey>| {
+            let holds =
+                |progress: &WaveProgress| target.as_ref().is_none_or(|key| progress.is_in_wave(namespace_of(key)));
+            shared.read(|engine| engine.cx.ledgers.waves(policy).is_none_or(holds))
+        };
         match &mut self.failure {
-            Some(first) => first.more += 1,
-            None => self.failure = Some(Failure { target, message, more: 0 }),
+            Some(first) if is_in_wave(&first.target) || !is_in_wave(&target) => first.more += 1,
+            earlier => *earlier = Some(Failure { target, message, more: earlier.as_ref().map_or(0, |it| it.more + 1) }),
         }
     }
 

@@ -142,7 +142,7 @@ fn note_stored(engine: &mut Engine, policy: &PolicyId, revision: &Arc<Revision>,
     if let Err(error) = result {
         tracing::warn!(%policy, %error, "cannot store the revision");
         // A refusal can last, and must not keep out an edit that would mend it.
-        if error.is_denied() {
+        if error.is_denied() || error.is_rejected() {
             staged.being_stored = None;
         }
         staged.storage_error =

@@ -16,6 +16,7 @@ pub fn describe<'a>(
     progress: &WaveProgress,
     staged: &Staged,
     waves: &Waves,
+    is_suspended: bool,
     rules: impl Iterator<Item = &'a BoundRule> + Clone,
 ) -> WavesStatus {
     let (revision, count) = (progress.revision, waves.count());
@@ -30,6 +31,7 @@ pub fn describe<'a>(
     let time = |second: &i64| Timestamp::from_second(*second).unwrap_or_default();
     let put_back = || {
         let done = match previous {
+            Some(previous) if is_suspended => format!("revision {previous} is put back once the policy is resumed"),
             Some(previous) => format!("revision {previous} is put back"),
             None => "there is no previous revision to put back".to_owned(),
         };
@@ -72,5 +74,8 @@ fn not_put_back<'a>(rules: impl Iterator<Item = &'a BoundRule> + Clone) -> Strin
         let bound = rules.clone().find(|bound| bound.edit == edit && bound.rule.patches() == patches)?;
         Some(format!("; rule {} {words}", bound.id().name))
     };
-    sorts.into_iter().filter_map(caveat).collect()
+    let made_once = rules.clone().find(|bound| matches!(bound.edit, Edit::Changed(_)) && !bound.rule.synchronize);
+    let made_once =
+        made_once.map(|bound| format!("; rule {} does not synchronize, so what it has made stays", bound.id().name));
+    sorts.into_iter().filter_map(caveat).chain(made_once).collect()
 }

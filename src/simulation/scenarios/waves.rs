@@ -68,9 +68,12 @@ fn a_promotion_counts_only_for_the_revision_that_it_names() {
     play(async |stage| {
         stage.complete([valued("deny", "a")]).await;
         stage.apply_in_waves([valued("deny", "b")]).await;
-        for (order, expected) in
-            [("revision=1 wave=1", "baaa"), ("revision=2 wave=2", "baaa"), ("revision=2 wave=1", "bbbb")]
-        {
+        for (order, expected) in [
+            ("revision=1 wave=1", "baaa"),
+            ("revision=1,wave=1", "baaa"),
+            ("revision=2 wave=2", "baaa"),
+            ("revision=2 wave=1", "bbbb"),
+        ] {
             stage.annotate(&policy(), "promote", json!(order));
             stage.settle().await;
             assert_eq!(stage.values("deny"), expected);
@@ -269,5 +272,75 @@ fn the_deletions_of_all_waves_count_together_towards_the_brake() {
         stage.apply("policy", [valued("deny", "a")]);
         wait(900).await;
         assert_eq!((stage.values("other"), stage.field(&policy(), "/status/state")), ("--aa".into(), json!("Braked")));
+    });
+}
+
+#[test]
+fn an_edit_that_turns_synchronize_on_deletes_nothing_before_its_wave() {
+    play(async |stage| {
+        TEAMS.iter().for_each(|team| stage.patch(&namespace(team), labelled("gold")));
+        let rule = |synchronize: bool| {
+            let changes = [
+                ("/match/any", json!([{"resources": for_label("gold")}])),
+                ("/generate/synchronize", json!(synchronize)),
+            ];
+            with(valued("gold", "a"), changes)
+        };
+        stage.complete([rule(false)]).await;
+        stage.apply_in_waves([rule(true)]).await;
+        stage.order("abort").await;
+        stage.patch(&namespace("team-c"), json!({"metadata": {"labels": {"gold": null}}}));
+        stage.settle().await;
+        stage.apply_in_waves([rule(false)]).await;
+        assert_eq!((stage.values("gold"), stage.calls("DELETE")), ("aaaa".into(), 0));
+    });
+}
+
+#[test]
+fn a_first_wave_whose_namespace_has_gone_takes_another() {
+    play(async |stage| {
+        stage.complete([valued("deny", "a")]).await;
+        stage.apply_in_waves([valued("deny", "b")]).await;
+        stage.delete(&namespace("team-a"));
+        stage.settle().await;
+        stage.apply_in_waves([valued("deny", "c")]).await;
+        assert!(stage.values("deny").ends_with("caa"), "{}", stage.values("deny"));
+    });
+}
+
+#[test]
+fn a_patch_that_fails_in_a_later_wave_too_halts_it_again() {
+    play(async |stage| {
+        TEAMS.iter().for_each(|team| stage.create_journal(team));
+        stage.cluster.plane().server.refusing.extend(["team-a".into(), "team-b".into()]);
+        let changes = [
+            ("/mutate/mutateExistingOnPolicyUpdate", json!(true)),
+            (
+                "/mutate/targets",
+                json!([{"apiVersion": "v1", "kind": "ConfigMap", "namespace": "team-*", "name": "journal"}]),
+            ),
+        ];
+        let rule = with(append_rule(json!({"kinds": ["Namespace"], "names": ["team-d"]})), changes);
+        let metadata = json!({"annotations": {"offshoot.dev/waves": "[{count: 1}, {count: 1}]"}});
+        stage.kubectl().create_or_patch(&policy(), json!({"metadata": metadata, "spec": {"rules": [rule]}}));
+        stage.until("it halts", || stage.rollout("state") == "Halted").await;
+        stage.order("promote").await;
+        stage.until("it halts again", || stage.rollout("state") == "Halted" && stage.rollout("wave") == 2).await;
+        assert_eq!(TEAMS.map(|team| stage.runs_in(team)), [0; 4]);
+    });
+}
+
+#[test]
+fn an_abort_says_what_it_does_not_put_back() {
+    play(async |stage| {
+        let once = |name| {
+            with(valued("once", "a"), [("/generate/synchronize", json!(false)), ("/generate/name", json!(name))])
+        };
+        stage.complete([once("first")]).await;
+        stage.apply_in_waves([once("second")]).await;
+        stage.annotate(&policy(), "suspend", json!("true"));
+        stage.order("abort").await;
+        let message = stage.rollout("message").to_string();
+        assert!(message.contains("once the policy is resumed; rule once does not synchronize"), "{message}");
     });
 }

@@ -81,7 +81,8 @@ impl Report {
             waves.iter().zip(1..).map(|(PlannedWave { namespaces, pause }, number)| {
                 let then = pause.map(|pause| format!(", then {pause}")).unwrap_or_default();
                 let (count, names) = (namespaces.len(), first_names(namespaces));
-                format!("{}, wave {number} of {}: {count} namespaces ({names}){then}", id.with_kind(), waves.len())
+                let noun = if count == 1 { "namespace" } else { "namespaces" };
+                format!("{}, wave {number} of {}: {count} {noun} ({names}){then}", id.with_kind(), waves.len())
             })
         })
     }

@@ -11,8 +11,8 @@ use crate::{
     policy::PolicyId,
 };
 
-const NOTHING_PUBLISHED: &str = "no controller has published its health: check that one leads, that it has the right to \
-                                 write it, and that you may list its UpdateRequests";
+const NOTHING_PUBLISHED: &str = "no controller has published its health yet: if that lasts, check that one leads, that it \
+                                 has the right to write it, and that you may list its UpdateRequests";
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Progress {
