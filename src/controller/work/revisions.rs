@@ -120,10 +120,10 @@ pub fn look_for_new(work: &mut Work, cx: &mut Context) {
         (staged.wave_began, staged.checks, staged.storage_error, staged.has_written_ahead) = Default::default();
         let Some(mut progress) = cx.ledgers.waves(&policy).cloned() else { continue };
         let latest = Latest { id, generation: live.generation, first_wave: waves.listed.first() };
-        let earlier = progress.revision;
+        let earlier = progress.id;
         progress.note_latest(latest, stored, ambient::now().as_second());
-        // An approval is for what its giver has seen.
-        if progress.revision != earlier {
+        // An approval is for what its giver has seen. An aborted edit keeps its number when a source changes.
+        if progress.id != earlier {
             progress.orders.0 = live.controls.orders().0;
         }
         cx.ledgers.get_mut(&policy).set_waves(Some(progress));

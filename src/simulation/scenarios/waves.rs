@@ -344,3 +344,23 @@ fn an_abort_says_what_it_does_not_put_back() {
         assert!(message.contains("once the policy is resumed; rule once does not synchronize"), "{message}");
     });
 }
+
+#[test]
+fn a_promotion_of_an_aborted_edit_does_not_cover_a_source_that_changed_after_it() {
+    play(async |stage| {
+        let source = config_map("default", "source");
+        stage.create(&source, json!({"data": {"value": "a"}}));
+        let context = json!([{"name": "source", "configMap": {"namespace": "default", "name": "source"}}]);
+        let rule = |value| with(valued("deny", value), [("/context", context.clone())]);
+        stage.complete([rule("{{ source.data.value }}")]).await;
+        stage.apply_in_waves([rule("{{ to_upper(source.data.value) }}")]).await;
+        stage.order("abort").await;
+        stage
+            .while_down(async |stage| {
+                stage.annotate(&policy(), "promote", json!("full"));
+                stage.patch(&source, json!({"data": {"value": "b"}}));
+            })
+            .await;
+        assert_eq!((stage.values("deny"), stage.rollout("state")), ("aaaa".into(), json!("Aborted")));
+    });
+}
