@@ -47,8 +47,13 @@ impl ApiServer {
         let exec = config.auth_info.exec.take().filter(|_| credentials.is_none());
         let identity = client_certificate(&config.auth_info)?;
         let has_plugin = exec.is_some();
-        config.auth_info = AuthInfo::default();
+        // The credentials are taken care of above. Whom to act as is not, and kube sends that from here.
+        let user = std::mem::take(&mut config.auth_info);
         config.auth_info.exec = exec;
+        config.auth_info.impersonate = user.impersonate;
+        config.auth_info.impersonate_uid = user.impersonate_uid;
+        config.auth_info.impersonate_groups = user.impersonate_groups;
+        config.auth_info.impersonate_user_extra = user.impersonate_user_extra;
         let mut tls = config.rustls_client_config()?;
         if let Some(identity) = identity.filter(|_| !has_plugin) {
             tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(identity));

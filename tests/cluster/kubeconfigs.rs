@@ -40,6 +40,20 @@ fn a_plugin_runs_once_and_is_named_if_it_is_missing() {
 }
 
 #[test]
+fn a_kubeconfig_that_impersonates_has_only_that_users_rights() {
+    let cluster = installed();
+    let as_alice = |groups: Value| {
+        move |config: &mut Value| {
+            let user = &mut config["users"][0]["user"];
+            (user["as"], user["as-groups"]) = ("alice".into(), groups);
+        }
+    };
+    let refusal = status(&cluster, &[], as_alice(json!([]))).unwrap_err();
+    assert!(refusal.contains("alice"), "{refusal}");
+    assert_eq!(status(&cluster, &[], as_alice(json!(["system:masters"]))), Ok(()));
+}
+
+#[test]
 fn proxies_are_used_where_kubectl_uses_them() {
     let cluster = installed();
     let tunnel = Tunnel::to(&cluster.plane.server).unwrap();
