@@ -20,8 +20,8 @@ pub async fn warn_if_absent(session: &Session) {
     let mut leases = leases.iter().filter_map(|raw| raw.parse(&LEASE).ok());
     if !leases.any(|lease| is_led_by_us(&lease["spec"], Timestamp::now())) {
         output::warning(format_args!(
-            "no Offshoot controller holds a Lease in namespace {namespace}, so it writes nothing: see `kubectl get \
-             pods,leases -n {namespace}`, or pass --controller-namespace"
+            "no Offshoot controller holds a Lease in namespace {namespace}, so it writes nothing, as in a dry run: see \
+             `kubectl get pods,leases -n {namespace}`, or pass --controller-namespace"
         ));
     }
 }
