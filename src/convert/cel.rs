@@ -135,6 +135,11 @@ impl Cel {
         Self::call("dyn", [self])
     }
 
+    /// Without `dyn`, Kyverno's type checker may take the comparison to show that the value is always null.
+    pub fn is_not_null(&self) -> Self {
+        self.dynamic().relation("!=", &Self::atom("null"))
+    }
+
     pub fn size(&self) -> Self {
         Self::call("size", [self])
     }

@@ -2,11 +2,20 @@
 
 use super::{generation::is_clone, triggers::Triggers};
 use crate::{
-    api::policy::{Generate, Operation},
+    api::policy::{self as api, Generate, Operation},
     policy::{Problem, Rule},
 };
 
-pub fn of_generate(rule: &Rule, generate: &Generate, triggers: &Triggers) -> Vec<Problem> {
+/// Whether two rules of one sort may write the same object, as far as their text shows.
+pub fn are_rivals(one: &api::Rule, other: &api::Rule) -> bool {
+    let Some((one, other)) = one.generate.as_ref().zip(other.generate.as_ref()) else { return true };
+    let may_be_same = |one: &Option<String>, other: &Option<String>| {
+        one == other || [one, other].iter().any(|text| text.as_deref().is_none_or(|text| text.contains("{{")))
+    };
+    may_be_same(&one.target.kind, &other.target.kind) && may_be_same(&one.target.name, &other.target.name)
+}
+
+pub fn of_generate(rule: &Rule, generate: &Generate, triggers: &Triggers, has_rival: bool) -> Vec<Problem> {
     let loops = generate.foreach.iter().flatten().map(|each| &each.target);
     let clones = [&generate.target].into_iter().chain(loops).any(is_clone);
     let differences = [
@@ -15,6 +24,11 @@ pub fn of_generate(rule: &Rule, generate: &Generate, triggers: &Triggers) -> Vec
             "generate.synchronize",
             "without it, a GeneratingPolicy still overwrites its object whenever the trigger changes, where the classic rule \
              left it alone. If people edit these objects, keep only CREATE among the new policy's operations",
+        ),
+        (
+            has_rival,
+            "generate.name",
+            "of two rules that want one object the earlier won, and of the new policies the older wins: create them in order",
         ),
         (
             rule.synchronize,

@@ -19,10 +19,11 @@ pub struct Header<'a> {
     pub reads_index: bool,
 }
 
-/// The elements that pass the preconditions, and the variable by which the body knows each.
+/// The elements, the variable by which the body knows each, and whether one passes the preconditions.
 pub struct Elements {
     pub list: Cel,
     pub variable: Cel,
+    pub passes: Cel,
 }
 
 impl<'a> Header<'a> {
@@ -46,7 +47,7 @@ impl<'a> Header<'a> {
         let outer_names = translator.names.len();
         let result = translator.in_loop(if self.reads_index { "index" } else { "element" }, |translator, variable| {
             let element = if self.reads_index { all.index(variable) } else { variable.clone() };
-            let is_not_null = (kind == Type::AnyOrNull).then(|| element.relation("!=", &Cel::atom("null")));
+            let is_not_null = (kind == Type::AnyOrNull).then(|| element.is_not_null());
             let element = Term::new(element, if kind == Type::AnyOrNull { Type::Any } else { kind });
             for (name, term) in [("element", element), ("elementIndex", Term::new(variable.clone(), Type::Int))] {
                 translator.names.push((format!("{name}{depth}"), Meaning::Given(term.clone().into())));
@@ -59,10 +60,7 @@ impl<'a> Header<'a> {
                 self.preconditions,
             )?));
             let list = if self.reads_index { Cel::call("lists.range", [&all.size()]) } else { all.clone() };
-            Ok((
-                Elements { list: list.each("filter", variable, &passes), variable: variable.clone() },
-                body(translator)?,
-            ))
+            Ok((Elements { list, variable: variable.clone(), passes }, body(translator)?))
         });
         translator.names.truncate(outer_names);
         result

@@ -40,7 +40,9 @@ pub fn entries<'a>(translator: &mut Translator<'a>, generate: &'a Generate) -> O
             let header = foreach::Header::of_generate(each);
             let (elements, applied) =
                 header.translate(translator, |translator| applications(translator, &each.target))?;
-            Outcome::Ok(elements.list.each("all", &elements.variable, &Cel::all(applied)))
+            // Tested inside the loop, an element whose preconditions fail does not stop the others.
+            let body = elements.passes.choose(&Cel::all(applied), &Cel::boolean(true));
+            Outcome::Ok(elements.list.each("all", &elements.variable, &body))
         })?));
     }
     Ok(entries)
@@ -94,6 +96,23 @@ fn takes_only_text(path: &[&str]) -> bool {
     matches!(path, ["metadata", "name" | "namespace"] | ["metadata", "labels" | "annotations", _])
 }
 
+/// A field of the body, as one expression.
+fn field_value(translator: &mut Translator<'_>, value: &Value, path: &[&str]) -> Outcome<Term> {
+    let Some(map) = value.as_object().filter(|_| takes_only_text(&[path, &[""]].concat())) else {
+        return templates::document(translator, value);
+    };
+    let mut entries = Vec::new();
+    for (key, value) in map {
+        entries.push(templates::under_key(translator, key, |translator| {
+            let value = templates::document(translator, value)?;
+            let is_scalar = value.kind.is_number() || value.kind == Type::Bool;
+            let value = if is_scalar { translator.as_text(value) } else { translator.nullable(value) };
+            Outcome::Ok((templates::key(translator, key)?, value))
+        })?);
+    }
+    Ok(translator.map(entries))
+}
+
 fn template(translator: &mut Translator<'_>, target: &Target) -> Outcome<Value> {
     let mut object = written_object(translator, target)?;
     if destination(translator, target)?.is_some()
@@ -134,7 +153,7 @@ fn interpolated(translator: &mut Translator<'_>, value: &Value, path: &[&str]) -
         }
         // A template's keys hold no placeholders, so such a map is one expression.
         Value::Object(_) => {
-            let map = templates::document(translator, value)?;
+            let map = field_value(translator, value, path)?;
             placeholder(translator, path.last().unwrap_or(&"body"), map).into()
         }
         Value::Bool(_) | Value::Number(_) if takes_only_text(path) => value.to_string().into(),
@@ -143,13 +162,14 @@ fn interpolated(translator: &mut Translator<'_>, value: &Value, path: &[&str]) -
 }
 
 fn interpolated_text(translator: &mut Translator<'_>, text: &str, path: &[&str]) -> Outcome<String> {
-    let name = variable_name(text, path);
     let mut parts = templates::parts(translator, text)?;
-    // These would read as the start of a placeholder, or as its escape.
-    let confuses = |part: &Term| part.as_str().is_some_and(|text| text.contains("((") || text.ends_with(['(', '\\']));
+    let name = variable_name(if parts.len() > 1 { "" } else { text }, path);
+    // Just before a placeholder, these would read as its start or as its escape.
+    let confuses = |part: &Term| part.as_str().is_some_and(|text| text.ends_with(['(', '\\']));
+    let escaped = |part: &Term| part.as_str().unwrap_or_default().replace("((", "\\((");
     let whole = match parts.as_slice() {
-        _ if parts.iter().any(confuses) => templates::joined(translator, parts),
-        [only] if only.as_str().is_some() => return Ok(only.as_str().unwrap_or_default().into()),
+        [earlier @ .., _] if earlier.iter().any(confuses) => templates::joined(translator, parts),
+        [only] if only.as_str().is_some() => return Ok(escaped(only)),
         [_] if matches!(path, ["metadata", "name" | "namespace"]) => templates::text(translator, text)?,
         [only] if takes_only_text(path) && (only.kind.is_number() || only.kind == Type::Bool) => {
             templates::joined(translator, parts)
@@ -157,7 +177,7 @@ fn interpolated_text(translator: &mut Translator<'_>, text: &str, path: &[&str])
         [_] => translator.nullable(parts.swap_remove(0)),
         _ => {
             let piece = |part: Term| match translator.as_text(part) {
-                part if part.literal.is_some() => part.as_str().unwrap_or_default().to_owned(),
+                part if part.literal.is_some() => escaped(&part),
                 part => placeholder(translator, &name, part),
             };
             return Ok(parts.into_iter().map(piece).collect());
@@ -173,7 +193,7 @@ fn placeholder(translator: &mut Translator<'_>, name: &str, term: Term) -> Strin
     format!("(( {expression} ))")
 }
 
-/// The last key that the first placeholder reads, or else the field that it fills.
+/// The last key that the placeholder reads, or else the field that it fills.
 fn variable_name(text: &str, path: &[&str]) -> String {
     let body = split_placeholders(text).into_iter().find_map(|piece| match piece {
         Piece::Placeholder(body) => body.split('|').next().filter(|start| !start.contains(['(', '[', '@'])),
@@ -220,7 +240,7 @@ fn built(translator: &mut Translator<'_>, object: &Value, name: Term) -> Outcome
                 .as_ref()
                 .and_then(|here| path.split('.').try_fold(here.clone(), |at, key| at.field(key)));
             let term = templates::with_here(translator, here, |translator| {
-                translator.under(&path, |translator| templates::document(translator, value))
+                translator.under(&path, |translator| field_value(translator, value, &Vec::from_iter(path.split('.'))))
             })?;
             Ok((templates::key(translator, key)?, translator.nullable(term)))
         };

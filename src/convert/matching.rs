@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     cel::Cel,
-    expression::templates,
+    expression::{self, templates},
     glob, layout,
     term::Term,
     translator::{Outcome, Translator},
@@ -155,7 +155,7 @@ fn tests(
         let own = if triggers.are_all(Resource::is_namespace) {
             metadata.field("name")
         } else {
-            Cel::atom("request.namespace")
+            expression::namespace(translator)
         };
         tests.push(("namespace", glob::matches_any(&own, namespaces.iter().map(String::as_str))));
     }
@@ -183,7 +183,8 @@ fn tests(
             if !are_namespaced {
                 translator.warn("in the new policy its namespaceSelector matches nothing that is cluster-scoped");
                 let is_namespace = Cel::atom("request.kind.kind").equals(&Cel::string("Namespace"));
-                test = Cel::all([glob::matches(&Cel::atom("request.namespace"), "?*"), is_namespace.negated(), test]);
+                test =
+                    Cel::all([glob::matches(&expression::namespace(translator), "?*"), is_namespace.negated(), test]);
             }
             tests.push(("namespace-labels", test));
         }

@@ -2,9 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use crate::api::{
-    labels::LAST_APPLIED,
-    object::{Digest, Object, put},
+use crate::{
+    api::{
+        labels::LAST_APPLIED,
+        object::{Digest, Object, put},
+    },
+    policy::is_of_gitops_tool,
 };
 
 pub const API_VERSION: &str = "policies.kyverno.io/v1";
@@ -25,7 +28,7 @@ pub fn carried_over(classic: &Value, name: &str) -> Value {
         put(&mut metadata, &["namespace"], classic.meta("namespace").into());
     }
     for map in ["labels", "annotations"] {
-        let kept = classic.entries(map).filter(|(key, _)| !OUTDATED.contains(key));
+        let kept = classic.entries(map).filter(|(key, _)| !OUTDATED.contains(key) && !is_of_gitops_tool(key));
         let kept: Map<_, _> = kept.map(|(key, value)| (key.to_owned(), value.into())).collect();
         if !kept.is_empty() {
             put(&mut metadata, &[map], kept.into());

@@ -80,7 +80,10 @@ impl<'a> Converter<'a> {
                 written,
                 compiled: rule,
                 name: if compiled.rules.len() == 1 { policy.into() } else { metadata::name_of(&[policy, own]) },
-                has_mutating_sibling: alike.clone().next().is_some(),
+                has_rival: alike
+                    .clone()
+                    .filter_map(|other| spec.rules.get(other.position))
+                    .any(|other| differences::are_rivals(written, other)),
             };
             let outcome = if spec.apply_rules == Some(ApplyRules::One) && alike.next().is_some() {
                 Err(Problem::at(

@@ -31,8 +31,8 @@ pub struct ClassicRule<'a> {
     pub compiled: &'a Rule,
     /// The name for the new policy.
     pub name: String,
-    /// Whether its policy has another rule with targets.
-    pub has_mutating_sibling: bool,
+    /// Whether another rule of its policy may write the same object.
+    pub has_rival: bool,
 }
 
 #[derive(Deserialize)]
@@ -56,7 +56,7 @@ impl<'a> ClassicRule<'a> {
             let mut translator = Translator::new(catalog, &triggers, Family::Generating, namespace);
             policies.push(self.generating(&mut translator, generate)?);
             warnings.extend(translator.warnings);
-            warnings.extend(differences::of_generate(self.compiled, generate, &triggers));
+            warnings.extend(differences::of_generate(self.compiled, generate, &triggers, self.has_rival));
         } else {
             let mutation = WrittenMutation::deserialize(json!(self.written.mutate))
                 .map_err(|error| Problem::at("mutate", error.to_string()))?;
@@ -72,11 +72,7 @@ impl<'a> ClassicRule<'a> {
                 translator.warnings.retain(|warning| !warnings.contains(warning));
                 warnings.extend(translator.warnings);
             }
-            warnings.extend(differences::of_mutate(
-                self.compiled,
-                &triggers,
-                has_several_targets || self.has_mutating_sibling,
-            ));
+            warnings.extend(differences::of_mutate(self.compiled, &triggers, has_several_targets || self.has_rival));
         }
         for converted in &policies {
             let invalid =

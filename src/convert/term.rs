@@ -95,6 +95,16 @@ impl Term {
         Self { absence: self.absence.map(|absence| Absence { outcome: WhenAbsent::IsNull, ..absence }), ..self }
     }
 
+    /// Null unless the test holds.
+    pub fn only_if(self, test: Cel) -> Self {
+        if test.is(true) {
+            return self;
+        }
+        let optional = test.choose(&self.optional(), &Self::null().optional());
+        let test = Cel::all([test, self.is_present()]);
+        Self { absence: Some(Absence { test, ..Absence::of(optional, WhenAbsent::IsNull) }), ..self }
+    }
+
     pub fn outcome(&self) -> Option<WhenAbsent> {
         self.absence.as_ref().map(|absence| absence.outcome)
     }

@@ -1,5 +1,7 @@
 //! What is kept while one rule is translated: the names in scope, the variables made so far, and the warnings.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use super::{
@@ -44,8 +46,8 @@ pub struct Translator<'a> {
     /// False where Kyverno does not let an expression read `variables`.
     pub may_use_variables: bool,
     pub variables: Vec<(String, Cel)>,
-    /// The context entries that have become variables, by field.
-    pub translated_entries: Vec<(String, Term)>,
+    /// The context entries that have been read, by field and by whether they became variables.
+    pub translated_entries: BTreeMap<(String, bool), Term>,
     pub warnings: Vec<Problem>,
     /// The classic field that is being translated.
     field: String,

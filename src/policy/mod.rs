@@ -47,7 +47,7 @@ pub use document::{
     account::Account,
     brake::{BrakeSettings, DeletionLimit},
     clean_up::{CleanUp, clean_up_settings},
-    controls::{MapShaping, compiled_annotations},
+    controls::{MapShaping, compiled_annotations, is_of_gitops_tool},
     id::{Family, PolicyId, RuleId},
     problem::{Problem, parse_spec},
 };

@@ -76,7 +76,7 @@ fn what_cannot_be_carried_over_is_refused_by_rule_and_field() {
         |target: &str, patch: &str| policy(&format!("{ON_NAMESPACES}, mutate: {{targets: [{target}], {patch}}}"));
     let pod = "{apiVersion: v1, kind: Pod}";
     let nested =
-        (0..40).fold("request.object.metadata.labels.a".to_owned(), |inner, _| format!("{inner} || request.namespace"));
+        (0..40).fold("request.object.metadata.labels.a".to_owned(), |inner, _| format!("{inner} || request.name"));
     let cases = [
         (generating("exclude: {clusterRoles: [admin]},", "{}"), "exclude.clusterRoles: a CEL policy does not see"),
         (
@@ -200,4 +200,51 @@ fn a_namespaced_policy_stays_namespaced() {
     }
     run_on("convert", &[&classic.replace("{namespace: team, name: own}", "{namespace: platform, name: own}")])
         .says(1, "generate.clone: a namespaced CEL policy reaches only its own namespace");
+}
+
+#[test]
+fn common_idioms_render_the_same() {
+    let objects = [
+        "{apiVersion: v1, kind: Namespace, metadata: {name: team, labels: {env: prod}, annotations: {all: '[\"team\"]', num: '5'}}}",
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web, namespace: team}, spec: {replicas: 1}}",
+    ];
+    let patching = |patch: &str| {
+        policy(&format!("{ON_NAMESPACES}, mutate: {{targets: [{{apiVersion: apps/v1, kind: Deployment}}], {patch}}}"))
+    };
+    let json = |operations: &str| {
+        patching(&format!("patchesJson6902: '[{operations}, {{op: add, path: /spec/paused, value: true}}]'"))
+    };
+    let holds =
+        |key: &str, rest: &str| generating(&format!("preconditions: [{{key: '{{{{ {key} }}}}', {rest}}}],"), "{}");
+    let chain: String =
+        (1..40).map(|n| format!(", {{name: v{n}, variable: {{jmesPath: v{m} || v{m}}}}}", m = n - 1)).collect();
+    let cases = [
+        holds("request.operation", "operator: In, value: CREATE"),
+        holds("request.name", "operator: AnyIn, value: '{{ request.object.metadata.annotations.all }}'"),
+        holds("v39", "operator: Equals, value: team").replace(
+            "preconditions",
+            &format!(
+                "context: [{{name: v0, variable: {{jmesPath: request.object.metadata.name}}}}{chain}], preconditions"
+            ),
+        ),
+        generating(
+            "",
+            r#"{a: "{{ regex_replace_all('(t)(e)', request.name, '$2-${1}x') }}", b: 'sum(((a))) {{ request.name }}'}"#,
+        ),
+        generating(
+            "",
+            r#"{a: "{{ not_null(request.object.metadata.labels.x, request.object.metadata.labels.env) }}"}"#,
+        ),
+        generating("", r#"{a: "{{ join(',', split(request.object.metadata.annotations.x, ',')[] || ['none']) }}"}"#),
+        policy(&format!(
+            "{ON_NAMESPACES}, generate: {{foreach: [{{list: '`[{{\"a\": 1}}, {{}}, {{\"a\": 2}}]`', apiVersion: v1, kind: ConfigMap, \
+             name: 'n{{{{ elementIndex }}}}', namespace: team, preconditions: [{{key: '{{{{ element.a }}}}', operator: NotEquals, value: 0}}]}}]}}"
+        )),
+        patching("patchStrategicMerge: {metadata: {labels: '{{ request.object.metadata.labels }}'}}"),
+        json("{op: add, path: /metadata/annotations/a, value: b}, {op: remove, path: /metadata/annotations}"),
+        json("{op: replace, path: /spec/replicas, value: {{ request.object.metadata.annotations.num }} }"),
+    ];
+    for classic in cases {
+        compare(&[&classic], &objects).says(0, "old and new render the same");
+    }
 }

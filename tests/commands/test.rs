@@ -67,6 +67,7 @@ fn an_empty_field_counts_as_absent_but_an_empty_element_does_not() {
     };
     with("{egress: [{}], ingress: []}").says(0, "1 passed");
     with("{egress: []}").says(1, "+ spec.egress: [{}]");
+    with("{egress: [{to: [{namespaceSelector: {}}]}]}").says(1, "- spec.egress[0].to: [{\"namespaceSelector\":{}}]");
 }
 
 #[test]
@@ -321,4 +322,16 @@ fn junit_is_escaped_and_json_has_the_counts() {
     junit.says(1, "name=\"&lt;a&amp;&quot;b\u{fffd}&gt;\">");
     let summary = &test("-o json", "", &results, &[]).json()["summary"];
     assert_eq!(summary["results"], json!({"passed": 1, "failed": 1, "skipped": 0}));
+}
+
+#[test]
+fn an_object_with_only_a_generated_name_meets_its_expected_file() {
+    let mutate = policy("match: {resources: {kinds: [ConfigMap]}}, mutate: {patchStrategicMerge: {data: {a: b}}}");
+    let object =
+        |data| format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{generateName: job-}}, data: {{a: {data}}}}}");
+    let result = "{policy: p, rule: r, patchedResources: out.yaml, result: pass}";
+    for (expected, code, said) in [("b", 0, "1 passed"), ("c", 1, "+ data.a: \"b\"")] {
+        let files = [("policy.yaml", &*mutate), ("in.yaml", &*object("x")), ("out.yaml", &*object(expected))];
+        test("", "", &[result], &files).says(code, said);
+    }
 }

@@ -115,7 +115,7 @@ impl<'b> Comparison<'b> {
             (false, _) => {}
             (true, 0) => output::error(format_args!(
                 "{subject}: it renders nothing from these objects, so nothing was compared: {}",
-                skipped.as_deref().unwrap_or("give a trigger and what it reads")
+                skipped.as_deref().filter(|_| failures.is_empty()).unwrap_or("give a trigger and what it reads")
             )),
             (true, 1) => output::note(format_args!("{subject}: old and new render the same object")),
             (true, count) => output::note(format_args!("{subject}: old and new render the same {count} objects")),

@@ -24,7 +24,8 @@ pub fn named(translator: &mut Translator<'_>, name: &str) -> Outcome<Term> {
         }
     };
     let is_variable = translator.may_use_variables && !is_in_loop;
-    if let Some((_, term)) = translator.translated_entries.iter().find(|(known, _)| is_variable && *known == field) {
+    let key = (field.clone(), is_variable);
+    if let Some(term) = translator.translated_entries.get(&key) {
         return Ok(term.clone());
     }
     // An entry sees only the names before it.
@@ -41,14 +42,12 @@ pub fn named(translator: &mut Translator<'_>, name: &str) -> Outcome<Term> {
     });
     translator.names.extend(later);
     let term = term?;
-    if !is_variable {
-        return Ok(term);
-    }
     let reference = match &term.absence {
+        _ if !is_variable => term,
         Some(absence) => Term::of_optional(translator.variable(name, absence.optional.clone()), term.kind),
         None => Term { value: translator.variable(name, term.value), ..term },
     };
-    translator.translated_entries.push((field, reference.clone()));
+    translator.translated_entries.insert(key, reference.clone());
     Ok(reference)
 }
 
@@ -111,7 +110,11 @@ fn of_variable(translator: &mut Translator<'_>, variable: &Variable) -> Outcome<
     // Without a default, null is an error here as it is in CEL.
     let Some(default) = default_of(translator, variable.default.as_ref())? else { return Ok(found.present()) };
     let written = serde_json::json!([variable.value, variable.jmes_path]).to_string();
-    if written.contains('(') || (variable.value.is_some() && found.absence.is_none() && found.literal.is_none()) {
+    let nests = variable.jmes_path.as_deref().is_some_and(|path| path.contains("{{"));
+    if nests
+        || written.contains('(')
+        || (variable.value.is_some() && found.absence.is_none() && found.literal.is_none())
+    {
         translator
             .warn("its default also covered an expression that fails, and in the new policy covers only an absent key");
     }

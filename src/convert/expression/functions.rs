@@ -1,5 +1,7 @@
 //! JMESPath's functions in CEL. One that has no exact counterpart is refused.
 
+use regex::Regex;
+
 use crate::convert::{
     cel::Cel,
     glob,
@@ -37,7 +39,11 @@ pub fn call(translator: &mut Translator<'_>, name: &str, arguments: Vec<Term>) -
     })
 }
 
-/// The functions that take null too.
+pub fn takes_null(name: &str) -> bool {
+    matches!(name, "to_string" | "to_array" | "not_null")
+}
+
+/// The functions that take null as some argument.
 fn of_any_value(translator: &mut Translator<'_>, name: &str, arguments: &[Term]) -> Option<Term> {
     Some(match (name, arguments) {
         ("to_string", [value]) => translator.as_text(value.clone().lenient()),
@@ -51,9 +57,10 @@ fn of_any_value(translator: &mut Translator<'_>, name: &str, arguments: &[Term])
             match rest {
                 _ if first.absence.is_none() => first.clone(),
                 [] => first.clone().lenient(),
-                _ => Some(of_any_value(translator, name, rest)?)
-                    .filter(|default| default.absence.is_none())
-                    .map(|default| Term::new(first.or_value(&default.value), kind))?,
+                _ => match of_any_value(translator, name, rest)? {
+                    Term { absence: None, value, .. } => Term::new(first.or_value(&value), kind),
+                    other => Term::of_optional(first.optional().method("or", [&other.optional()]), kind),
+                },
             }
         }
         ("contains", [list, wanted]) if list.kind.is_list() => {
@@ -140,13 +147,13 @@ fn of_text(translator: &mut Translator<'_>, name: &str, arguments: &[Term]) -> O
 
 /// CEL writes a group as `\1`. `None` for a group that it cannot name.
 fn replacement_of(text: &str, expands_groups: bool) -> Option<String> {
-    let mut replacement = text.replace('\\', "\\\\");
-    if expands_groups {
-        for group in 0..10 {
-            replacement = replacement.replace(&format!("${{{group}}}"), &format!("\\{group}"));
-        }
+    let escaped = text.replace('\\', "\\\\");
+    if !expands_groups {
+        return Some(escaped);
     }
-    (!expands_groups || !replacement.contains('$')).then_some(replacement)
+    // Without braces, the name of a group runs on to the end of the word.
+    let replacement = Regex::new(r"\$(?:\{([0-9])\}|([0-9])\b)").ok()?.replace_all(&escaped, r"\${1}${2}").into_owned();
+    (!text.contains("$$") && !replacement.contains('$')).then_some(replacement)
 }
 
 fn of_collections(translator: &mut Translator<'_>, name: &str, arguments: &[Term]) -> Option<Term> {
@@ -172,6 +179,11 @@ fn of_collections(translator: &mut Translator<'_>, name: &str, arguments: &[Term
     })
 }
 
+/// It fails on a fraction, which `int` alone would cut off.
+fn whole_number(value: &Cel) -> Cel {
+    Cel::call("int", [&Cel::call("string", [value])])
+}
+
 fn of_numbers(translator: &mut Translator<'_>, name: &str, arguments: &[Term]) -> Option<Term> {
     let mut whole_numbers = |kinds: &[Type]| {
         if kinds.iter().any(Type::is_unknown) {
@@ -186,24 +198,29 @@ fn of_numbers(translator: &mut Translator<'_>, name: &str, arguments: &[Term]) -
             whole_numbers(&[left.kind.clone(), right.kind.clone()])?;
             let operator =
                 [("add", "+"), ("subtract", "-"), ("multiply", "*")].into_iter().find(|(of, _)| *of == name)?.1;
-            // `+` would join two strings, where the classic rule adds quantities.
-            let right = if left.kind.is_unknown() && right.kind.is_unknown() {
-                right.value.arithmetic("*", &Cel::number(1))
-            } else {
-                right.value.clone()
+            let operand = |side: &Term| match side.kind {
+                // Kyverno's CLI reads the numbers in an object as doubles, which do not mix with integers.
+                Type::Int if side.literal.is_none() && !side.value.text().starts_with("size(") => {
+                    Cel::call("int", [&side.value])
+                }
+                Type::Int => side.value.clone(),
+                _ => whole_number(&side.value),
             };
-            Term::new(left.value.arithmetic(operator, &right), Type::Int)
+            Term::new(operand(left).arithmetic(operator, &operand(right)), Type::Int)
         }
         ("sum", [list]) => {
             whole_numbers(&[list.kind.item()?])?;
             Term::new(list.value.method("sum", []), Type::Int)
         }
         ("to_number", [number]) if number.kind.is_number() => number.clone(),
-        ("to_number", [text]) if text.kind.is_text() => {
+        ("to_number", [text]) if text.kind.is_text() || text.kind.is_unknown() => {
             translator.warn(
                 "to_number() takes fractions and gives null for other text, and the new policy needs a whole number",
             );
-            Term::new(Cel::call("int", [&text.value]), Type::Int)
+            Term::new(
+                if text.kind.is_text() { Cel::call("int", [&text.value]) } else { whole_number(&text.value) },
+                Type::Int,
+            )
         }
         _ => return None,
     })

@@ -11,7 +11,7 @@ use crate::{
     },
     convert::{
         cel::Cel,
-        term::{Absence, Term, WhenAbsent},
+        term::Term,
         translator::{Outcome, Translator},
         types::Type,
     },
@@ -157,6 +157,5 @@ fn of_url(translator: &mut Translator<'_>, url: &str, may_be_absent: bool) -> Ou
     let all = readable(list(translator, resource, &namespace, &[])?).value.field("items");
     let test = translator
         .in_loop("item", |_, item| all.each("exists", item, &item.field("metadata").field("name").equals(&name.value)));
-    let optional = test.choose(&object.optional(), &Term::null().optional());
-    Ok(Term { absence: Some(Absence { test, ..Absence::of(optional, WhenAbsent::IsNull) }), ..object })
+    Ok(object.only_if(test))
 }

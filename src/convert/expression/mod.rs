@@ -10,4 +10,4 @@ mod request;
 pub mod templates;
 
 pub use query::query;
-pub use request::trigger;
+pub use request::{namespace, trigger};

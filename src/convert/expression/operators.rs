@@ -171,12 +171,19 @@ fn members(value: &Value) -> Option<Vec<String>> {
 
 fn membership(translator: &mut Translator<'_>, operator: &str, key: &Term, value: &Term) -> Outcome<Cel> {
     let is_deprecated = matches!(operator, "In" | "NotIn");
-    let listed = value.literal.as_ref().filter(|value| value.is_array() || !is_deprecated).and_then(members);
+    let listed = value.literal.as_ref().filter(|value| value.is_array() || operator != "NotIn").and_then(members);
+    let parsed = (value.literal.is_none() && value.kind == Type::Text).then(|| {
+        translator.warn(
+            "the new policy needs this text to be a JSON list, where the classic rule also took a glob or a range",
+        );
+        Term::new(Cel::call("json.unmarshal", [&value.value]).dynamic(), Type::list(Type::Text))
+    });
+    let value = parsed.as_ref().unwrap_or(value);
     let is_list = value.literal.is_none() && value.kind.item().is_some();
     if (listed.is_none() && !is_list) || key.kind.is_map() || (is_deprecated && key.kind.item().is_some()) {
         return Err(translator.refusal(
             "only AnyIn, AllIn, AnyNotIn and AllNotIn with a list as the value are carried over: write a list, \
-             pass JSON text through parse_json(), or use the ordering operators for a range",
+             or use the ordering operators for a range",
         ));
     }
     let wants_members = !operator.contains("Not");

@@ -51,6 +51,13 @@ fn condition(translator: &mut Translator<'_>, written: &Value, skips_target: boo
     let mut side = |name| translator.under(name, |translator| templates::document(translator, &written[name]));
     let (key, value) = (side("key")?, side("value")?);
     let is_skipped = |side: &Term| skips_target && side.value.text().starts_with("object.");
+    let reads_target =
+        |name: &str, side: &Term| skips_target && written[name].to_string().contains("target.") && !is_skipped(side);
+    if reads_target("key", &key) || reads_target("value", &value) {
+        translator.warn(
+            "a target that lacks a key which this reads was skipped, and now fails: give the key a default with ||",
+        );
+    }
     let key = if is_skipped(&key) { key.lenient() } else { key };
     let (has_value, value) = if is_skipped(&value) && value.outcome() == Some(WhenAbsent::Fails) {
         (value.is_present(), value.present())
@@ -62,7 +69,7 @@ fn condition(translator: &mut Translator<'_>, written: &Value, skips_target: boo
         Some(WhenAbsent::IsNull) => (key.is_present(), key.present()),
         _ => (Cel::boolean(true), translator.under("key", |translator| translator.required(key))),
     };
-    let is_not_null = (key.kind == Type::AnyOrNull).then(|| key.value.relation("!=", &Cel::atom("null")));
+    let is_not_null = (key.kind == Type::AnyOrNull).then(|| key.value.is_not_null());
     let test = operators::test(translator, written["operator"].as_str().unwrap_or_default(), &key, value)?;
     Ok(Cel::all([has_key, has_value].into_iter().chain(is_not_null).chain([test])))
 }

@@ -127,8 +127,22 @@ impl Query<'_, '_> {
         })
     }
 
+    /// Before `[]`, `[?]` and `*`, a function whose argument is absent gives null instead of failing.
+    fn source_of(&mut self, projection: &Projection, current: Current<'_>) -> Outcome<Term> {
+        let forgives = projection.filter.is_some() || matches!(projection.items, Items::Flattened | Items::MapValues);
+        match &projection.source {
+            Node::Call(function, arguments) if forgives && !functions::takes_null(function.name) => {
+                let arguments: Vec<_> =
+                    arguments.iter().map(|argument| self.term(argument, current)).collect::<Outcome<_>>()?;
+                let are_present = Cel::all(arguments.iter().map(Term::is_present));
+                Ok(functions::call(self.translator, function.name, arguments)?.only_if(are_present))
+            }
+            other => self.term(other, current),
+        }
+    }
+
     fn project(&mut self, projection: &Projection, current: Current<'_>) -> Outcome<Term> {
-        let source = self.term(&projection.source, current)?;
+        let source = self.source_of(projection, current)?;
         let (item, is_flattened) = match (projection.items, source.kind.item()) {
             (Items::Slice { .. }, _) => {
                 return self.refuse("a slice is not carried over: write it with slice() in CEL");
@@ -142,7 +156,7 @@ impl Query<'_, '_> {
             let filter = projection.filter.as_ref().map(|filter| query.test(filter, Some(item))).transpose()?;
             let each = as_classic(query.term(&projection.each, Some(item))?);
             // A projection leaves out the results that are null.
-            let is_not_null = (each.kind == Type::AnyOrNull).then(|| each.value.relation("!=", &Cel::atom("null")));
+            let is_not_null = (each.kind == Type::AnyOrNull).then(|| each.value.is_not_null());
             Ok((Cel::all(filter.into_iter().chain([each.is_present()]).chain(is_not_null)), each))
         })?;
         let is_of_map = matches!(projection.items, Items::MapValues);

@@ -1,7 +1,7 @@
 //! The variables that every classic rule has: `request` and the requester's ServiceAccount.
 
 use crate::{
-    api::policy::Operation,
+    api::{policy::Operation, resource::Resource},
     convert::{
         cel::Cel,
         term::{Absence, Term, WhenAbsent},
@@ -41,6 +41,12 @@ fn old_trigger(translator: &Translator<'_>) -> Term {
     Term { absence: Some(Absence::of(optional, WhenAbsent::IsNull)), ..term }
 }
 
+/// Kyverno leaves the field out where it is empty.
+pub fn namespace(translator: &Translator<'_>) -> Cel {
+    let is_there = !translator.namespace.is_empty() || translator.triggers.are_all(|kind| kind.namespaced);
+    Cel::atom(if is_there { "request.namespace" } else { "request.?namespace.orValue('')" })
+}
+
 /// A field of `request`.
 pub fn field(translator: &mut Translator<'_>, field: &str) -> Outcome<Term> {
     let value = Cel::atom("request").field(field);
@@ -49,7 +55,13 @@ pub fn field(translator: &mut Translator<'_>, field: &str) -> Outcome<Term> {
         "object" => trigger(translator),
         "oldObject" => old_trigger(translator),
         "operation" => Term::never_empty(value, Type::Name),
-        "name" | "namespace" | "subResource" | "uid" | "requestSubResource" => Term::new(value, Type::Name),
+        "namespace"
+            if translator.triggers.are_all(Resource::is_namespace) && !translator.triggers.have_own_bodies() =>
+        {
+            Term::never_empty(trigger(translator).value.field("metadata").field("name"), Type::Name)
+        }
+        "namespace" => Term::new(namespace(translator), Type::Name),
+        "name" | "subResource" | "uid" | "requestSubResource" => Term::new(value, Type::Name),
         "kind" | "requestKind" => Term::never_empty(value, names("kind")),
         "resource" | "requestResource" => Term::never_empty(value, names("resource")),
         "dryRun" => Term::new(value, Type::Bool),
@@ -78,7 +90,7 @@ pub fn given(translator: &Translator<'_>, name: &str) -> Outcome<Term> {
             "a CEL policy has no images: read the container's image from request.object, and take it apart with image() \
              in the new policy",
         )),
-        "request" => Err(translator.refusal("the two languages' requests have different fields: name the one that is needed")),
+        "request" => Err(translator.refusal("the two languages' requests have different fields: name the one that is needed, and after ! put it in parentheses")),
         _ => Err(translator.refusal(format!("no variable {name:?} is defined here: define it under context"))),
     }
 }

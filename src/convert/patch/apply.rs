@@ -38,6 +38,10 @@ fn is_plain(patch: &MapPatch<'_>, place: &Term) -> bool {
         let is_scalar = inner.kind.is_text() || inner.kind.is_number() || inner.kind == Type::Bool;
         has_name
             && match &field.patch.form {
+                Form::Scalar if matches!(inner.kind, Type::Map(_)) => {
+                    let is_computed = field.patch.written.as_str().is_some_and(|text| text.starts_with("{{"));
+                    is_computed && !field.only_if_absent && GRANULAR_MAPS.contains(&field.key)
+                }
                 Form::Scalar => is_scalar && *field.patch.written != Value::Null,
                 Form::List(_) => false,
                 Form::Map(map) => {

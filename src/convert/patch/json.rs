@@ -52,7 +52,7 @@ impl<'s> JsonPatch<'_, 's> {
         };
         let is_testable = |steps: &[Step<'_>]| steps.iter().all(|step| !self.changed.contains(&step.place.pointer()));
         let (mut operations, mut test) = (Operations::default(), Cel::boolean(true));
-        let mut argument = None;
+        let (mut argument, mut emptied) = (None, None);
         match op {
             "add" | "replace" | "test" => {
                 argument = Some((
@@ -63,8 +63,10 @@ impl<'s> JsonPatch<'_, 's> {
             "copy" | "move" => {
                 let from = translator.under("from", |translator| self.steps(translator, &written["from"]))?;
                 argument = Some(("from", from.last().map_or(Cel::string(""), |step| step.place.pointer())));
+                emptied = disturbed(&from, op).filter(|_| op == "move");
                 translator.warn(format!("a {op} now fails where the parent of its path is absent"));
             }
+            "remove" if is_testable(&steps) && self.made.contains(&last.place.pointer()) => {}
             "remove" if is_testable(&steps) => test = last.place.term.is_present(),
             "remove" => {
                 translator.warn("after an earlier operation on the same path, a remove of what is absent now fails")
@@ -86,9 +88,7 @@ impl<'s> JsonPatch<'_, 's> {
                 }
             }
         }
-        // Adding to a list or removing from it moves the other elements.
-        let moved = parents.last().filter(|_| last.is_element && op != "replace").unwrap_or(last);
-        self.changed.extend((op != "test").then(|| moved.place.pointer()));
+        self.changed.extend(disturbed(&steps, op).into_iter().chain(emptied));
         operations.append(Operations::one(Phase::Edits, last.place.operation(op, argument)).only_if(&test));
         Ok(operations)
     }
@@ -132,12 +132,29 @@ impl<'s> JsonPatch<'_, 's> {
     }
 }
 
+/// The pointer under which an operation changes the target. Adding to a list or removing from it moves all its elements.
+fn disturbed(steps: &[Step<'_>], op: &str) -> Option<Cel> {
+    let (last, parents) = steps.split_last().filter(|_| op != "test")?;
+    Some(parents.last().filter(|_| last.is_element && op != "replace").unwrap_or(last).place.pointer())
+}
+
 fn value(translator: &mut Translator<'_>, place: &Place<'_>, written: &Value) -> Outcome<Cel> {
-    let text = written.to_string();
-    // `written_operations` gives a placeholder in quotes as a call of to_string.
-    if !place.term.kind.is_text() && text.matches("\"{{ ").count() > text.matches("\"{{ to_string(").count() {
-        translator
-            .warn("a placeholder without quotes turned text such as 3 or true into that value, and now stays text");
+    if written.is_null() {
+        return Ok(Cel::atom("null"));
     }
-    Ok(if written.is_null() { Cel::atom("null") } else { place.value(translator, written)?.value })
+    let (value, text) = (place.value(translator, written)?, written.to_string());
+    // `written_operations` gives a placeholder in quotes as a call of to_string.
+    let has_unquoted = text.matches("\"{{ ").count() > text.matches("\"{{ to_string(").count();
+    Ok(match &place.term.kind {
+        Type::Int if has_unquoted && value.kind.is_text() => Cel::call("int", [&value.value]),
+        Type::Bool if has_unquoted && value.kind.is_text() => Cel::call("bool", [&value.value]),
+        kind => {
+            if has_unquoted && !kind.is_text() {
+                translator.warn(
+                    "a placeholder without quotes turned text such as 3 or true into that value, and now stays text",
+                );
+            }
+            value.value
+        }
+    })
 }

@@ -138,7 +138,8 @@ fn of_loops<'a>(
                 header.translate(translator, |translator| operations(translator, &each.patch, root))?;
             let is_descending =
                 each.order.as_deref().map_or(each.patch.patch_strategic_merge.is_some(), |order| order == "Descending");
-            let list = if is_descending { elements.list.method("reverse", []) } else { elements.list };
+            let list = elements.list.each("filter", &elements.variable, &elements.passes);
+            let list = if is_descending { list.method("reverse", []) } else { list };
             Ok(body.for_each(&list, &elements.variable))
         })
     };

@@ -168,6 +168,11 @@ struct List<'l, 's> {
 
 impl List<'_, '_> {
     fn write(&self, translator: &mut Translator<'_>, item: &Patch<'_>) -> Outcome<Operations> {
+        if item.written.to_string().replace(' ', "").contains("{{@}}") {
+            translator.warn(
+                "{{ @ }} read the element at this position in the target's list, and now reads the one that is patched",
+            );
+        }
         let is_template = item.reach() == Reach::Local;
         let mut operations = match item.as_map() {
             Some(map) if is_template || !self.keys.is_empty() => self.edit(translator, item, map)?,

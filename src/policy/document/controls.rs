@@ -65,6 +65,11 @@ const TRACKING_KEYS: [&str; 8] = [
     "meta.helm.sh/*",
 ];
 
+/// Whether Argo CD, Flux or Helm would claim an object that has this label or annotation.
+pub fn is_of_gitops_tool(key: &str) -> bool {
+    TRACKING_KEYS.iter().any(|glob| glob_match(glob, key))
+}
+
 /// What the annotations change about each downstream.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Shaping {

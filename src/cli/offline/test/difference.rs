@@ -13,7 +13,7 @@ pub fn between(resource: &Resource, expected: &Value, actual: &Value) -> Vec<Str
     let [expected, actual] = [expected, actual].map(|object| {
         let mut object = plan::as_stored(resource, object);
         strip_bookkeeping(&mut object);
-        tidy(&mut object);
+        tidy(&mut object, false);
         object
     });
     differing_fields(&expected, &actual)
@@ -22,15 +22,17 @@ pub fn between(resource: &Resource, expected: &Value, actual: &Value) -> Vec<Str
         .collect()
 }
 
-/// A field that is null or empty counts as absent. An empty element of a list counts: in `egress`, it allows everything.
-fn tidy(value: &mut Value) {
+/// A field that is null or empty counts as absent. An empty element of a list counts, and so does an empty selector in
+/// one: in `egress`, each allows traffic.
+fn tidy(value: &mut Value, is_in_list: bool) {
     match value {
-        Value::Array(elements) => elements.iter_mut().for_each(tidy),
-        Value::Object(fields) => fields.retain(|_, field| {
-            tidy(field);
+        Value::Array(elements) => elements.iter_mut().for_each(|element| tidy(element, true)),
+        Value::Object(fields) => fields.retain(|key, field| {
+            tidy(field, is_in_list);
+            let selects_all = is_in_list && matches!(key.as_str(), "podSelector" | "namespaceSelector");
             !(field.is_null()
                 || field.as_array().is_some_and(Vec::is_empty)
-                || field.as_object().is_some_and(|map| map.is_empty()))
+                || field.as_object().is_some_and(|map| map.is_empty() && !selects_all))
         }),
         _ => {}
     }

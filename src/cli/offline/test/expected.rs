@@ -58,7 +58,14 @@ impl Expected {
     }
 
     pub fn named(&self, key: &ObjectKey) -> Vec<&ExpectedObject> {
-        self.objects.iter().filter(|object| object.key == *key).collect()
+        // An object that has only `generateName` was given a name, as the API server would give it one.
+        let has_prefix = |object: &ExpectedObject| {
+            let prefix = object.document.object.meta("generateName");
+            !prefix.is_empty()
+                && key.name.starts_with(prefix)
+                && object.key == ObjectKey::new(&key.resource, &*key.namespace, "")
+        };
+        self.objects.iter().filter(|object| object.key == *key || has_prefix(object)).collect()
     }
 }
 
