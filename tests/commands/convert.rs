@@ -248,3 +248,16 @@ fn common_idioms_render_the_same() {
         compare(&[&classic], &objects).says(0, "old and new render the same");
     }
 }
+
+#[test]
+fn a_rule_that_patches_everything_for_each_trigger_is_tried_on_a_sample() {
+    let classic = policy(
+        "match: {resources: {kinds: [ServiceAccount], operations: [CREATE]}}, \
+         mutate: {targets: [{apiVersion: v1, kind: Namespace}], patchStrategicMerge: {metadata: {labels: {a: b}}}}",
+    );
+    let accounts: Vec<_> =
+        (0..399).map(|n| format!("{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: n{n}}}}}")).collect();
+    let outcome = compare(&[&classic], &[&accounts.join("\n---\n"), NAMESPACE]);
+    outcome.says(0, "so only 250 triggers are tried");
+    outcome.says(0, "old and new render the same object");
+}

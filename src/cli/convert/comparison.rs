@@ -16,7 +16,8 @@ use crate::{
     cli::{
         input::Document,
         offline::{
-            Bundle, GivenPolicy, Happening, Placement, Requests, Run, Scenario, differing_fields, strip_bookkeeping,
+            Bundle, GivenPolicy, Happening, Placement, Requests, Run, Scenario, differing_fields, place,
+            strip_bookkeeping,
         },
         output,
     },
@@ -26,6 +27,9 @@ use crate::{
 const RANDOM: &str = "(random)";
 /// For each rule and operation.
 const MAX_SHOWN: usize = 10;
+/// A rule that lists objects for each trigger costs their product. These bound it, for targets and for lookups.
+const MAX_LISTED_TARGETS: usize = 100_000;
+const MAX_LISTED_LOOKUPS: usize = 5_000_000;
 
 /// A classic rule, and what it has become.
 pub struct Pair<'p> {
@@ -85,6 +89,12 @@ impl<'b> Comparison<'b> {
     pub fn report(&self, pair: &Pair<'_>) -> Result<bool> {
         let subject = format!("{}: rule {}", pair.given.id.key(), pair.rule);
         let (mut objects, mut failures, mut said) = (BTreeSet::new(), BTreeMap::new(), BTreeSet::new());
+        if let Some(sample) = self.sample(pair) {
+            output::warning(format_args!(
+                "{subject}: it lists objects for each trigger, so only {} triggers are tried",
+                sample.len()
+            ));
+        }
         let mut skipped = None;
         for requests in self.requests_for(pair) {
             let [old, new] = self.render_both(pair, &requests)?;
@@ -121,6 +131,28 @@ impl<'b> Comparison<'b> {
             (true, count) => output::note(format_args!("{subject}: old and new render the same {count} objects")),
         }
         Ok(said.is_empty() && !objects.is_empty())
+    }
+
+    /// `None` if every trigger can be tried.
+    fn sample(&self, pair: &Pair<'_>) -> Option<BTreeSet<ObjectKey>> {
+        let lists = |pointer| {
+            pair.policies
+                .iter()
+                .filter_map(|policy| policy.pointer(pointer))
+                .any(|part| part.to_string().contains("resource.List("))
+        };
+        let bounds = [("/spec/targetMatchConstraints", MAX_LISTED_TARGETS), ("/spec", MAX_LISTED_LOOKUPS)];
+        let (_, bound) = bounds.into_iter().find(|(pointer, _)| lists(*pointer))?;
+        let (limit, rule) = ((bound / self.objects.len().max(1)).max(1), pair.compiled()?);
+        let mut triggers = self.objects.iter().filter_map(|Document { object, .. }| {
+            let resource = self.bundle.catalog.target(object["apiVersion"].as_str()?, object["kind"].as_str()?).ok()?;
+            let mut object = object.clone();
+            place(&mut object, resource.namespaced, &self.bundle.namespace);
+            let key = ObjectKey::new(&resource, object.meta("namespace"), object.meta("name"));
+            rule.matcher.could_match(&resource, &object).then_some(key)
+        });
+        let sample = triggers.by_ref().take(limit).collect();
+        triggers.next().map(|_| sample)
     }
 
     fn reads_secrets(&self, pair: &Pair<'_>) -> bool {
@@ -168,19 +200,24 @@ impl<'b> Comparison<'b> {
     pub fn render_both(&self, pair: &Pair<'_>, requests: &Requests) -> Result<[Rendering; 2]> {
         let classic = Document::in_memory("the classic rule", pair.classic_alone());
         let converted = pair.policies.iter().map(|policy| Document::in_memory("the new policy", policy.clone()));
-        Ok([self.render(vec![classic], requests)?, self.render(converted.collect(), requests)?])
+        let scenario = || Scenario {
+            requests: requests.clone(),
+            is_background_only: true,
+            sample: self.sample(pair),
+            ..Scenario::default()
+        };
+        Ok([self.render(vec![classic], scenario())?, self.render(converted.collect(), scenario())?])
     }
 
-    fn render(&self, policies: Vec<Document>, requests: &Requests) -> Result<Rendering> {
+    fn render(&self, policies: Vec<Document>, mut scenario: Scenario) -> Result<Rendering> {
         let draws = policies.iter().any(|policy| policy.object["spec"].to_string().contains("random("));
         let mut placement = Placement::default();
         placement.namespace.clone_from(&self.bundle.namespace);
         let mut bundle = Bundle::new(policies, self.objects.clone(), &placement);
         bundle.catalog = self.bundle.catalog.clone();
-        let run = |seed| {
-            let entropy = Entropy { seed: [seed; 32], now: self.now };
-            Scenario { requests: requests.clone(), is_background_only: true, entropy, ..Scenario::default() }
-                .run(&bundle)
+        let mut run = |seed| {
+            scenario.entropy = Entropy { seed: [seed; 32], now: self.now };
+            scenario.run(&bundle)
         };
         let Run { outcomes, mut objects, .. } = run(1)?;
         // The languages draw different values. What changes with the seed is random, and is not compared.
@@ -190,8 +227,8 @@ impl<'b> Comparison<'b> {
         let mut rendering = Rendering { objects: BTreeMap::new(), failures: BTreeMap::new(), skipped: None };
         for mut object in objects {
             strip_bookkeeping(&mut object);
-            let place = format!("{}/{}", object.meta("namespace"), object.meta("name"));
-            let name = format!("{} {}", object["kind"].as_str().unwrap_or_default(), place.trim_start_matches('/'));
+            let path = format!("{}/{}", object.meta("namespace"), object.meta("name"));
+            let name = format!("{} {}", object["kind"].as_str().unwrap_or_default(), path.trim_start_matches('/'));
             rendering.objects.entry(name).or_default().push(object);
         }
         for outcome in outcomes {

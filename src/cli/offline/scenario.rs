@@ -1,6 +1,6 @@
 //! Runs policies on given objects, and prints nothing.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
@@ -15,7 +15,7 @@ use super::{
     store::Store,
 };
 use crate::{
-    api::object::Object,
+    api::{object::Object, resource::ObjectKey},
     cli::input::Document,
     policy::{Entropy, Exception, Problem, Rule, bind},
 };
@@ -28,6 +28,8 @@ pub struct Scenario {
     /// The clock and the random seed. The same entropy gives the same objects.
     pub entropy: Entropy,
     pub leniency: Leniency,
+    /// The only objects that are tried as triggers. The others can still be looked up and patched.
+    pub sample: Option<BTreeSet<ObjectKey>>,
 }
 
 impl Default for Scenario {
@@ -37,6 +39,7 @@ impl Default for Scenario {
             is_background_only: false,
             entropy: Entropy { seed: rand::random(), now: Timestamp::now() },
             leniency: Leniency::default(),
+            sample: None,
         }
     }
 }
@@ -62,7 +65,7 @@ impl Scenario {
     pub fn run(&self, bundle: &Bundle) -> Result<Run, Refusal> {
         let mut remarks = Remarks::default();
         match self.prepare(bundle, &mut remarks) {
-            Ok((simulation, rules)) => Ok(simulation.run(&rules, remarks)),
+            Ok((simulation, rules)) => Ok(simulation.trying_only(self.sample.as_ref()).run(&rules, remarks)),
             Err(cause) => Err(Refusal { cause, remarks }),
         }
     }

@@ -1,6 +1,9 @@
 //! Runs rules on the given objects, in the order that a cluster would: admission first, then the controller.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeSet, HashSet},
+    sync::Arc,
+};
 
 use anyhow::{Result, anyhow};
 use serde_json::{Value, json};
@@ -37,6 +40,7 @@ pub struct Simulation<'r> {
     requests: &'r Requests,
     entropy: Entropy,
     script: Option<Script<'r>>,
+    sample: Option<&'r BTreeSet<ObjectKey>>,
     settings: Arc<Settings>,
     signing_key: SigningKey,
     generated_keys: HashSet<ObjectKey>,
@@ -107,8 +111,24 @@ impl<'r> Simulation<'r> {
         let filter = Exception::of_settings(&settings).map_err(|problem| anyhow!("ConfigMap kyverno: {problem}"))?;
         exceptions.extend(filter.map(Arc::new));
         let signing_key = SigningKey::new(&entropy.seed, "").map_err(|error| anyhow!("{error}"))?;
-        let (generated_keys, run) = Default::default();
-        Ok(Self { store, catalog, exceptions, requests, entropy, script, settings, signing_key, generated_keys, run })
+        let (sample, generated_keys, run) = Default::default();
+        Ok(Self {
+            store,
+            catalog,
+            exceptions,
+            requests,
+            entropy,
+            script,
+            sample,
+            settings,
+            signing_key,
+            generated_keys,
+            run,
+        })
+    }
+
+    pub fn trying_only(self, sample: Option<&'r BTreeSet<ObjectKey>>) -> Self {
+        Self { sample, ..self }
     }
 
     /// Adds to the remarks that were made so far.
@@ -175,7 +195,10 @@ impl<'r> Simulation<'r> {
         if self.requests.happening == Happening::Existing && rule.scans() {
             return vec![trial((&given.id.key(), &given.document.object))];
         }
-        let is_tried = |key: &ObjectKey| self.script.as_ref().is_none_or(|script| script.trigger == key);
+        let is_tried = |key: &ObjectKey| {
+            self.script.as_ref().is_none_or(|script| script.trigger == key)
+                && self.sample.is_none_or(|sample| sample.contains(key))
+        };
         let is_of_its_kinds =
             |key: &ObjectKey| rule.matcher.kinds().any(|(_, pattern)| pattern.names_kind(&key.resource));
         let mut trials: Vec<_> =
