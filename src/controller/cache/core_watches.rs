@@ -139,8 +139,8 @@ impl CoreWatches {
         needed.find(|watch| watch.denied_since().is_some_and(|since| since.elapsed() >= time))?.error()
     }
 
-    /// Why it cannot be told whether a policy exists, or which exceptions it has.
-    pub fn unread_kind(&self, policy: &PolicyId) -> Option<Problem> {
+    /// Why a watch of the policy's kind, or of its exceptions, has not shown them.
+    pub(super) fn unread_kind(&self, policy: &PolicyId) -> Option<Problem> {
         let needed = [
             CoreWatch::Policies { family: policy.family, namespaced: policy.is_namespaced() },
             CoreWatch::of_exceptions(policy.family).0,

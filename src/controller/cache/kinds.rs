@@ -46,6 +46,11 @@ impl Kinds {
         self.crds.get(resource.qualified_plural().as_str()).map(|crd| &crd.uid)
     }
 
+    /// Whether the kind has a CRD, and discovery has not shown it yet. It may have objects all the same.
+    pub fn is_undiscovered(&self, resource: &Resource) -> bool {
+        self.crd_uid(resource).is_some() && self.catalog.current(resource).is_none()
+    }
+
     /// Whether we installed the kind's CRD beside a Kyverno that no longer has it.
     pub fn is_supplied(&self, resource: &Resource) -> bool {
         self.crds.get(resource.qualified_plural().as_str()).is_some_and(|crd| crd.is_supplied)
@@ -81,7 +86,10 @@ impl Kinds {
     /// Returns whether the catalog changed.
     pub fn set_catalog(&mut self, found: &Catalog) -> bool {
         let served = found.resources().filter(|resource| !self.departed.contains(resource.qualified_plural().as_str()));
-        let catalog: Catalog = served.cloned().collect();
+        // An API server that is starting leaves custom kinds out of discovery. Only its CRD's deletion ends one.
+        let left_out =
+            self.catalog.resources().filter(|known| self.crd_uid(known).is_some() && found.current(known).is_none());
+        let catalog: Catalog = served.chain(left_out).cloned().collect();
         let has_changed = catalog != *self.catalog;
         if has_changed {
             self.catalog = Arc::new(catalog);

@@ -50,6 +50,8 @@ pub use trigger_watch::{Interest, TriggerEvent, TriggerWatch};
 pub use triggers::{PolicyInterests, Triggers};
 pub use watch::{Sink, Watch, WatchId, Watcher};
 
+use crate::policy::{Family, PolicyId, Problem};
+
 /// The parts, each of which keeps its own state private.
 pub struct Cache {
     pub core: CoreWatches,
@@ -79,5 +81,24 @@ impl Cache {
             recent: RecentEvents::default(),
             names: Interner::default(),
         }
+    }
+
+    /// Why it cannot be told whether a policy exists, or which exceptions it has.
+    pub fn unread_kind(&self, policy: &PolicyId) -> Option<Problem> {
+        let needed = [policy.family.resource(policy.is_namespaced()), CoreWatch::of_exceptions(policy.family).1];
+        match needed.into_iter().find(|kind| self.kinds.is_undiscovered(kind)) {
+            Some(kind) => {
+                let message =
+                    format!("the API server does not serve {} yet: check its CRD's status", kind.qualified_plural());
+                Some(Problem::at("", message))
+            }
+            None => self.core.unread_kind(policy),
+        }
+    }
+
+    pub fn lacks_a_kind_of_policy_or_exception(&self) -> bool {
+        let kinds =
+            |family: Family| [family.resource(false), family.resource(true), CoreWatch::of_exceptions(family).1];
+        Family::ALL.into_iter().flat_map(kinds).any(|kind| self.kinds.is_undiscovered(kind))
     }
 }

@@ -88,7 +88,9 @@ impl Engine {
 
     /// Whether discovery may have news. A watch can fail because its version is no longer served.
     pub fn awaits_a_kind(&self) -> bool {
-        self.cx.policies.rules().any(|bound| bound.lacks_a_kind()) || self.has_failing_watch()
+        self.cx.policies.rules().any(|bound| bound.lacks_a_kind())
+            || self.has_failing_watch()
+            || self.cx.cache.lacks_a_kind_of_policy_or_exception()
     }
 
     pub fn take_urgency(&mut self) -> bool {

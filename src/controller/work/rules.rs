@@ -48,7 +48,7 @@ fn replace_rules(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
     let obstacle = cx.ledgers.get(policy).unreadable().or(cx.cache.configuration.obstacle()).cloned();
     let catalog = &cx.cache.kinds.catalog().clone();
     let mut bindings =
-        match obstacle.or_else(|| cx.cache.core.unread_kind(policy)).or_else(|| revisions::obstacle(cx, policy)) {
+        match obstacle.or_else(|| cx.cache.unread_kind(policy)).or_else(|| revisions::obstacle(cx, policy)) {
             Some(problem) => Err(problem),
             None => cx.policies.bind(policy, catalog, cx.sees_admission(policy)),
         };

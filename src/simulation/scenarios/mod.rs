@@ -1,6 +1,7 @@
 //! Situations written by hand, for outcomes that a random history leaves open or seldom reaches.
 
 mod deleting;
+mod discovery;
 mod economy;
 mod health;
 mod keeping;

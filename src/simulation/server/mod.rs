@@ -32,6 +32,8 @@ pub struct Server {
     pub quotes_requests: bool,
     /// RBAC denies every create and update in the teams' namespaces.
     pub denies_team_writes: bool,
+    /// As in an API server that is starting, discovery leaves out the kinds that CRDs define.
+    pub hides_custom_kinds: bool,
     kinds: Kinds,
     /// A restore of etcd does not bring old UIDs back into use.
     uids_given: u64,
@@ -47,6 +49,7 @@ impl Server {
             refusing: BTreeSet::new(),
             quotes_requests: false,
             denies_team_writes: false,
+            hides_custom_kinds: false,
             uids_given: 0,
         };
         for name in ["default", "kube-system"] {
@@ -58,7 +61,8 @@ impl Server {
     /// Answers anything but a watch.
     pub fn call(&mut self, method: &str, uri: &str, body: &Value) -> Reply {
         if matches!(uri, "/api" | "/apis") {
-            return Reply::ok(self.kinds.discovery(uri == "/api").to_string());
+            let kinds = if self.hides_custom_kinds { &Kinds::of(&Store::default()) } else { &self.kinds };
+            return Reply::ok(kinds.discovery(uri == "/api").to_string());
         }
         let reply = Request::parse(uri, &self.kinds).and_then(|request| match (method, request.name.is_empty()) {
             ("GET", true) => read::list(&self.store, &request),
