@@ -155,6 +155,10 @@ impl DryRun {
         request: &RemoveRequest,
     ) -> Result<(), ApiError> {
         let RemoveRequest { item, decision, scope, .. } = request;
+        // A rule that writes once would have inherited it by now, though it still looks like its earlier rule's.
+        if self.planned_for(key).is_some_and(|write| write.is_once && write.action == Action::Update) {
+            return Ok(());
+        }
         let digest = Digest::of(&decision.to_string());
         if shared.signing_key.is_stand_in() && self.baseline.lock().takes_as_made(&item.rule.policy, key, digest, false)
         {
