@@ -12,6 +12,11 @@ fn valued(name: &str, value: &str) -> Value {
     with(generate_rule(name, for_teams()), [("/generate/data/data/value", json!(value))])
 }
 
+/// A rule without `synchronize` that makes a ConfigMap of this name.
+fn once(name: &str) -> Value {
+    with(valued("once", "a"), [("/generate/synchronize", json!(false)), ("/generate/name", json!(name))])
+}
+
 impl Stage {
     async fn apply_in_waves<const N: usize>(&self, rules: [Value; N]) {
         let metadata = json!({"annotations": {"offshoot.dev/waves": ONE_THEN_APPROVAL}});
@@ -146,9 +151,6 @@ fn a_renamed_rule_and_another_selector_delete_nothing_on_the_way_there_or_back()
 #[test]
 fn work_that_is_done_once_waits_for_its_wave_across_a_restart() {
     play(async |stage| {
-        let once = |name| {
-            with(valued("once", "a"), [("/generate/synchronize", json!(false)), ("/generate/name", json!(name))])
-        };
         stage.complete([once("first")]).await;
         stage.delete(&config_map("team-c", "first"));
         stage.apply_in_waves([once("second")]).await;
@@ -333,9 +335,6 @@ fn a_patch_that_fails_in_a_later_wave_too_halts_it_again() {
 #[test]
 fn an_abort_says_what_it_does_not_put_back() {
     play(async |stage| {
-        let once = |name| {
-            with(valued("once", "a"), [("/generate/synchronize", json!(false)), ("/generate/name", json!(name))])
-        };
         stage.complete([once("first")]).await;
         stage.apply_in_waves([once("second")]).await;
         stage.annotate(&policy(), "suspend", json!("true"));
