@@ -93,6 +93,34 @@ fn a_test_that_checks_nothing_fails() {
 }
 
 #[test]
+fn a_rule_without_targets_has_not_skipped_an_object_that_triggers_nothing() {
+    let (result, other) = (SKIPS.replace("team", "other"), NAMESPACE.replace("team", "other"));
+    test("", "targetResources: [t.yaml]", &[&result], &[("t.yaml", &other)])
+        .says(1, "Namespace other triggers nothing");
+}
+
+#[test]
+fn every_copy_of_an_expected_object_is_compared() {
+    let wrong = OUT.replace("'yes'", "'no'");
+    for (first, second, code, said) in [
+        (OUT, OUT, 0, "1 passed"),
+        (OUT, &wrong, 1, "out.yaml:3 expects it, and p/r does not generate it that way"),
+        (&wrong, OUT, 1, "out.yaml:1 expects it, and p/r does not generate it that way"),
+    ] {
+        test("", "", &[PASSES], &[("out.yaml", &format!("{first}\n---\n{second}"))]).says(code, said);
+    }
+}
+
+#[test]
+fn a_kind_that_is_neither_the_triggers_nor_the_generated_objects_gets_a_warning() {
+    for (kind, is_wrong) in [("Namespace", false), ("v1/Namespace", false), ("ConfigMap", false), ("Pod", true)] {
+        let outcome = test("", "", &[&PASSES.replace("Namespace", kind)], &[]);
+        outcome.says(0, "1 passed");
+        assert_eq!(outcome.stderr.contains("results[0].kind: there is no"), is_wrong, "{kind}: {}", outcome.stderr);
+    }
+}
+
+#[test]
 fn the_status_must_be_the_expected_one() {
     test("", "", &[SKIPS], &[]).says(1, "expected skip, and got pass");
     let unmatched = GENERATE.replace("[Namespace]", "[Namespace], names: [other]");
@@ -264,6 +292,7 @@ fn a_patched_target_is_compared_whether_it_or_its_trigger_is_named() {
         with(names, &OUT.replace("'yes'", "old")).says(1, "+ data.a: \"yes\"");
         with(names, &OUT.replace("out", "renamed")).says(1, "is not in out.yaml");
     }
+    with("out", &format!("{OUT}\n---\n{}", config_map("out", "a: b"))).says(1, "does not patch it that way");
     with("bystander", OUT).says(1, "no resource makes the rule act on it");
     with("", &format!("{OUT}\n---\n{}", config_map("bystander", "a: b"))).says(1, "does not patch it");
 }

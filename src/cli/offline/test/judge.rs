@@ -1,4 +1,4 @@
-//! Holds what a rule does against what one result expects.
+//! Runs the rule that a result names, and finds the objects that the result is about.
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
@@ -7,8 +7,9 @@ use super::{
     case::{Case, Verdict},
     expected::Expected,
     fixture::{Fixture, Folder},
-    manifest::{Expectation, Manifest, Status},
+    manifest::{Expectation, Manifest, Name, Status},
     observation::{self, Observation},
+    question::Question,
     reading::fault,
     selector::Selector,
     stage::Stage,
@@ -40,14 +41,6 @@ pub struct Judgement {
     pub awaited: Vec<(String, Case)>,
 }
 
-/// One result, with its expected files.
-struct Question<'q> {
-    field: String,
-    result: &'q Expectation,
-    generated: Expected,
-    patched: Expected,
-}
-
 impl Judge<'_> {
     pub fn result(&self, index: usize, result: &Expectation, rule: &RuleId) -> Judgement {
         let mut judgement = Judgement::default();
@@ -65,7 +58,7 @@ impl Judge<'_> {
         let question = Question { field, result, generated, patched };
 
         let observations = self.observe(index, &question, rule, judgement)?;
-        let chosen = self.choose(&question, &observations, judgement)?;
+        let chosen = self.choose(&question, rule, &observations, judgement)?;
         let mut has_checked = !judgement.cases.is_empty();
         for (observation, is_named) in chosen {
             let Some((verdict, reason)) = question.verdict(observation, is_named, &mut judgement.met) else { continue };
@@ -82,7 +75,7 @@ impl Judge<'_> {
         }
         let has_failed = judgement.cases.iter().any(|case| case.verdict != Verdict::Passed);
         if result.result == Status::Pass && !has_failed && self.selector.takes_every_object() {
-            judgement.awaited = self.awaited(&question, rule);
+            judgement.awaited = self.awaited(&question, rule, &judgement.met);
         }
         Ok(())
     }
@@ -140,10 +133,12 @@ impl Judge<'_> {
     /// The observations that the result is about, each with whether it names their very object.
     fn choose<'o>(
         &self,
-        Question { field, result, .. }: &Question<'_>,
+        question: &Question<'_>,
+        rule: &RuleId,
         observations: &'o [Observation],
         judgement: &mut Judgement,
     ) -> Result<Vec<(&'o Observation, bool)>> {
+        let Question { field, result, .. } = question;
         let mut chosen: Vec<(&Observation, bool)> = Vec::new();
         if result.names().is_empty() {
             // A rule cannot be expected to pass for an object of a kind that it does not name.
@@ -151,34 +146,26 @@ impl Judge<'_> {
                 |seen: &&Observation| seen.is_of_its_kinds || seen.needs_autogen || result.result == Status::Skip;
             chosen.extend(observations.iter().filter(is_concerned).map(|seen| (seen, false)));
         }
+        let is_of_kind = |key: &ObjectKey| result.kind.rsplit('/').next() == Some(&key.resource.kind);
         for name in result.names() {
             let mut found: Vec<_> = observations.iter().filter(|seen| seen.keys().any(|key| name.fits(key))).collect();
             // Objects of several kinds often share a name.
-            let is_of_kind =
-                |key: &ObjectKey| name.fits(key) && result.kind.rsplit('/').next() == Some(&key.resource.kind);
-            narrow(&mut found, |seen| seen.keys().any(is_of_kind));
+            narrow(&mut found, |seen| seen.keys().any(|key| name.fits(key) && is_of_kind(key)));
             narrow(&mut found, |seen| seen.is_of_its_kinds);
             if found.is_empty() {
                 found.extend(observations.iter().filter(|seen| seen.generated.iter().any(|(key, _)| name.fits(key))));
             }
-            let bystander = self.stage.store.objects().map(|(key, _)| key).find(|key| name.fits(key));
-            match bystander.filter(|_| found.is_empty()) {
-                Some(key) if self.selector.takes_object(key) => {
-                    let reason =
-                        format!("expected {}, and got skip: no resource makes the rule act on it", result.result);
-                    let (verdict, reason) = if result.result == Status::Skip {
-                        (Verdict::Passed, String::new())
-                    } else {
-                        (Verdict::Failed, reason)
-                    };
-                    judgement.cases.push(Case::of(result, key, verdict, reason));
-                }
-                Some(_) => {}
-                None => {
-                    let message =
-                        format!("the test has no resource or target {name}: correct the name, or list its file");
-                    ensure!(!found.is_empty(), fault(self.folder.test, &format!("{field}.resources"), message));
-                }
+            let Some(first) = found.first() else {
+                judgement.cases.extend(self.judge_bystander(question, rule, name)?);
+                continue;
+            };
+            // Kyverno accepts any kind here, and tests often give that of the generated object or of the target.
+            let has_kind =
+                |seen: &&Observation| seen.keys().chain(seen.generated.iter().map(|(key, _)| key)).any(is_of_kind);
+            if !result.kind.is_empty() && !found.iter().any(has_kind) {
+                let message =
+                    format!("there is no {} {name}, so {} is checked: correct the kind", result.kind, first.title());
+                judgement.warnings.push(fault(self.folder.test, &format!("{field}.kind"), message).to_string());
             }
             found.retain(|seen| !chosen.iter().any(|(earlier, _)| std::ptr::eq(*earlier, *seen)));
             chosen.extend(found.into_iter().map(|seen| (seen, name.fits(seen.subject()))));
@@ -186,24 +173,51 @@ impl Judge<'_> {
         Ok(chosen)
     }
 
+    /// For a name that fits no trigger, and nothing that the rule acts on. `None` if the selector leaves it out.
+    fn judge_bystander(&self, question: &Question<'_>, rule: &RuleId, name: Name<'_>) -> Result<Option<Case>> {
+        let Question { field, result, .. } = question;
+        let refusal = |message: String| fault(self.folder.test, &format!("{field}.resources"), message);
+        let key = self.stage.store.objects().map(|(key, _)| key).find(|key| name.fits(key));
+        let key = key.ok_or_else(|| {
+            refusal(format!("the test has no resource or target {name}: correct the name, or list its file"))
+        })?;
+        // Only a rule with targets has passed the object over. Any other was never tried on it.
+        ensure!(
+            self.stage.patches_existing(rule),
+            refusal(format!("{key} triggers nothing, so the rule is not tried on it: list its file under resources"))
+        );
+        let (verdict, reason) = match result.result {
+            Status::Skip => (Verdict::Passed, String::new()),
+            wanted => {
+                (Verdict::Failed, format!("expected {wanted}, and got skip: no resource makes the rule act on it"))
+            }
+        };
+        Ok(self.selector.takes_object(key).then(|| Case::of(result, key, verdict, reason)))
+    }
+
     /// An object in an expected file that nothing is compared with would be a check that is never made.
     fn awaited(
         &self,
         Question { result, generated, patched, .. }: &Question<'_>,
         rule: &RuleId,
+        met: &[String],
     ) -> Vec<(String, Case)> {
+        // A file may have one object several times, and each has to be met.
+        let is_compared = |file: &Expected, key| file.named(key).iter().any(|object| met.contains(&object.origin()));
         let given = |key: &ObjectKey| Some(self.stage.store.shown(key)).filter(Value::is_object);
         let unpatched = patched.objects.iter().filter(|object| match given(&object.key) {
+            _ if is_compared(patched, &object.key) => true,
             Some(as_given) => result.names().is_empty() && !object.differences(&as_given).is_empty(),
             None => true,
         });
         let all = generated
             .objects
             .iter()
-            .map(|object| (object, "generate"))
-            .chain(unpatched.map(|object| (object, "patch")));
-        all.map(|(object, verb)| {
-            let reason = format!("{} expects it, and {rule} does not {verb} it", object.origin());
+            .map(|object| (generated, object, "generate"))
+            .chain(unpatched.map(|object| (patched, object, "patch")));
+        all.map(|(file, object, verb)| {
+            let how = if is_compared(file, &object.key) { " that way: keep one copy of the object" } else { "" };
+            let reason = format!("{} expects it, and {rule} does not {verb} it{how}", object.origin());
             (object.origin(), Case::of(result, &object.key, Verdict::Failed, reason))
         })
         .collect()
@@ -214,74 +228,5 @@ impl Judge<'_> {
 fn narrow(found: &mut Vec<&Observation>, fits: impl Fn(&Observation) -> bool) {
     if found.iter().any(|seen| fits(seen)) {
         found.retain(|seen| fits(seen));
-    }
-}
-
-impl Question<'_> {
-    /// `None` for an object that the result says nothing about.
-    fn verdict(&self, seen: &Observation, is_named: bool, met: &mut Vec<String>) -> Option<(Verdict, String)> {
-        let (wanted, mut faults) = (self.result.result, Vec::new());
-        let is_listed = !self.patched.named(seen.subject()).is_empty();
-        if seen.needs_autogen {
-            met.extend(self.patched.named(seen.subject()).iter().map(|object| object.origin()));
-            return Some((Verdict::Skipped, "Offshoot does not extend a rule for Pods to their controllers".into()));
-        }
-        let expects_mismatch = wanted == Status::Fail && seen.status == Status::Pass && seen.target.is_none();
-        if expects_mismatch && !self.patched.files.is_empty() && !is_listed && !self.result.fail_on_missing_resources {
-            // Older versions of Kyverno took `fail` to mean that the objects differ. It now passes over such a result.
-            return Some((Verdict::Skipped, format!("it is not in {}, so nothing is compared", self.patched.files)));
-        }
-        let is_passed_over = match (&seen.target, seen.status) {
-            (Some(_), Status::Skip) => wanted == Status::Pass,
-            (Some(_), _) | (None, Status::Error) => false,
-            (None, Status::Pass) if self.result.fail_on_missing_resources => false,
-            (None, _) => !self.patched.files.is_empty() && wanted == Status::Pass,
-        };
-        if is_passed_over && !is_listed && !is_named {
-            return None;
-        }
-        let is_as_wanted = match wanted {
-            // Kyverno tells a patch that does not apply from an expression that does not evaluate. Both are errors here.
-            Status::Fail | Status::Error => seen.status == Status::Error,
-            Status::Pass => {
-                seen.status == Status::Pass || (seen.may_pass_unchanged && (is_listed || seen.target.is_none()))
-            }
-            _ => seen.status == wanted,
-        };
-        if !is_as_wanted {
-            faults.push(format!("expected {wanted}, and got {}: {}", seen.status, seen.account()));
-        }
-        for (key, object) in seen.generated.iter().filter(|_| !self.generated.files.is_empty()) {
-            faults.extend(compare(&self.generated, key, &[object], met));
-        }
-        if !self.patched.files.is_empty() && !seen.versions.is_empty() && (is_listed || seen.status == Status::Pass) {
-            faults.extend(compare(&self.patched, seen.subject(), &Vec::from_iter(&seen.versions), met));
-        }
-        if seen.status == Status::Pass
-            && !self.generated.files.is_empty()
-            && seen.generated.is_empty()
-            && seen.versions.is_empty()
-        {
-            faults.push(format!("nothing is generated, so nothing is compared with {}", self.generated.files));
-        }
-        Some((if faults.is_empty() { Verdict::Passed } else { Verdict::Failed }, faults.join("\n")))
-    }
-}
-
-/// What is wrong, unless one of the versions of an object is as one of the files has it.
-fn compare(expected: &Expected, key: &ObjectKey, versions: &[&Value], met: &mut Vec<String>) -> Option<String> {
-    let named = expected.named(key);
-    met.extend(named.iter().map(|object| object.origin()));
-    let each = named.iter().flat_map(|object| versions.iter().map(move |actual| (object, object.differences(actual))));
-    match each.min_by_key(|(_, lines)| lines.len()) {
-        Some((_, lines)) if lines.is_empty() => None,
-        Some((object, lines)) => {
-            Some(format!("{key} differs from {} (- expected, + actual)\n  {}", object.origin(), lines.join("\n  ")))
-        }
-        None => {
-            let others: Vec<_> = expected.objects.iter().take(5).map(|object| object.key.to_string()).collect();
-            let more = if expected.objects.len() > others.len() { " and more" } else { "" };
-            Some(format!("{key} is not in {}, which has {}{more}", expected.files, others.join(", ")))
-        }
     }
 }

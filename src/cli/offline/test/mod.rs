@@ -13,6 +13,7 @@ mod junit;
 mod manifest;
 mod mocks;
 mod observation;
+mod question;
 mod reading;
 mod report;
 mod selector;

@@ -128,6 +128,14 @@ impl<'t> Stage<'t> {
         self.rules.get(policy).ok_or_else(String::new)?.as_ref().map_err(Clone::clone)
     }
 
+    /// A rule without a name stands for all of its policy's.
+    pub fn patches_existing(&self, id: &RuleId) -> bool {
+        let mut rules = self.rules.iter().flatten().flat_map(|rules| &rules.in_background);
+        rules.any(|(_, rule)| {
+            rule.patches() && rule.id.policy == id.policy && (id.name.is_empty() || rule.id.name == id.name)
+        })
+    }
+
     pub fn perform(
         &self,
         (result, rule, own): (&Expectation, &RuleId, &Rules<'t>),
