@@ -59,8 +59,8 @@ pub fn mutations<'a>(
     let json_patch = |operations: Operations| json!({"patchType": "JSONPatch", "jsonPatch": {"expression": layout::expression(&operations.into_list())}});
     let (test, steps) = match (&patch.patch_strategic_merge, patch.foreach.as_deref().unwrap_or_default()) {
         (Some(written), _) => {
+            let parsed = translator.under(STRATEGIC, |translator| parse(translator, &written.0))?;
             let (test, configuration) = translator.under(STRATEGIC, |translator| {
-                let parsed = parse(translator, &written.0)?;
                 Outcome::Ok((
                     anchors::test(translator, &parsed, &root.term)?,
                     apply::configuration(translator, &parsed, &root.term)?,
@@ -73,9 +73,8 @@ pub fn mutations<'a>(
                     vec![json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}})],
                 ));
             }
-            let operations = translator.under(STRATEGIC, |translator| {
-                strategic::write_map(translator, &parse(translator, &written.0)?, &root, &[])
-            })?;
+            let operations =
+                translator.under(STRATEGIC, |translator| strategic::write_map(translator, &parsed, &root, &[]))?;
             (test, vec![operations])
         }
         (None, []) => (Cel::boolean(true), vec![operations(translator, patch, &root)?]),
