@@ -1,6 +1,6 @@
 //! Makes and ends claims, on the item and on the slot together.
 
-use super::{executions, generator::Generator, handover, item::Coverage};
+use super::{executions, generator::Generator, handover, item::Coverage, slot::Slot};
 use crate::{
     ambient::HashSet,
     api::resource::ObjectKey,
@@ -110,12 +110,23 @@ pub fn finish(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, id: 
     if let Some(slot) = generator.slots.get_mut(key) {
         slot.remove_claim(id);
     }
+    let has_given_way = is_kept_in_step(generator, cx, key);
     if let Some(item) = generator.items.get_mut(id) {
         let mut claims = item.replace_claims(Vec::new());
         claims.retain(|claimed| **claimed != *key);
         item.replace_claims(claims);
+        // The other rule may delete its object, and a start from the stored ledger would then run this one again.
+        if has_given_way && !item.is_one_off() {
+            cx.ledgers.get_mut(&id.rule.policy).save_soon();
+        }
     }
     finish_item_if_done(generator, cx, id);
+}
+
+/// Whether the object that is there belongs to a synchronized rule.
+pub fn is_kept_in_step(generator: &Generator, cx: &Context, key: &ObjectKey) -> bool {
+    let owner = generator.slots.get(key).and_then(Slot::owner);
+    owner.and_then(|owner| cx.ledgers.rule(&owner.rule)).is_some_and(|entry| entry.synchronize)
 }
 
 /// Ends work that is done only once, when its last object is in place.

@@ -329,12 +329,7 @@ fn leave_alone(generator: &mut Generator, cx: &mut Context, turn: &Turn, claim: 
     }
     claims::finish(generator, cx, key, id);
     // Whoever else claims the object gets a turn, and so does the clean-up that this claim held up.
-    let needs_a_turn = generator.slots.get(key).is_some_and(|slot| {
-        let is_kept_in_step =
-            slot.owner().and_then(|owner| cx.ledgers.rule(&owner.rule)).is_some_and(|entry| entry.synchronize);
-        slot.has_active_claim() || is_kept_in_step
-    });
-    if needs_a_turn {
+    if generator.slots.get(key).is_some_and(Slot::has_active_claim) || claims::is_kept_in_step(generator, cx, key) {
         generator.slots.push(key, turn.lane);
     }
     if let Some(occupant) = generator.slots.observed(key).map(|observed| observed.uid.clone()) {

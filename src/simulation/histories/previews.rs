@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use crate::{
     api::{labels::POLICY_NAME, resource::ObjectKey},
     controller::{Action, Inspection, Proposal},
-    policy::PolicyId,
     simulation::{
         chance::{below, one_of},
         scenarios::stage::*,
@@ -93,12 +92,7 @@ async fn planned(stage: &Stage, change: &Change) -> Effects {
     inspection.settle(PATIENCE, drop).await.unwrap();
     inspection.propose(change.iter().map(|(key, body)| proposal(&inspection, key, body)).collect()).await.unwrap();
     inspection.settle(PATIENCE, drop).await.unwrap();
-    // As in the command, what was due without the change is shown only for the policies that the change names.
-    let shown = |policy: PolicyId| {
-        let is_named = change.keys().any(|key| key.resource.contains("policies.") && *key.name == *policy.name);
-        inspection.outlook(&policy).writes.into_iter().filter(move |(_, write)| is_named || !write.was_due)
-    };
-    let writes = inspection.policies_with_work().into_iter().flat_map(shown);
+    let writes = inspection.policies_with_work().into_iter().flat_map(|policy| inspection.outlook(&policy).writes);
     let effect = |action| if action == Action::Patch { Action::Update } else { action };
     writes
         .map(|(key, write)| {

@@ -149,6 +149,34 @@ fn a_deleted_unsynchronized_downstream_stays_deleted_when_its_namespace_is_annot
 }
 
 #[test]
+fn a_rule_that_gave_way_to_a_synchronized_one_does_not_run_again_after_a_crash() {
+    for order in [["kept", "once"], ["once", "kept"]] {
+        play(async |stage| {
+            let note = config_map("team-a", "note");
+            for policy in order {
+                let rule = if policy == "kept" { generate_rule } else { unsynchronized };
+                stage.apply(policy, [rule("note", for_label(policy))]);
+                stage.settle().await;
+            }
+            // A rule's first run is always stored, so it is for another namespace.
+            for (team, label) in [("team-b", "once"), ("team-a", "kept"), ("team-a", "once")] {
+                stage.patch(&namespace(team), labelled(label));
+                stage.settle().await;
+            }
+            stage.delete(&cluster_policy("kept"));
+            stage.settle().await;
+            assert!(!stage.exists(&note));
+
+            stage.cluster.crash_leader();
+            assert_eq!(stage.cluster.running(), 0);
+            stage.cluster.start_replica();
+            stage.settle().await;
+            assert!(!stage.exists(&note));
+        });
+    }
+}
+
+#[test]
 fn hundreds_of_unfinished_triggers_do_not_bring_back_a_deleted_downstream() {
     play(async |stage| {
         let rule = unsynchronized("note", json!({"kinds": ["ServiceAccount"]}));
