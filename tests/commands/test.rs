@@ -112,6 +112,48 @@ fn every_copy_of_an_expected_object_is_compared() {
 }
 
 #[test]
+fn an_expected_object_is_known_by_its_file_and_content_however_they_are_written() {
+    let on_one_line = format!("{{apiVersion: v1, kind: List, items: [{OUT}, {}]}}", config_map("second", ""));
+    test("", "", &[PASSES], &[("out.yaml", &on_one_line)]).says(1, "does not generate it");
+
+    let [resources, expected] = [NAMESPACE, OUT].map(|text| format!("{text}\n---\n{}", text.replace("team", "other")));
+    let results = [PASSES, &PASSES.replace("team", "other").replace("out.yaml", "./out.yaml")];
+    test("", "", &results, &[("in.yaml", &resources), ("out.yaml", &expected)]).says(0, "2 passed");
+}
+
+#[test]
+fn labels_that_are_not_text_and_a_budgets_empty_selector_are_compared() {
+    let labelled = OUT.replace("name: out", "name: out, labels: {managed: true}");
+    test("", "", &[PASSES], &[("out.yaml", &labelled)]).says(1, "- metadata.labels.managed: true");
+
+    let as_budget = |text: &str| {
+        text.replace("apiVersion: v1", "apiVersion: policy/v1").replace("ConfigMap", "PodDisruptionBudget")
+    };
+    let policy = as_budget(GENERATE).replace("data: {a: 'yes'}", "spec: {minAvailable: 1, selector: {}}");
+    for (selector, code, said) in [("selector: {matchLabels: {}}", 0, "1 passed"), ("", 1, "+ spec.selector: {}")] {
+        let out = as_budget(OUT).replace("data: {a: 'yes'}", &format!("spec: {{minAvailable: 1, {selector}}}"));
+        test("", "", &[PASSES], &[("policy.yaml", &policy), ("out.yaml", &out)]).says(code, said);
+    }
+}
+
+#[test]
+fn a_target_is_not_skipped_if_its_patch_fails_or_one_of_its_copies_differs() {
+    let with = |value: &str, rest: &str| {
+        let patch = policy(&format!(
+            "match: {{resources: {{kinds: [Namespace]}}}},
+             mutate: {{targets: [{{apiVersion: v1, kind: ConfigMap}}], patchStrategicMerge: {{data: {{a: '{value}'}}}}}}"
+        ));
+        let result = format!("{{policy: p, rule: r, resources: [out], {rest}}}");
+        let copies = format!("{OUT}\n---\n{}", config_map("out", "a: b"));
+        test("", "targetResources: [out.yaml]", &[&result], &[("policy.yaml", &patch), ("copies.yaml", &copies)])
+    };
+    with("yes", "result: skip").says(0, "1 passed");
+    with("yes", "patchedResources: copies.yaml, result: skip").says(1, "does not patch it that way");
+    with("{{ request.object.absent }}", "result: skip").says(1, "expected skip, and got error");
+    with("{{ request.object.absent }}", "result: error").says(0, "1 passed");
+}
+
+#[test]
 fn a_kind_that_is_neither_the_triggers_nor_the_generated_objects_gets_a_warning() {
     for (kind, is_wrong) in [("Namespace", false), ("v1/Namespace", false), ("ConfigMap", false), ("Pod", true)] {
         let outcome = test("", "", &[&PASSES.replace("Namespace", kind)], &[]);

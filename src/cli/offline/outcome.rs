@@ -5,11 +5,7 @@ use std::{fmt::Display, sync::Arc};
 use serde_json::Value;
 
 use crate::{
-    api::{
-        labels,
-        object::{Object, take},
-        resource::ObjectKey,
-    },
+    api::{labels, object::take, resource::ObjectKey},
     cli::output,
     policy::RuleId,
 };
@@ -89,7 +85,7 @@ pub fn strip_bookkeeping(object: &mut Value) {
             key => !labels::is_ownership(key),
         });
     }
-    if object.entries("labels").next().is_none() {
+    if object["metadata"]["labels"].as_object().is_none_or(|all| all.is_empty()) {
         take(object, &["metadata", "labels"]);
     }
 }

@@ -1,9 +1,9 @@
 //! How an object differs from the expected one, field by field.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{
-    api::resource::Resource,
+    api::{object::put, resource::Resource},
     cli::offline::{fields::differing_fields, outcome::strip_bookkeeping},
     plan,
 };
@@ -13,7 +13,12 @@ pub fn between(resource: &Resource, expected: &Value, actual: &Value) -> Vec<Str
     let [expected, actual] = [expected, actual].map(|object| {
         let mut object = plan::as_stored(resource, object);
         strip_bookkeeping(&mut object);
+        // In a PodDisruptionBudget an empty selector selects every Pod, and an absent one selects none.
+        let has_selector = resource.is("policy", "PodDisruptionBudget") && object["spec"]["selector"].is_object();
         tidy(&mut object, false);
+        if has_selector && object["spec"]["selector"].is_null() {
+            put(&mut object, &["spec", "selector"], json!({}));
+        }
         object
     });
     differing_fields(&expected, &actual)

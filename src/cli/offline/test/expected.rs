@@ -1,12 +1,14 @@
 //! The objects in a result's expected files.
 
+use std::fs;
+
 use anyhow::{Result, ensure};
 use serde_json::Value;
 
 use super::{difference, fixture::Folder, reading::fault};
 use crate::{
     api::{
-        object::Object,
+        object::{Digest, Object},
         resource::{ObjectKey, Resource},
     },
     cli::{
@@ -18,11 +20,13 @@ use crate::{
 
 pub struct ExpectedObject {
     pub key: ObjectKey,
+    /// It is the same for each result that names its file, however the path is spelt.
+    pub id: Digest,
     document: Document,
 }
 
 impl ExpectedObject {
-    /// Its file and line, which also tell it from any other.
+    /// Its file and line.
     pub fn origin(&self) -> String {
         self.document.locate(&Problem::at("metadata.name", ""))
     }
@@ -51,7 +55,8 @@ impl Expected {
             for mut document in documents {
                 let resource = key_of(&document.object, &bundle.catalog).resource;
                 place(&mut document.object, resource.namespaced, &bundle.namespace);
-                objects.push(ExpectedObject { key: key_of(&document.object, &bundle.catalog), document });
+                let id = Digest::of(&(fs::canonicalize(&document.file)?, &document.object));
+                objects.push(ExpectedObject { key: key_of(&document.object, &bundle.catalog), id, document });
             }
         }
         Ok(Self { files: files.iter().map(|file| file.as_str()).collect::<Vec<_>>().join(" or "), objects })

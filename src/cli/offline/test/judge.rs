@@ -15,7 +15,7 @@ use super::{
     stage::Stage,
 };
 use crate::{
-    api::resource::ObjectKey,
+    api::{object::Digest, resource::ObjectKey},
     cli::{input::Document, offline::scenario::would_autogen},
     policy::RuleId,
 };
@@ -35,10 +35,10 @@ pub struct Judge<'t> {
 pub struct Judgement {
     pub cases: Vec<Case>,
     pub warnings: Vec<String>,
-    /// The origins of the expected objects that something was compared with.
-    pub met: Vec<String>,
-    /// For the origin of each expected object, the failure that it is if no result of the test meets it.
-    pub awaited: Vec<(String, Case)>,
+    /// The expected objects that something was compared with.
+    pub met: Vec<Digest>,
+    /// For each expected object, the failure that it is if no result of the test meets it.
+    pub awaited: Vec<(Digest, Case)>,
 }
 
 impl Judge<'_> {
@@ -74,7 +74,7 @@ impl Judge<'_> {
             return Err(fault(self.folder.test, &question.field, message));
         }
         let has_failed = judgement.cases.iter().any(|case| case.verdict != Verdict::Passed);
-        if result.result == Status::Pass && !has_failed && self.selector.takes_every_object() {
+        if !has_failed && self.selector.takes_every_object() {
             judgement.awaited = self.awaited(&question, rule, &judgement.met);
         }
         Ok(())
@@ -156,7 +156,7 @@ impl Judge<'_> {
                 found.extend(observations.iter().filter(|seen| seen.generated.iter().any(|(key, _)| name.fits(key))));
             }
             let Some(first) = found.first() else {
-                judgement.cases.extend(self.judge_bystander(question, rule, name)?);
+                judgement.cases.extend(self.judge_bystander(question, rule, name, observations)?);
                 continue;
             };
             // Kyverno accepts any kind here, and tests often give that of the generated object or of the target.
@@ -174,7 +174,13 @@ impl Judge<'_> {
     }
 
     /// For a name that fits no trigger, and nothing that the rule acts on. `None` if the selector leaves it out.
-    fn judge_bystander(&self, question: &Question<'_>, rule: &RuleId, name: Name<'_>) -> Result<Option<Case>> {
+    fn judge_bystander(
+        &self,
+        question: &Question<'_>,
+        rule: &RuleId,
+        name: Name<'_>,
+        observations: &[Observation],
+    ) -> Result<Option<Case>> {
         let Question { field, result, .. } = question;
         let refusal = |message: String| fault(self.folder.test, &format!("{field}.resources"), message);
         let key = self.stage.store.objects().map(|(key, _)| key).find(|key| name.fits(key));
@@ -186,11 +192,15 @@ impl Judge<'_> {
             self.stage.patches_existing(rule),
             refusal(format!("{key} triggers nothing, so the rule is not tried on it: list its file under resources"))
         );
-        let (verdict, reason) = match result.result {
-            Status::Skip => (Verdict::Passed, String::new()),
-            wanted => {
-                (Verdict::Failed, format!("expected {wanted}, and got skip: no resource makes the rule act on it"))
-            }
+        // An error does not say which target it is for, so it may be for this one.
+        let (status, why) = match observations.iter().find(|seen| seen.status == Status::Error) {
+            Some(failure) => (Status::Error, failure.account()),
+            None => (Status::Skip, "no resource makes the rule act on it"),
+        };
+        let (verdict, reason) = if result.result.accepts(status) {
+            (Verdict::Passed, String::new())
+        } else {
+            (Verdict::Failed, format!("expected {}, and got {status}: {why}", result.result))
         };
         Ok(self.selector.takes_object(key).then(|| Case::of(result, key, verdict, reason)))
     }
@@ -200,10 +210,10 @@ impl Judge<'_> {
         &self,
         Question { result, generated, patched, .. }: &Question<'_>,
         rule: &RuleId,
-        met: &[String],
-    ) -> Vec<(String, Case)> {
+        met: &[Digest],
+    ) -> Vec<(Digest, Case)> {
         // A file may have one object several times, and each has to be met.
-        let is_compared = |file: &Expected, key| file.named(key).iter().any(|object| met.contains(&object.origin()));
+        let is_compared = |file: &Expected, key| file.named(key).iter().any(|object| met.contains(&object.id));
         let given = |key: &ObjectKey| Some(self.stage.store.shown(key)).filter(Value::is_object);
         let unpatched = patched.objects.iter().filter(|object| match given(&object.key) {
             _ if is_compared(patched, &object.key) => true,
@@ -215,12 +225,14 @@ impl Judge<'_> {
             .iter()
             .map(|object| (generated, object, "generate"))
             .chain(unpatched.map(|object| (patched, object, "patch")));
-        all.map(|(file, object, verb)| {
-            let how = if is_compared(file, &object.key) { " that way: keep one copy of the object" } else { "" };
-            let reason = format!("{} expects it, and {rule} does not {verb} it{how}", object.origin());
-            (object.origin(), Case::of(result, &object.key, Verdict::Failed, reason))
-        })
-        .collect()
+        let is_expected = |file, key| result.result == Status::Pass || is_compared(file, key);
+        all.filter(|(file, object, _)| is_expected(file, &object.key))
+            .map(|(file, object, verb)| {
+                let how = if is_compared(file, &object.key) { " that way: keep one copy of the object" } else { "" };
+                let reason = format!("{} expects it, and {rule} does not {verb} it{how}", object.origin());
+                (object.id, Case::of(result, &object.key, Verdict::Failed, reason))
+            })
+            .collect()
     }
 }
 

@@ -106,6 +106,13 @@ pub enum Operation {
     Delete,
 }
 
+impl Status {
+    /// Kyverno tells a patch that does not apply from an expression that does not evaluate. Both are errors here.
+    pub fn accepts(self, actual: Self) -> bool {
+        self == actual || (self, actual) == (Self::Fail, Self::Error)
+    }
+}
+
 impl fmt::Display for Status {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {

@@ -8,7 +8,7 @@ use super::{
     manifest::{Expectation, Status},
     observation::Observation,
 };
-use crate::api::resource::ObjectKey;
+use crate::api::{object::Digest, resource::ObjectKey};
 
 /// One result, with its expected files.
 pub struct Question<'q> {
@@ -20,11 +20,11 @@ pub struct Question<'q> {
 
 impl Question<'_> {
     /// `None` for an object that the result says nothing about.
-    pub fn verdict(&self, seen: &Observation, is_named: bool, met: &mut Vec<String>) -> Option<(Verdict, String)> {
+    pub fn verdict(&self, seen: &Observation, is_named: bool, met: &mut Vec<Digest>) -> Option<(Verdict, String)> {
         let (wanted, mut faults) = (self.result.result, Vec::new());
         let is_listed = !self.patched.named(seen.subject()).is_empty();
         if seen.needs_autogen {
-            met.extend(self.patched.named(seen.subject()).iter().map(|object| object.origin()));
+            met.extend(self.patched.named(seen.subject()).iter().map(|object| object.id));
             return Some((Verdict::Skipped, "Offshoot does not extend a rule for Pods to their controllers".into()));
         }
         let expects_mismatch = wanted == Status::Fail && seen.status == Status::Pass && seen.target.is_none();
@@ -41,15 +41,9 @@ impl Question<'_> {
         if is_passed_over && !is_listed && !is_named {
             return None;
         }
-        let is_as_wanted = match wanted {
-            // Kyverno tells a patch that does not apply from an expression that does not evaluate. Both are errors here.
-            Status::Fail | Status::Error => seen.status == Status::Error,
-            Status::Pass => {
-                seen.status == Status::Pass || (seen.may_pass_unchanged && (is_listed || seen.target.is_none()))
-            }
-            _ => seen.status == wanted,
-        };
-        if !is_as_wanted {
+        let passes_unchanged =
+            wanted == Status::Pass && seen.may_pass_unchanged && (is_listed || seen.target.is_none());
+        if !wanted.accepts(seen.status) && !passes_unchanged {
             faults.push(format!("expected {wanted}, and got {}: {}", seen.status, seen.account()));
         }
         for (key, object) in seen.generated.iter().filter(|_| !self.generated.files.is_empty()) {
@@ -70,15 +64,15 @@ impl Question<'_> {
 }
 
 /// What is wrong, unless one of the versions of an object is as one of the files has it.
-fn compare(expected: &Expected, key: &ObjectKey, versions: &[&Value], met: &mut Vec<String>) -> Option<String> {
+fn compare(expected: &Expected, key: &ObjectKey, versions: &[&Value], met: &mut Vec<Digest>) -> Option<String> {
     let named = expected.named(key);
     let each = named.iter().flat_map(|object| versions.iter().map(move |actual| (object, object.differences(actual))));
     let (equal, different): (Vec<_>, Vec<_>) = each.partition(|(_, lines)| lines.is_empty());
     if !equal.is_empty() {
-        met.extend(equal.iter().map(|(object, _)| object.origin()));
+        met.extend(equal.iter().map(|(object, _)| object.id));
         return None;
     }
-    met.extend(named.iter().map(|object| object.origin()));
+    met.extend(named.iter().map(|object| object.id));
     match different.iter().min_by_key(|(_, lines)| lines.len()) {
         Some((object, lines)) => {
             Some(format!("{key} differs from {} (- expected, + actual)\n  {}", object.origin(), lines.join("\n  ")))

@@ -82,7 +82,7 @@ fn cases(folder: Folder<'_>, selector: &Selector, crds: &Crds, warnings: &mut Ve
             });
         }
     }
-    let met: HashSet<String> = judgements.iter().flat_map(|judgement| judgement.met.iter().cloned()).collect();
+    let met: HashSet<_> = judgements.iter().flat_map(|judgement| judgement.met.iter().copied()).collect();
     let (mut cases, mut judgements) = (Vec::new(), judgements.into_iter());
     for (index, (result, checker)) in manifest.results.iter().zip(checkers).enumerate() {
         let judgement = judgements.next().unwrap_or_default();
@@ -95,7 +95,7 @@ fn cases(folder: Folder<'_>, selector: &Selector, crds: &Crds, warnings: &mut Ve
             Checker::Offshoot(_) => {
                 warnings.extend(judgement.warnings);
                 cases.extend(judgement.cases);
-                let unmet = judgement.awaited.into_iter().filter(|(origin, _)| !met.contains(origin));
+                let unmet = judgement.awaited.into_iter().filter(|(id, _)| !met.contains(id));
                 cases.extend(unmet.map(|(_, failure)| failure));
             }
         }
