@@ -250,6 +250,51 @@ fn common_idioms_render_the_same() {
 }
 
 #[test]
+fn each_difference_that_the_comparison_shows_has_its_warning() {
+    let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: team, annotations: {map: '{\"k\": null}', word: 'yes', hex: '0x10'}}}";
+    let target = "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web, namespace: team, labels: {k: v}}, spec: {replicas: 1, paused: false}}";
+    let patching = |target: &str, patch: &str| {
+        let patch = patch.replace("NOTES", "request.object.metadata.annotations");
+        policy(&format!(
+            "{ON_NAMESPACES}, mutate: {{targets: [{{apiVersion: apps/v1, kind: Deployment, {target}}}], {patch}}}"
+        ))
+    };
+    let json = |operations: &str| patching("", &format!("patchesJson6902: '[{operations}]'"));
+    let joined = |list: &str| {
+        let list = list.replace("NOTES", "request.object.metadata.annotations");
+        generating("", &format!("{{a: \"x{{{{ join(',', {list}[] || `[]`) }}}}\"}}"))
+    };
+    let cases = [
+        (
+            patching("", "patchStrategicMerge: {metadata: {labels: '{{ parse_json(NOTES.map) }}'}}"),
+            "every value of this map",
+        ),
+        (
+            json(
+                r#"{op: add, path: "/metadata/labels/{{request.name}}", value: a}, {op: remove, path: /metadata/labels/team}"#,
+            ),
+            "a remove of what that operation added",
+        ),
+        (json("{op: replace, path: /spec/paused, value: {{ NOTES.word }} }"), "to be true or false"),
+        (json("{op: replace, path: /spec/replicas, value: {{ NOTES.hex }} }"), "to be a decimal number"),
+        (
+            patching(
+                "preconditions: [{key: '{{ target.metadata.labels.absent }}-x', operator: Equals, value: v-x}]",
+                "patchStrategicMerge: {spec: {paused: true}}",
+            ),
+            "was skipped, and now fails",
+        ),
+        (joined("parse_json(NOTES.word)"), "fails if parse_json() does"),
+        (joined("split(to_upper(NOTES.absent), ',')"), "fails if split() does"),
+    ];
+    for (classic, warning) in cases {
+        let outcome = compare(&[&classic], &[namespace, target]);
+        outcome.says(1, "with --operation");
+        outcome.says(1, warning);
+    }
+}
+
+#[test]
 fn a_rule_that_patches_everything_for_each_trigger_is_tried_on_a_sample() {
     let classic = policy(
         "match: {resources: {kinds: [ServiceAccount], operations: [CREATE]}}, \
@@ -260,4 +305,8 @@ fn a_rule_that_patches_everything_for_each_trigger_is_tried_on_a_sample() {
     let outcome = compare(&[&classic], &[&accounts.join("\n---\n"), NAMESPACE]);
     outcome.says(0, "so only 250 triggers are tried");
     outcome.says(0, "old and new render the same object");
+
+    let for_none = classic
+        .replace("mutate:", "preconditions: [{key: '{{ request.name }}', operator: Equals, value: n398}], mutate:");
+    compare(&[&for_none], &[&accounts.join("\n---\n"), NAMESPACE]).says(1, "nothing for the triggers that were tried");
 }

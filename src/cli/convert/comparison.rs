@@ -89,7 +89,8 @@ impl<'b> Comparison<'b> {
     pub fn report(&self, pair: &Pair<'_>) -> Result<bool> {
         let subject = format!("{}: rule {}", pair.given.id.key(), pair.rule);
         let (mut objects, mut failures, mut said) = (BTreeSet::new(), BTreeMap::new(), BTreeSet::new());
-        if let Some(sample) = self.sample(pair) {
+        let sample = self.sample(pair);
+        if let Some(sample) = &sample {
             output::warning(format_args!(
                 "{subject}: it lists objects for each trigger, so only {} triggers are tried",
                 sample.len()
@@ -123,6 +124,10 @@ impl<'b> Comparison<'b> {
         }
         match (said.is_empty(), objects.len()) {
             (false, _) => {}
+            (true, 0) if sample.is_some() => output::error(format_args!(
+                "{subject}: it renders nothing for the triggers that were tried, so nothing was compared: \
+                 give fewer objects with -r, among them a trigger that passes its preconditions"
+            )),
             (true, 0) => output::error(format_args!(
                 "{subject}: it renders nothing from these objects, so nothing was compared: {}",
                 skipped.as_deref().filter(|_| failures.is_empty()).unwrap_or("give a trigger and what it reads")

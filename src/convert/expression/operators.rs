@@ -174,7 +174,7 @@ fn membership(translator: &mut Translator<'_>, operator: &str, key: &Term, value
     let listed = value.literal.as_ref().filter(|value| value.is_array() || operator != "NotIn").and_then(members);
     let parsed = (value.literal.is_none() && value.kind == Type::Text).then(|| {
         translator.warn(
-            "the new policy needs this text to be a JSON list, where the classic rule also took a glob or a range",
+            "the new policy needs this text to be a JSON list of strings, where the classic rule also took a glob or a range",
         );
         Term::new(Cel::call("json.unmarshal", [&value.value]).dynamic(), Type::list(Type::Text))
     });

@@ -6,7 +6,7 @@ use super::{operators, templates};
 use crate::{
     api::{object::items, policy::Any},
     convert::{
-        cel::Cel,
+        cel::{Cel, is_identifier},
         term::{Term, WhenAbsent},
         translator::{Outcome, Translator},
         types::Type,
@@ -50,12 +50,14 @@ fn groups(translator: &mut Translator<'_>, written: Option<&Any>, skips_target: 
 fn condition(translator: &mut Translator<'_>, written: &Value, skips_target: bool) -> Outcome<Cel> {
     let mut side = |name| translator.under(name, |translator| templates::document(translator, &written[name]));
     let (key, value) = (side("key")?, side("value")?);
-    let is_skipped = |side: &Term| skips_target && side.value.text().starts_with("object.");
+    // Only a path can be tested for absence. What is computed from one fails without it.
+    let is_path = |side: &Term| side.absence.is_some() || side.value.text().split('.').all(is_identifier);
+    let is_skipped = |side: &Term| skips_target && side.value.text().starts_with("object.") && is_path(side);
     let reads_target =
         |name: &str, side: &Term| skips_target && written[name].to_string().contains("target.") && !is_skipped(side);
     if reads_target("key", &key) || reads_target("value", &value) {
         translator.warn(
-            "a target that lacks a key which this reads was skipped, and now fails: give the key a default with ||",
+            "a target that lacks a key which this reads was skipped, and now fails unless the key has a default with ||",
         );
     }
     let key = if is_skipped(&key) { key.lenient() } else { key };

@@ -132,6 +132,13 @@ impl Query<'_, '_> {
         let forgives = projection.filter.is_some() || matches!(projection.items, Items::Flattened | Items::MapValues);
         match &projection.source {
             Node::Call(function, arguments) if forgives && !functions::takes_null(function.name) => {
+                let has_inner_call = arguments.iter().any(|argument| matches!(argument, Node::Call(..)));
+                if has_inner_call || !matches!(function.name, "split" | "keys" | "values" | "items") {
+                    let name = function.name;
+                    self.translator.warn(format!(
+                        "the new policy fails if {name}() does, where the classic rule went on with null"
+                    ));
+                }
                 let arguments: Vec<_> =
                     arguments.iter().map(|argument| self.term(argument, current)).collect::<Outcome<_>>()?;
                 let are_present = Cel::all(arguments.iter().map(Term::is_present));

@@ -69,6 +69,13 @@ fn object(translator: &mut Translator<'_>, patch: &MapPatch<'_>, place: &Term, t
                 }
                 None => value_for(translator, &old, field.patch.written)?,
             };
+            let is_computed_map = field.patch.as_map().is_none() && matches!(old.kind, Type::Map(_));
+            if is_computed_map && !matches!(&value.kind, Type::Map(inner) if inner.is_text()) {
+                translator.warn(
+                    "the new policy needs every value of this map to be text, where the classic rule took null to remove \
+                     a key, and wrote a number in a label or an annotation as text",
+                );
+            }
             Outcome::Ok((
                 key,
                 if field.only_if_absent { Term::new(old.or_value(&value.value), value.kind) } else { value },

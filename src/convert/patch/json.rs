@@ -21,7 +21,7 @@ pub fn operations(translator: &mut Translator<'_>, text: &str, root: &Place<'_>)
         written_operations(text).ok().filter(|list| list.is_array() && items(list).iter().all(Value::is_object));
     let written =
         written.ok_or_else(|| translator.refusal("a whole operation is computed: write out each op and path"))?;
-    let mut patch = JsonPatch { root, made: Vec::new(), changed: Vec::new() };
+    let mut patch = JsonPatch { root, made: Vec::new(), changed: Vec::new(), written: Vec::new() };
     let mut all = Operations::default();
     for (index, operation) in items(&written).iter().enumerate() {
         all.append(translator.under(&format!("[{index}]"), |translator| patch.operation(translator, operation))?);
@@ -35,12 +35,16 @@ struct JsonPatch<'r, 's> {
     made: Vec<Cel>,
     /// The pointers under which the target is no longer as it was, so that it cannot be tested there.
     changed: Vec<Cel>,
+    /// The pointers of earlier writes, by their segments. A computed one is `None`.
+    written: Vec<Vec<Option<String>>>,
 }
 
 /// A place on the way to the end of a pointer.
 struct Step<'s> {
     place: Place<'s>,
     is_element: bool,
+    /// `None` if it is computed.
+    segment: Option<String>,
 }
 
 impl<'s> JsonPatch<'_, 's> {
@@ -73,6 +77,14 @@ impl<'s> JsonPatch<'_, 's> {
             }
             _ => return Err(translator.refusal("its op is computed: write it out")),
         }
+        let segments: Vec<_> = steps.iter().map(|step| step.segment.clone()).collect();
+        if op == "remove" && is_testable(&steps) && self.written.iter().any(|earlier| may_overlap(earlier, &segments)) {
+            translator.warn(
+                "if a computed segment gives this the path of an earlier operation, \
+                 a remove of what that operation added is now skipped",
+            );
+        }
+        self.written.extend((op != "test").then_some(segments));
         if op == "test" {
             translator.warn("a test that fails was an error, and now skips the patch silently");
         }
@@ -117,19 +129,28 @@ impl<'s> JsonPatch<'_, 's> {
                 }
                 _ => None,
             };
+            let is_written_out = written::fragments(segment).all(|fragment| matches!(fragment, Fragment::Text(_)));
+            let known = is_written_out.then(|| segment.to_owned());
             steps.push(match index.and_then(|index| Some((parent.term.item(&index.value)?, index))) {
-                Some((element, index)) => Step { place: parent.element(&index, element), is_element: true },
+                Some((element, index)) => Step { place: parent.element(&index, element), is_element: true, segment: known },
                 None => {
                     let key = templates::unmarked(translator, &pointer::unescape(segment), &gaps)?;
                     if key.literal.is_none() && key.kind != Type::Name {
                         translator.warn("a computed segment is now escaped whole: if it is escaped already, as with ~1, remove that step");
                     }
-                    Step { place: parent.field(translator, &key)?, is_element: false }
+                    Step { place: parent.field(translator, &key)?, is_element: false, segment: known }
                 }
             });
         }
         Ok(steps)
     }
+}
+
+/// Whether a computed segment could make one pointer the start of the other.
+fn may_overlap(one: &[Option<String>], other: &[Option<String>]) -> bool {
+    let pairs = || one.iter().zip(other);
+    let is_computed = |(one, other): (&Option<_>, &Option<_>)| one.is_none() || other.is_none();
+    pairs().any(is_computed) && pairs().all(|pair| is_computed(pair) || pair.0 == pair.1)
 }
 
 /// The pointer under which an operation changes the target. Adding to a list or removing from it moves all its elements.
@@ -146,8 +167,14 @@ fn value(translator: &mut Translator<'_>, place: &Place<'_>, written: &Value) ->
     // `written_operations` gives a placeholder in quotes as a call of to_string.
     let has_unquoted = text.matches("\"{{ ").count() > text.matches("\"{{ to_string(").count();
     Ok(match &place.term.kind {
-        Type::Int if has_unquoted && value.kind.is_text() => Cel::call("int", [&value.value]),
-        Type::Bool if has_unquoted && value.kind.is_text() => Cel::call("bool", [&value.value]),
+        Type::Int if has_unquoted && value.kind.is_text() => {
+            translator.warn("the new policy needs this text to be a decimal number, where YAML also read 0x10");
+            Cel::call("int", [&value.value])
+        }
+        Type::Bool if has_unquoted && value.kind.is_text() => {
+            translator.warn("the new policy needs this text to be true or false, where YAML also read yes and no");
+            Cel::call("bool", [&value.value])
+        }
         kind => {
             if has_unquoted && !kind.is_text() {
                 translator.warn(
