@@ -93,7 +93,7 @@ fn a_test_that_checks_nothing_fails() {
 }
 
 #[test]
-fn a_rule_without_targets_has_not_skipped_an_object_that_triggers_nothing() {
+fn a_rule_has_not_skipped_a_trigger_that_is_listed_among_the_targets() {
     let (result, other) = (SKIPS.replace("team", "other"), NAMESPACE.replace("team", "other"));
     test("", "targetResources: [t.yaml]", &[&result], &[("t.yaml", &other)])
         .says(1, "Namespace other triggers nothing");
@@ -154,11 +154,39 @@ fn a_target_is_not_skipped_if_its_patch_fails_or_one_of_its_copies_differs() {
 }
 
 #[test]
+fn each_target_has_a_status_of_its_own() {
+    let patch = policy(
+        "match: {resources: {kinds: [Namespace]}},
+         mutate: {targets: [{apiVersion: v1, kind: ConfigMap, name: 'o*'}], patchStrategicMerge: {data: {a: '{{ target.data.a }}s'}}}",
+    );
+    let targets = [config_map("out", "a: ye"), config_map("odd", ""), config_map("bystander", "")].join("\n---\n");
+    let patched = config_map("bystander", "a: b");
+    let cases = [
+        ("out", "patchedResources: out.yaml, result: pass", 0, "1 passed"),
+        ("out", "result: error", 1, "expected error, and got pass"),
+        ("odd", "result: error", 0, "1 passed"),
+        ("team", "result: error", 0, "1 passed"),
+        ("team", "result: pass", 1, "expected pass, and got error"),
+        ("bystander", "result: skip", 0, "1 passed"),
+        ("bystander", "result: error", 1, "expected error, and got skip"),
+        ("bystander", "patchedResources: patched.yaml, result: skip", 1, "- data.a: \"b\""),
+    ];
+    for (name, rest, code, said) in cases {
+        let result = format!("{{policy: p, rule: r, resources: [{name}], {rest}}}");
+        let files = [("policy.yaml", &*patch), ("t.yaml", &targets), ("patched.yaml", &patched)];
+        test("", "targetResources: [t.yaml]", &[&result], &files).says(code, said);
+    }
+    let broken = patch.replace("'o*'", "'{{ request.object.absent }}'");
+    let files = [("policy.yaml", &*broken), ("t.yaml", &targets)];
+    test("", "targetResources: [t.yaml]", &[&SKIPS.replace("team", "out")], &files).says(1, "got error");
+}
+
+#[test]
 fn a_kind_that_is_neither_the_triggers_nor_the_generated_objects_gets_a_warning() {
     for (kind, is_wrong) in [("Namespace", false), ("v1/Namespace", false), ("ConfigMap", false), ("Pod", true)] {
         let outcome = test("", "", &[&PASSES.replace("Namespace", kind)], &[]);
         outcome.says(0, "1 passed");
-        assert_eq!(outcome.stderr.contains("results[0].kind: there is no"), is_wrong, "{kind}: {}", outcome.stderr);
+        assert_eq!(outcome.stderr.contains("results[0].kind: no resource"), is_wrong, "{kind}: {}", outcome.stderr);
     }
 }
 
@@ -335,6 +363,7 @@ fn a_patched_target_is_compared_whether_it_or_its_trigger_is_named() {
         with(names, &OUT.replace("out", "renamed")).says(1, "is not in out.yaml");
     }
     with("out", &format!("{OUT}\n---\n{}", config_map("out", "a: b"))).says(1, "does not patch it that way");
+    with("team", &format!("{OUT}\n---\n{}", config_map("bystander", "a: b"))).says(1, "does not patch it");
     with("bystander", OUT).says(1, "no resource makes the rule act on it");
     with("", &format!("{OUT}\n---\n{}", config_map("bystander", "a: b"))).says(1, "does not patch it");
 }

@@ -239,7 +239,7 @@ impl<'b> Comparison<'b> {
         for outcome in outcomes {
             rendering.skipped =
                 rendering.skipped.or(outcome.skipped.map(|why| format!("{} is skipped: {why}", outcome.trigger)));
-            rendering.failures.extend(outcome.errors.into_iter().next().map(|error| (outcome.trigger, error)));
+            rendering.failures.extend(outcome.errors.into_iter().next().map(|error| (outcome.trigger, error.message)));
         }
         Ok(rendering)
     }

@@ -24,8 +24,15 @@ pub struct Outcome {
     pub generated: Vec<Value>,
     /// The objects that it was tried on. For a mutation at admission, that is the trigger.
     pub targets: Vec<Target>,
-    /// Each names its file, line, rule and field. With any of these, the objects above are not all that is wanted.
-    pub errors: Vec<String>,
+    /// With any of these, the objects above are not all that is wanted.
+    pub errors: Vec<Failure>,
+}
+
+pub struct Failure {
+    /// The existing object that could not be patched. `None` if the rule fails for the trigger as a whole.
+    pub target: Option<ObjectKey>,
+    /// It names the file, line, rule and field.
+    pub message: String,
 }
 
 pub struct Target {

@@ -11,7 +11,7 @@ use sha2::{Digest as _, Sha256};
 
 use super::{
     bundle::GivenPolicy,
-    outcome::{Level, Outcome, Remarks, Run, Target},
+    outcome::{Failure, Level, Outcome, Remarks, Run, Target},
     requests::{Happening, Requests},
     script::Script,
     store::Store,
@@ -88,9 +88,13 @@ impl<'t> Record<'t> {
     }
 
     fn fail(&mut self, problem: Problem) {
+        self.fail_for(None, problem);
+    }
+
+    fn fail_for(&mut self, target: Option<ObjectKey>, problem: Problem) {
         let message = self.describe(problem);
         self.remarks.add(Level::Error, &message);
-        self.outcome.errors.push(message);
+        self.outcome.errors.push(Failure { target, message });
     }
 }
 
@@ -345,8 +349,10 @@ impl<'r> Simulation<'r> {
                     Err(problem) => Err(problem),
                 };
                 match update {
-                    Err(problem) => record
-                        .fail(Problem { message: draft!["cannot patch ", &key, ": ", problem.message], ..problem }),
+                    Err(problem) => {
+                        let message = draft!["cannot patch ", &key, ": ", problem.message];
+                        record.fail_for(Some(key), Problem { message, ..problem });
+                    }
                     Ok(None) => record.outcome.targets.push(self.target(&key, false)),
                     Ok(Some(after)) => {
                         match selector.subresource.as_str() {

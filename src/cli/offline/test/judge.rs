@@ -59,6 +59,9 @@ impl Judge<'_> {
 
         let observations = self.observe(index, &question, rule, judgement)?;
         let chosen = self.choose(&question, rule, &observations, judgement)?;
+        // A result that names a trigger is about all of that trigger's targets.
+        let is_for_all =
+            result.names().is_empty() || chosen.iter().any(|(seen, is_named)| seen.target.is_some() && !is_named);
         let mut has_checked = !judgement.cases.is_empty();
         for (observation, is_named) in chosen {
             let Some((verdict, reason)) = question.verdict(observation, is_named, &mut judgement.met) else { continue };
@@ -75,7 +78,7 @@ impl Judge<'_> {
         }
         let has_failed = judgement.cases.iter().any(|case| case.verdict != Verdict::Passed);
         if !has_failed && self.selector.takes_every_object() {
-            judgement.awaited = self.awaited(&question, rule, &judgement.met);
+            judgement.awaited = self.awaited(&question, rule, is_for_all.then_some(&observations), &judgement.met);
         }
         Ok(())
     }
@@ -156,15 +159,21 @@ impl Judge<'_> {
                 found.extend(observations.iter().filter(|seen| seen.generated.iter().any(|(key, _)| name.fits(key))));
             }
             let Some(first) = found.first() else {
-                judgement.cases.extend(self.judge_bystander(question, rule, name, observations)?);
+                let bystander = self.bystander(field, rule, name, observations)?;
+                let verdict = question.verdict(&bystander, true, &mut judgement.met);
+                let verdict = verdict.filter(|_| self.selector.takes_object(bystander.subject()));
+                judgement.cases.extend(verdict.map(|(verdict, why)| Case::of(result, bystander.title(), verdict, why)));
                 continue;
             };
             // Kyverno accepts any kind here, and tests often give that of the generated object or of the target.
             let has_kind =
                 |seen: &&Observation| seen.keys().chain(seen.generated.iter().map(|(key, _)| key)).any(is_of_kind);
             if !result.kind.is_empty() && !found.iter().any(has_kind) {
-                let message =
-                    format!("there is no {} {name}, so {} is checked: correct the kind", result.kind, first.title());
+                let message = format!(
+                    "no resource {name} is a {}, so {} is checked: correct the kind",
+                    result.kind,
+                    first.title()
+                );
                 judgement.warnings.push(fault(self.folder.test, &format!("{field}.kind"), message).to_string());
             }
             found.retain(|seen| !chosen.iter().any(|(earlier, _)| std::ptr::eq(*earlier, *seen)));
@@ -173,43 +182,34 @@ impl Judge<'_> {
         Ok(chosen)
     }
 
-    /// For a name that fits no trigger, and nothing that the rule acts on. `None` if the selector leaves it out.
-    fn judge_bystander(
+    /// For a name that fits no trigger, and nothing that the rule acts on.
+    fn bystander(
         &self,
-        question: &Question<'_>,
+        field: &str,
         rule: &RuleId,
         name: Name<'_>,
         observations: &[Observation],
-    ) -> Result<Option<Case>> {
-        let Question { field, result, .. } = question;
+    ) -> Result<Observation> {
         let refusal = |message: String| fault(self.folder.test, &format!("{field}.resources"), message);
         let key = self.stage.store.objects().map(|(key, _)| key).find(|key| name.fits(key));
         let key = key.ok_or_else(|| {
             refusal(format!("the test has no resource or target {name}: correct the name, or list its file"))
         })?;
-        // Only a rule with targets has passed the object over. Any other was never tried on it.
         ensure!(
-            self.stage.patches_existing(rule),
+            !self.stage.takes_only_as_trigger(rule, &key.resource),
             refusal(format!("{key} triggers nothing, so the rule is not tried on it: list its file under resources"))
         );
-        // An error does not say which target it is for, so it may be for this one.
-        let (status, why) = match observations.iter().find(|seen| seen.status == Status::Error) {
-            Some(failure) => (Status::Error, failure.account()),
-            None => (Status::Skip, "no resource makes the rule act on it"),
-        };
-        let (verdict, reason) = if result.result.accepts(status) {
-            (Verdict::Passed, String::new())
-        } else {
-            (Verdict::Failed, format!("expected {}, and got {status}: {why}", result.result))
-        };
-        Ok(self.selector.takes_object(key).then(|| Case::of(result, key, verdict, reason)))
+        Ok(Observation::of_bystander(key, self.stage.store.shown(key), observations))
     }
 
     /// An object in an expected file that nothing is compared with would be a check that is never made.
+    ///
+    /// `all_seen` is `None` if the result is only about the objects that it names.
     fn awaited(
         &self,
         Question { result, generated, patched, .. }: &Question<'_>,
         rule: &RuleId,
+        all_seen: Option<&[Observation]>,
         met: &[Digest],
     ) -> Vec<(Digest, Case)> {
         // A file may have one object several times, and each has to be met.
@@ -217,7 +217,12 @@ impl Judge<'_> {
         let given = |key: &ObjectKey| Some(self.stage.store.shown(key)).filter(Value::is_object);
         let unpatched = patched.objects.iter().filter(|object| match given(&object.key) {
             _ if is_compared(patched, &object.key) => true,
-            Some(as_given) => result.names().is_empty() && !object.differences(&as_given).is_empty(),
+            Some(as_given) => all_seen.is_some_and(|all| {
+                // A trigger that the result does not name may share the file.
+                let others = all.iter().filter(|seen| !result.names().is_empty() && *seen.subject() == object.key);
+                let mut states = others.flat_map(|seen| &seen.versions).chain([&as_given]);
+                states.all(|state| !object.differences(state).is_empty())
+            }),
             None => true,
         });
         let all = generated

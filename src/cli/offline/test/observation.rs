@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{expected::key_of, manifest::Status, stage::Performance};
 use crate::{
     api::resource::ObjectKey,
-    cli::offline::outcome::{Outcome, Target},
+    cli::offline::outcome::{Failure, Outcome, Target},
     policy::RuleId,
 };
 
@@ -24,6 +24,8 @@ pub struct Observation {
     pub may_pass_unchanged: bool,
     /// Kyverno would try the rule on the resource's Pod template.
     pub needs_autogen: bool,
+    /// The rule failed for another target of the same resource.
+    pub is_beside_an_error: bool,
 }
 
 impl Observation {
@@ -38,7 +40,20 @@ impl Observation {
             is_of_its_kinds: true,
             may_pass_unchanged: false,
             needs_autogen: false,
+            is_beside_an_error: false,
         }
+    }
+
+    /// For an existing object that the rule was not tried on. `observations` are those of the test's resources.
+    pub fn of_bystander(key: &ObjectKey, object: Value, observations: &[Self]) -> Self {
+        let mut runs = observations.iter().filter(|seen| seen.is_of_its_kinds && seen.status != Status::Skip);
+        let has_failed_whole = |seen: &Self| seen.status == Status::Error && seen.target.is_none();
+        // A rule that never comes to its targets has not passed this one over.
+        let (status, why) = match runs.next().filter(|first| has_failed_whole(first) && runs.all(has_failed_whole)) {
+            Some(failure) => (Status::Error, failure.account()),
+            None => (Status::Skip, "no resource makes the rule act on it"),
+        };
+        Self { target: Some(key.clone()), versions: vec![object], ..Self::new(key, status, why) }
     }
 
     pub fn subject(&self) -> &ObjectKey {
@@ -83,8 +98,9 @@ pub fn of(performance: &Performance, rule: &RuleId, resource: &ObjectKey) -> Vec
 }
 
 fn of_outcome(performance: &Performance, outcome: &Outcome, resource: &ObjectKey) -> Vec<Observation> {
-    if !outcome.errors.is_empty() {
-        return vec![Observation::new(resource, Status::Error, outcome.errors.join("\n"))];
+    if outcome.errors.iter().any(|error| error.target.is_none()) {
+        let messages: Vec<_> = outcome.errors.iter().map(|error| error.message.as_str()).collect();
+        return vec![Observation::new(resource, Status::Error, messages.join("\n"))];
     }
     if let Some(why) = &outcome.skipped {
         return vec![Observation::new(resource, Status::Skip, why)];
@@ -94,7 +110,7 @@ fn of_outcome(performance: &Performance, outcome: &Outcome, resource: &ObjectKey
             outcome.generated.iter().map(|object| (key_of(object, &performance.catalog), object.clone())).collect();
         return vec![Observation { generated, ..Observation::new(resource, Status::Pass, "") }];
     }
-    if outcome.targets.is_empty() {
+    if outcome.targets.is_empty() && outcome.errors.is_empty() {
         return vec![Observation::new(resource, Status::Skip, "no given object is a target")];
     }
     let observe = |target: &Target| {
@@ -104,10 +120,15 @@ fn of_outcome(performance: &Performance, outcome: &Outcome, resource: &ObjectKey
             target: (!outcome.is_at_admission).then(|| target.key.clone()),
             versions: versions(performance, outcome, target),
             may_pass_unchanged: !outcome.rule.policy.family.is_classic(),
+            is_beside_an_error: !outcome.errors.is_empty(),
             ..Observation::new(resource, status, why)
         }
     };
-    outcome.targets.iter().map(observe).collect()
+    let fail = |Failure { target, message }: &Failure| Observation {
+        target: target.clone(),
+        ..Observation::new(resource, Status::Error, message)
+    };
+    outcome.targets.iter().map(observe).chain(outcome.errors.iter().map(fail)).collect()
 }
 
 /// Kyverno's command shows a target after one rule, a resource after a whole classic policy, and a resource after all

@@ -32,6 +32,10 @@ impl Question<'_> {
             // Older versions of Kyverno took `fail` to mean that the objects differ. It now passes over such a result.
             return Some((Verdict::Skipped, format!("it is not in {}, so nothing is compared", self.patched.files)));
         }
+        // One target's error is enough for a result that expects an error of their trigger.
+        if seen.is_beside_an_error && !is_named && wanted.accepts(Status::Error) {
+            return None;
+        }
         let is_passed_over = match (&seen.target, seen.status) {
             (Some(_), Status::Skip) => wanted == Status::Pass,
             (Some(_), _) | (None, Status::Error) => false,

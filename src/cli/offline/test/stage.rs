@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{
         object::{Object, merge, take},
-        resource::ObjectKey,
+        resource::{ObjectKey, Resource},
     },
     cli::{
         input::Document,
@@ -29,7 +29,7 @@ use crate::{
             store::Store,
         },
     },
-    policy::{Catalog, Exception, RuleId, Settings},
+    policy::{self, Catalog, Exception, Rule, RuleId, Settings},
 };
 
 pub struct Stage<'t> {
@@ -128,12 +128,20 @@ impl<'t> Stage<'t> {
         self.rules.get(policy).ok_or_else(String::new)?.as_ref().map_err(Clone::clone)
     }
 
-    /// A rule without a name stands for all of its policy's.
-    pub fn patches_existing(&self, id: &RuleId) -> bool {
-        let mut rules = self.rules.iter().flatten().flat_map(|rules| &rules.in_background);
-        rules.any(|(_, rule)| {
-            rule.patches() && rule.id.policy == id.policy && (id.name.is_empty() || rule.id.name == id.name)
-        })
+    /// Whether the kind is among the rule's triggers and not among its targets. A rule without a name stands for all
+    /// of its policy's.
+    pub fn takes_only_as_trigger(&self, id: &RuleId, kind: &Resource) -> bool {
+        let all = self.rules.iter().flatten().flat_map(|rules| rules.at_admission.iter().chain(&rules.in_background));
+        let is_meant = |(_, rule): &&(_, &Arc<Rule>)| {
+            rule.id.policy == id.policy && (id.name.is_empty() || rule.id.name == id.name)
+        };
+        let in_background = self.rules.iter().flatten().flat_map(|rules| &rules.in_background);
+        let may_be_target = in_background.filter(is_meant).filter(|(_, rule)| rule.patches()).any(|(given, rule)| {
+            let rights = policy::rights(rule, &self.bundle.catalog, &given.scope);
+            rights.writes_unnamed_kinds || rights.writing().any(|need| need.resource.is(&kind.group, &kind.kind))
+        });
+        !may_be_target
+            && all.filter(is_meant).any(|(_, rule)| rule.matcher.kinds().any(|(_, pattern)| pattern.names_kind(kind)))
     }
 
     pub fn perform(
