@@ -21,7 +21,7 @@ use crate::{
 /// The exception without its `policyRefs`, and the warnings. It is the same for policies of both families.
 pub fn translate(classic: &Value, catalog: &Catalog, family: Family) -> Outcome<(Value, Vec<Problem>)> {
     let spec: ExceptionSpec = parse_spec(classic)?;
-    let any_trigger = Triggers::default();
+    let any_trigger = Triggers::of_exception(&spec.r#match);
     let mut translator = Translator::new(catalog, &any_trigger, Family::Mutating, "");
     translator.may_use_variables = false;
     // A MutatingPolicy's exceptions are tested on each target, so the trigger is read from the request.

@@ -25,9 +25,12 @@ pub struct Kind {
     operations: Vec<Operation>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Triggers {
+    /// Empty for an exception, which is tested on the triggers of any policy that it names.
     pub kinds: Vec<Kind>,
+    /// Every request that matters is for a stored object, whatever its kind.
+    are_stored: bool,
 }
 
 /// The filters of a `match` or `exclude`, each with its field, and whether all must hold.
@@ -121,7 +124,14 @@ impl Triggers {
                 kinds.push(Kind { resources: catalog.matching(&pattern.parent()), pattern, operations });
             }
         }
-        Ok(Self { kinds })
+        Ok(Self { kinds, are_stored: false })
+    }
+
+    pub fn of_exception(block: &MatchBlock) -> Self {
+        let is_stored = |kind: &String| KindPattern::parse(kind).subresource.is_empty();
+        let names_stored =
+            |(_, filter): &(_, &Filter)| !kinds_of(filter).is_empty() && kinds_of(filter).iter().all(is_stored);
+        Self { kinds: Vec::new(), are_stored: filters(block, "").0.iter().all(names_stored) }
     }
 
     /// Kinds that differ only in their plural share a rule.
@@ -143,6 +153,9 @@ impl Triggers {
     }
 
     pub fn object_type(&self) -> Type {
+        if self.are_stored {
+            return Type::Object { schema: None, is_namespaced: false };
+        }
         let types: Vec<Type> = self.kinds.iter().map(Kind::object_type).collect();
         match Type::common(&types) {
             Type::Map(_) if types.iter().all(|kind| matches!(kind, Type::Object { .. })) => {

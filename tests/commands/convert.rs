@@ -154,6 +154,14 @@ fn an_exception_goes_with_its_rule_or_keeps_it_from_being_converted() {
     let shop = NAMESPACE.replace("team", "shop");
     compare(&[GENERATE, &spares_team], &[NAMESPACE, &shop]).says(0, "old and new render the same object\n");
 
+    let with_condition = spares_team.replace(
+        "match:",
+        r#"conditions: {all: [{key: "{{ request.object.metadata.labels.a || '' }}", operator: Equals, value: b}]}, match:"#,
+    );
+    let converted = run_on("convert -o json", &[GENERATE, &with_condition]).json();
+    let condition = &converted["items"][1]["spec"]["matchConditions"][1]["expression"];
+    assert_eq!(condition, "request.object.metadata.?labels.?a.orValue('') == 'b'");
+
     let outcome = run_on("convert", &[GENERATE, &exception("{clusterRoles: [admin]}")]);
     outcome.says(1, "rule r: PolicyException offshoot/e: spec.match.any[0].clusterRoles");
     assert_eq!(outcome.stdout, "");
@@ -247,6 +255,32 @@ fn common_idioms_render_the_same() {
     for classic in cases {
         compare(&[&classic], &objects).says(0, "old and new render the same");
     }
+}
+
+#[test]
+fn a_target_without_the_list_that_its_precondition_searches_is_skipped() {
+    let deployment = |name: &str, pod: &str| {
+        format!(
+            "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: {name}}}, spec: {{template: {{spec: {{{pod}}}}}}}}}"
+        )
+    };
+    let targets = [
+        deployment("bare", ""),
+        deployment("app", "volumes: [{name: app}]"),
+        deployment("db", "volumes: [{name: db}]"),
+    ];
+    for operator in ["AnyIn", "AllIn", "AnyNotIn", "AllNotIn", "In", "NotIn"] {
+        let classic = policy(&format!(
+            "{ON_NAMESPACES}, mutate: {{patchStrategicMerge: {{spec: {{paused: true}}}}, targets: [{{apiVersion: apps/v1, kind: Deployment, \
+             preconditions: [{{key: app, operator: {operator}, value: '{{{{ target.spec.template.spec.volumes[*].name }}}}'}}]}}]}}"
+        ));
+        compare(&[&classic], &[NAMESPACE, &targets.join("\n---\n")]).says(0, "old and new render the same object");
+    }
+}
+
+#[test]
+fn a_body_that_the_api_server_would_refuse_gets_a_warning() {
+    run_on("convert", &[&generating("", "[a]")]).says(0, "old and new both fail offshoot check: in.yaml:1");
 }
 
 #[test]

@@ -16,7 +16,7 @@ use self::comparison::{Comparison, Pair};
 use super::{
     input::{Document, Files, is_stdin},
     live::Connection,
-    offline::{Bundle, Crds, GivenPolicy, Placement, RequestFlags, is_exception},
+    offline::{Bundle, Crds, GivenPolicy, Kinds, Leniency, Placement, RequestFlags, Severity, is_exception},
     output::{self, Format},
     yaml,
 };
@@ -66,6 +66,7 @@ impl Convert {
         }
 
         let (conversions, exceptions) = convert_all(&bundle)?;
+        warn_of_invalid_bodies(&bundle, &conversions);
         let mut is_sound = report(&conversions);
         let rules = conversions.iter().flat_map(|conversion| &conversion.rules);
         let policies: Vec<&Value> = rules.flat_map(|rule| rule.policies.iter().flatten()).collect();
@@ -121,6 +122,22 @@ fn convert_all(bundle: &Bundle) -> Result<(Vec<Conversion<'_>>, Vec<Value>)> {
         conversions.push(Conversion { given, rules });
     }
     Ok((conversions, converter.into_exceptions()))
+}
+
+/// A body that the API server would refuse is carried over faithfully, and so is refused in the new policy too.
+fn warn_of_invalid_bodies(bundle: &Bundle, conversions: &[Conversion<'_>]) {
+    let leniency = Leniency::default();
+    let kinds = Kinds::new(bundle, &leniency);
+    for Conversion { given, .. } in conversions {
+        for rule in given.compiled.iter().flat_map(|policy| &policy.rules) {
+            let errors =
+                kinds.body_problems(given, rule).into_iter().filter(|(severity, _)| *severity == Severity::Error);
+            for (_, problem) in errors {
+                let located = given.describe(&given.in_rule(rule, problem));
+                output::warning(format_args!("old and new both fail offshoot check: {located}"));
+            }
+        }
+    }
 }
 
 /// Prints the refusals and the warnings. False if any rule is refused.

@@ -61,17 +61,23 @@ fn condition(translator: &mut Translator<'_>, written: &Value, skips_target: boo
         );
     }
     let key = if is_skipped(&key) { key.lenient() } else { key };
-    let (has_value, value) = if is_skipped(&value) && value.outcome() == Some(WhenAbsent::Fails) {
-        (value.is_present(), value.present())
-    } else {
-        (Cel::boolean(true), value)
+    let operator = written["operator"].as_str().unwrap_or_default();
+    // Nothing is in null, and nothing is outside it either.
+    let is_null_false = operator.ends_with("In");
+    let is_false_if_absent = match value.outcome() {
+        Some(WhenAbsent::Fails) => is_skipped(&value),
+        Some(WhenAbsent::IsNull) => is_null_false,
+        Some(WhenAbsent::FailsOrIsNull) => is_skipped(&value) && is_null_false,
+        None => false,
     };
+    let (has_value, value) =
+        if is_false_if_absent { (value.is_present(), value.present()) } else { (Cel::boolean(true), value) };
     // A key that is null is false under every operator.
     let (has_key, key) = match key.outcome() {
         Some(WhenAbsent::IsNull) => (key.is_present(), key.present()),
         _ => (Cel::boolean(true), translator.under("key", |translator| translator.required(key))),
     };
     let is_not_null = (key.kind == Type::AnyOrNull).then(|| key.value.is_not_null());
-    let test = operators::test(translator, written["operator"].as_str().unwrap_or_default(), &key, value)?;
+    let test = operators::test(translator, operator, &key, value)?;
     Ok(Cel::all([has_key, has_value].into_iter().chain(is_not_null).chain([test])))
 }
