@@ -119,6 +119,11 @@ fn an_expected_object_is_known_by_its_file_and_content_however_they_are_written(
     let [resources, expected] = [NAMESPACE, OUT].map(|text| format!("{text}\n---\n{}", text.replace("team", "other")));
     let results = [PASSES, &PASSES.replace("team", "other").replace("out.yaml", "./out.yaml")];
     test("", "", &results, &[("in.yaml", &resources), ("out.yaml", &expected)]).says(0, "2 passed");
+
+    test("", "", &[PASSES], &[("in.yaml", &resources), ("out.yaml", &expected)]).says(0, "1 passed");
+    let altered = format!("{OUT}\n---\n{}", OUT.replace("team", "other").replace("'yes'", "b"));
+    test("", "", &[PASSES], &[("in.yaml", &resources), ("out.yaml", &altered)])
+        .says(1, "does not generate it that way");
 }
 
 #[test]

@@ -1,7 +1,6 @@
 //! Runs the rule that a result names, and finds the objects that the result is about.
 
 use anyhow::{Result, anyhow, ensure};
-use serde_json::Value;
 
 use super::{
     case::{Case, Verdict},
@@ -60,7 +59,7 @@ impl Judge<'_> {
         let observations = self.observe(index, &question, rule, judgement)?;
         let chosen = self.choose(&question, rule, &observations, judgement)?;
         // A result that names a trigger is about all of that trigger's targets.
-        let is_for_all =
+        let covers_all_targets =
             result.names().is_empty() || chosen.iter().any(|(seen, is_named)| seen.target.is_some() && !is_named);
         let mut has_checked = !judgement.cases.is_empty();
         for (observation, is_named) in chosen {
@@ -78,7 +77,7 @@ impl Judge<'_> {
         }
         let has_failed = judgement.cases.iter().any(|case| case.verdict != Verdict::Passed);
         if !has_failed && self.selector.takes_every_object() {
-            judgement.awaited = self.awaited(&question, rule, is_for_all.then_some(&observations), &judgement.met);
+            judgement.awaited = self.awaited(&question, rule, &observations, covers_all_targets, &judgement.met);
         }
         Ok(())
     }
@@ -203,41 +202,32 @@ impl Judge<'_> {
     }
 
     /// An object in an expected file that nothing is compared with would be a check that is never made.
-    ///
-    /// `all_seen` is `None` if the result is only about the objects that it names.
     fn awaited(
         &self,
         Question { result, generated, patched, .. }: &Question<'_>,
         rule: &RuleId,
-        all_seen: Option<&[Observation]>,
+        observations: &[Observation],
+        covers_all_targets: bool,
         met: &[Digest],
     ) -> Vec<(Digest, Case)> {
-        // A file may have one object several times, and each has to be met.
-        let is_compared = |file: &Expected, key| file.named(key).iter().any(|object| met.contains(&object.id));
-        let given = |key: &ObjectKey| Some(self.stage.store.shown(key)).filter(Value::is_object);
-        let unpatched = patched.objects.iter().filter(|object| match given(&object.key) {
-            _ if is_compared(patched, &object.key) => true,
-            Some(as_given) => all_seen.is_some_and(|all| {
-                // A trigger that the result does not name may share the file.
-                let others = all.iter().filter(|seen| !result.names().is_empty() && *seen.subject() == object.key);
-                let mut states = others.flat_map(|seen| &seen.versions).chain([&as_given]);
-                states.all(|state| !object.differences(state).is_empty())
-            }),
-            None => true,
-        });
-        let all = generated
-            .objects
-            .iter()
-            .map(|object| (generated, object, "generate"))
-            .chain(unpatched.map(|object| (patched, object, "patch")));
-        let is_expected = |file, key| result.result == Status::Pass || is_compared(file, key);
-        all.filter(|(file, object, _)| is_expected(file, &object.key))
-            .map(|(file, object, verb)| {
-                let how = if is_compared(file, &object.key) { " that way: keep one copy of the object" } else { "" };
-                let reason = format!("{} expects it, and {rule} does not {verb} it{how}", object.origin());
-                (object.id, Case::of(result, &object.key, Verdict::Failed, reason))
-            })
-            .collect()
+        let mut awaited = Vec::new();
+        for (file, verb, is_patch) in [(generated, "generate", false), (patched, "patch", true)] {
+            for object in &file.objects {
+                // A file may have one object several times, and each has to be met.
+                let is_compared = file.named(&object.key).iter().any(|copy| met.contains(&copy.id));
+                let given = Some(self.stage.store.shown(&object.key)).filter(|given| is_patch && given.is_object());
+                let is_expected = result.result == Status::Pass && (covers_all_targets || given.is_none());
+                // The file may also hold what the rule does for a resource that no result names.
+                let results: Vec<_> = observations.iter().flat_map(|seen| seen.states_of(&object.key)).collect();
+                let is_true = results.iter().copied().chain(&given).any(|state| object.differences(state).is_empty());
+                if (is_compared || is_expected) && !is_true {
+                    let how = if results.is_empty() { "" } else { " that way" };
+                    let reason = format!("{} expects it, and {rule} does not {verb} it{how}", object.origin());
+                    awaited.push((object.id, Case::of(result, &object.key, Verdict::Failed, reason)));
+                }
+            }
+        }
+        awaited
     }
 }
 

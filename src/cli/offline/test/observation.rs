@@ -65,6 +65,12 @@ impl Observation {
         [&self.resource].into_iter().chain(&self.target)
     }
 
+    /// The object as the rule generated it or left it.
+    pub fn states_of<'o>(&'o self, key: &'o ObjectKey) -> impl Iterator<Item = &'o Value> {
+        let generated = self.generated.iter().filter(move |(its, _)| its == key).map(|(_, object)| object);
+        generated.chain(self.versions.iter().filter(move |_| self.subject() == key))
+    }
+
     pub fn title(&self) -> String {
         match &self.target {
             Some(target) if *target != self.resource => format!("{target}, for {}", self.resource),
