@@ -38,6 +38,9 @@ pub enum Past {
     Kyvernos(Option<Handover>),
     /// We have run it and the ledger is lost, so all work that is done once is taken to have been done.
     Lost,
+    /// The ledger comes from another cluster, whose UIDs and versions mean nothing here. For the rules that it lists,
+    /// that is as if it were lost.
+    Restored,
 }
 
 pub struct Alignment {
@@ -78,8 +81,9 @@ pub fn align(content: &mut Content, facts: &PolicyFacts<'_>, past: Past) -> Alig
     }
     let mut has_toggled = false;
     for bound in &facts.rules {
-        let start = Start::of(past, born, facts, &bound.rule);
-        let is_new = is_reborn || !content.rules.contains_key(&bound.id().name);
+        let is_listed = content.rules.contains_key(&bound.id().name);
+        let past = if past == Past::Restored && !is_listed { Past::Recorded } else { past };
+        let (start, is_new) = (Start::of(past, born, facts, &bound.rule), is_reborn || !is_listed);
         let entry = content.rules.entry(bound.id().name.clone()).or_default().as_mut();
         if is_new {
             let RuleEntry { kinds, adopted_origins, .. } = std::mem::take(entry);
@@ -144,10 +148,10 @@ impl Start {
                 namespaces: moment.version,
                 is_backfilled: facts.live.edited.time < kyverno_until,
             },
-            Past::Kyvernos(None) | Past::Lost => Self {
+            Past::Kyvernos(None) | Past::Lost | Past::Restored => Self {
                 moment: Moment::takeover(ambient::now().as_second()),
                 namespaces: facts.namespaces_version,
-                is_backfilled: past == Past::Lost,
+                is_backfilled: past != Past::Kyvernos(None),
             },
         }
     }

@@ -20,7 +20,7 @@ mod policy_ledger;
 pub mod recall;
 mod wave_progress;
 
-pub use alignment::PolicyFacts;
+pub use alignment::{Past, PolicyFacts};
 pub use checkpoint::{TriggerProgress, Unfinished, advance, lacks_first_revisions};
 pub use digests::{Digests, uid_digest};
 pub use eligibility::Eligibility;

@@ -315,9 +315,9 @@ impl Ledger {
         self.loss = loss;
     }
 
-    /// Records the policy's rules. Those of deleted rules stay until they are cleaned up. Also returns whether the
-    /// ledger turned out to be lost.
-    pub fn record_policy(&mut self, facts: &PolicyFacts<'_>) -> (Alignment, bool) {
+    /// Records the policy's rules. Those of deleted rules stay until they are cleaned up. Also returns what it took
+    /// the policy's past to be.
+    pub fn record_policy(&mut self, facts: &PolicyFacts<'_>) -> (Alignment, Past) {
         if self.loss == Loss::IfRunningInPart {
             let has_unbound_rules =
                 facts.live.compiled.as_ref().is_ok_and(|compiled| compiled.rules.len() > facts.rules.len());
@@ -334,22 +334,20 @@ impl Ledger {
         if self.content != before && (self.has_config_map() || !self.content.rules.is_empty()) {
             self.save_before_writing();
         }
-        (alignment, past == Past::Lost)
+        (alignment, past)
     }
 
     fn past_of(&self, facts: &PolicyFacts<'_>) -> Past {
+        let is_from_elsewhere = !self.content.cluster.is_empty() && self.content.cluster != facts.signing_key.cluster;
+        let ours = if is_from_elsewhere { Past::Restored } else { Past::Recorded };
         let Some(handover) = facts.handover else {
             let is_new_to_us = self.content.rules.is_empty() && !self.has_config_map();
-            return if is_new_to_us && facts.live.is_served_by_kyverno { Past::Kyvernos(None) } else { Past::Recorded };
+            return if is_new_to_us && facts.live.is_served_by_kyverno { Past::Kyvernos(None) } else { ours };
         };
         // The first release stored no `kyverno_until`, and wrote a ledger only after Kyverno had stopped.
         let written = if let Storage::Stored { written, .. } = self.storage { Some(written.time) } else { None };
         let is_news = Some(handover.kyverno_until) > self.content.kyverno_until.or(written);
-        if is_news && facts.live.created <= handover.kyverno_until {
-            Past::Kyvernos(Some(handover))
-        } else {
-            Past::Recorded
-        }
+        if is_news && facts.live.created <= handover.kyverno_until { Past::Kyvernos(Some(handover)) } else { ours }
     }
 
     pub(super) fn load(&mut self, content: Content, raw: &Raw) {

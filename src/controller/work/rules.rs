@@ -17,7 +17,7 @@ use crate::{
         cache::{Interest, PolicyInterests, Sighting, Trigger, Via, Watch},
         context::Context,
         generate,
-        ledger::PolicyFacts,
+        ledger::{Past, PolicyFacts},
         mutate,
         policies::{BoundRule, NewRule},
         queue::Lane,
@@ -119,13 +119,14 @@ fn record(work: &mut Work, cx: &mut Context, policy: &PolicyId) {
             || cx.cache.kyverno.namespace().is_some_and(|theirs| **theirs == cx.options.namespace),
         namespaces_version: cx.cache.namespaces.version(),
     };
-    let (alignment, was_lost) = cx.ledgers.get_mut(policy).record_policy(&facts);
+    let (alignment, past) = cx.ledgers.get_mut(policy).record_policy(&facts);
     if alignment.is_new_generation && !facts.rules.is_empty() {
         cx.reports.rollouts.begin_generation(policy, live.generation);
     }
-    if was_lost && facts.rules.iter().any(|bound| !bound.rule.synchronize) {
+    if matches!(past, Past::Lost | Past::Restored) && facts.rules.iter().any(|bound| !bound.rule.synchronize) {
+        let fate = if past == Past::Lost { "was lost" } else { "comes from another cluster" };
         let note = format!(
-            "the ledger of policy {policy} was lost, so its patches and unsynchronized rules are taken to have run for \
+            "the ledger of policy {policy} {fate}, so its patches and unsynchronized rules are taken to have run for \
              every trigger: change a trigger to run them again"
         );
         tracing::warn!("{note}");

@@ -85,6 +85,44 @@ fn a_lost_ledger_is_noticed_beside_kyverno_and_for_a_policy_that_is_not_ready() 
 }
 
 #[test]
+fn a_policy_that_is_restored_into_another_cluster_repeats_nothing_and_one_made_again_starts_afresh() {
+    for is_another_cluster in [true, false] {
+        play(async |stage| {
+            let (team, system) = (json!({"kinds": ["Namespace"], "names": ["team-a"]}), namespace("kube-system"));
+            let patch = with(append_rule(team.clone()), [("/mutate/mutateExistingOnPolicyUpdate", json!(true))]);
+            let once = |name| unsynchronized(name, team.clone());
+            let has = |stage: &Stage, name| stage.exists(&config_map("team-a", name));
+            stage.create_journal("team-a");
+            stage.apply("policy", [patch.clone(), once("note")]);
+            stage.settle().await;
+            stage.delete(&config_map("team-a", "note"));
+
+            stage
+                .while_down(async |stage| {
+                    stage.delete(&cluster_policy("policy"));
+                    stage.apply("policy", [patch, once("note"), once("added")]);
+                    if is_another_cluster {
+                        stage.delete(&system);
+                        stage.until("it is gone", || !stage.exists(&system)).await;
+                        stage.create(&system, json!({}));
+                    }
+                })
+                .await;
+            let runs = if is_another_cluster { 1 } else { 2 };
+            assert_eq!(
+                (stage.runs_in("team-a"), has(stage, "note"), has(stage, "added")),
+                (runs, !is_another_cluster, true)
+            );
+            assert_eq!(stage.has_event("LedgerLost", "comes from another cluster"), is_another_cluster);
+
+            stage.patch(&namespace("team-a"), labelled("changed"));
+            stage.settle().await;
+            assert_eq!((stage.runs_in("team-a"), has(stage, "note")), (runs + 1, true));
+        });
+    }
+}
+
+#[test]
 fn changes_after_a_restore_of_etcd_are_served() {
     play(async |stage| {
         stage.apply("policy", [generate_rule("deny", for_teams())]);
