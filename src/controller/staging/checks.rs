@@ -53,7 +53,7 @@ impl Checks {
         if is_overdue {
             let count = self.failed.len();
             return CheckOutcome::Failed(format!(
-                "{count} downstreams did not pass the check in time, such as {key}: {why}"
+                "{count} of the wave's downstreams did not pass the check in time, such as {key}: {why}"
             ));
         }
         if alarm.has_come(self.last_read + READ_AGAIN_AFTER) {
