@@ -187,6 +187,28 @@ fn each_target_has_a_status_of_its_own() {
 }
 
 #[test]
+fn an_expected_file_may_hold_what_another_rule_of_the_policy_does() {
+    let rule = |name: &str, target: &str| {
+        format!(
+            "{{name: {name}, match: {{resources: {{kinds: [Namespace]}}}}, mutate: {{
+              targets: [{{apiVersion: v1, kind: ConfigMap, name: {target}}}], patchStrategicMerge: {{data: {{a: 'yes'}}}}}}}}"
+        )
+    };
+    let policy = format!(
+        "{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{rules: [{}, {}]}}}}",
+        rule("r", "out"),
+        rule("s", "second")
+    );
+    let targets = ["out", "second"].map(|name| config_map(name, "")).join("\n---\n");
+    let result = PASSES.replace("generatedResource", "patchedResources");
+    for (data, code, said) in [("a: 'yes'", 0, "1 passed"), ("a: b", 1, "does not patch it")] {
+        let expected = format!("{OUT}\n---\n{}", config_map("second", data));
+        let files = [("policy.yaml", &*policy), ("t.yaml", &targets), ("out.yaml", &expected)];
+        test("", "targetResources: [t.yaml]", &[&result], &files).says(code, said);
+    }
+}
+
+#[test]
 fn a_kind_that_is_neither_the_triggers_nor_the_generated_objects_gets_a_warning() {
     for (kind, is_wrong) in [("Namespace", false), ("v1/Namespace", false), ("ConfigMap", false), ("Pod", true)] {
         let outcome = test("", "", &[&PASSES.replace("Namespace", kind)], &[]);
@@ -369,6 +391,7 @@ fn a_patched_target_is_compared_whether_it_or_its_trigger_is_named() {
     }
     with("out", &format!("{OUT}\n---\n{}", config_map("out", "a: b"))).says(1, "does not patch it that way");
     with("team", &format!("{OUT}\n---\n{}", config_map("bystander", "a: b"))).says(1, "does not patch it");
+    with("out", &format!("{OUT}\n---\n{}", config_map("out", "a: old"))).says(1, "does not patch it that way");
     with("bystander", OUT).says(1, "no resource makes the rule act on it");
     with("", &format!("{OUT}\n---\n{}", config_map("bystander", "a: b"))).says(1, "does not patch it");
 }

@@ -56,7 +56,7 @@ impl Judge<'_> {
         let patched = read("patchedResources", &[&result.patched_resources])?;
         let question = Question { field, result, generated, patched };
 
-        let observations = self.observe(index, &question, rule, judgement)?;
+        let (observations, of_policy) = self.observe(index, &question, rule, judgement)?;
         let chosen = self.choose(&question, rule, &observations, judgement)?;
         // A result that names a trigger is about all of that trigger's targets.
         let covers_all_targets =
@@ -77,19 +77,20 @@ impl Judge<'_> {
         }
         let has_failed = judgement.cases.iter().any(|case| case.verdict != Verdict::Passed);
         if !has_failed && self.selector.takes_every_object() {
-            judgement.awaited = self.awaited(&question, rule, &observations, covers_all_targets, &judgement.met);
+            judgement.awaited =
+                self.awaited(&question, rule, (&observations, &of_policy), covers_all_targets, &judgement.met);
         }
         Ok(())
     }
 
-    /// What the rule does for each of the test's resources.
+    /// What the rule does for each of the test's resources, and what all the rules of its policy do.
     fn observe(
         &self,
         index: usize,
         question: &Question<'_>,
         rule: &RuleId,
         judgement: &mut Judgement,
-    ) -> Result<Vec<Observation>> {
+    ) -> Result<(Vec<Observation>, Vec<Observation>)> {
         let (result, policies) = (question.result, &self.stage.bundle.policies);
         let found = policies.iter().enumerate().find(|(_, given)| given.id == rule.policy);
         let (place, given) = found.ok_or_else(|| anyhow!("there is no policy {}", rule.policy))?;
@@ -107,8 +108,10 @@ impl Judge<'_> {
         }
 
         let (sources, mut observations) = (self.clone_sources(index, result), Vec::new());
+        let (every_rule, mut of_policy) = (RuleId { policy: rule.policy.clone(), name: "".into() }, Vec::new());
         for resource in &self.stage.triggers {
             let performance = self.stage.perform((result, rule, own), &sources, resource)?;
+            of_policy.extend(observation::of(&performance, &every_rule, &resource.0));
             let mut seen = observation::of(&performance, rule, &resource.0);
             if would_autogen(given, &at_admission) && POD_CONTROLLERS.contains(&resource.0.resource.kind.as_str()) {
                 seen.iter_mut().for_each(|seen| seen.needs_autogen = seen.status == Status::Skip);
@@ -118,7 +121,7 @@ impl Judge<'_> {
             }
             observations.extend(seen);
         }
-        Ok(observations)
+        Ok((observations, of_policy))
     }
 
     /// A result that names no source has those that other results name for its rule.
@@ -206,7 +209,7 @@ impl Judge<'_> {
         &self,
         Question { result, generated, patched, .. }: &Question<'_>,
         rule: &RuleId,
-        observations: &[Observation],
+        (of_rule, of_policy): (&[Observation], &[Observation]),
         covers_all_targets: bool,
         met: &[Digest],
     ) -> Vec<(Digest, Case)> {
@@ -217,11 +220,12 @@ impl Judge<'_> {
                 let is_compared = file.named(&object.key).iter().any(|copy| met.contains(&copy.id));
                 let given = Some(self.stage.store.shown(&object.key)).filter(|given| is_patch && given.is_object());
                 let is_expected = result.result == Status::Pass && (covers_all_targets || given.is_none());
-                // The file may also hold what the rule does for a resource that no result names.
-                let results: Vec<_> = observations.iter().flat_map(|seen| seen.states_of(&object.key)).collect();
-                let is_true = results.iter().copied().chain(&given).any(|state| object.differences(state).is_empty());
-                if (is_compared || is_expected) && !is_true {
-                    let how = if results.is_empty() { "" } else { " that way" };
+                let is_acted_on = of_rule.iter().any(|seen| seen.states_of(&object.key).next().is_some());
+                // The file may also hold what the policy does for a resource, or by a rule, that no result names.
+                let states = of_policy.iter().flat_map(|seen| seen.states_of(&object.key));
+                let mut states = states.chain(given.as_ref().filter(|_| !is_acted_on));
+                if (is_compared || is_expected) && states.all(|state| !object.differences(state).is_empty()) {
+                    let how = if is_acted_on { " that way" } else { "" };
                     let reason = format!("{} expects it, and {rule} does not {verb} it{how}", object.origin());
                     awaited.push((object.id, Case::of(result, &object.key, Verdict::Failed, reason)));
                 }
