@@ -261,6 +261,10 @@ impl Slot {
         }
     }
 
+    pub fn rollout(&self) -> Option<&RolloutToken> {
+        self.rollout.as_ref()
+    }
+
     pub fn leave_rollout(&mut self) {
         self.rollout = None;
     }

@@ -17,7 +17,7 @@ const MAX_CAUSE_BYTES: usize = 400;
 
 /// A downstream or a patch holds one until it has had its turn. The roll-out counts those that are still held.
 pub struct RolloutToken {
-    _of: Arc<AtomicUsize>,
+    of: Arc<AtomicUsize>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -128,7 +128,11 @@ impl Rollouts {
     pub fn token(&mut self, policy: &PolicyId) -> Option<RolloutToken> {
         let rollout = self.0.get(policy).filter(|rollout| !rollout.has_succeeded())?;
         rollout.tokens.fetch_add(1, Ordering::Relaxed);
-        Some(RolloutToken { _of: rollout.tokens.clone() })
+        Some(RolloutToken { of: rollout.tokens.clone() })
+    }
+
+    pub fn has_issued(&self, policy: &PolicyId, token: &RolloutToken) -> bool {
+        self.0.get(policy).is_some_and(|rollout| Arc::ptr_eq(&rollout.tokens, &token.of))
     }
 
     /// For a roll-out whose work has all had a turn. One that there is nothing to write for is forgotten.

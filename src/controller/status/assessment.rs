@@ -124,8 +124,9 @@ impl Assessment<'_> {
 
     fn has_failed_for_long(&self, alarm: &mut Alarm) -> bool {
         let (reports, earlier) = (&self.cx.reports, self.earlier);
-        // An edit may be about to cure what it has not reached yet.
-        let is_under_way = reports.rollouts.get(self.policy).is_some_and(|own| own.phase() == RolloutPhase::Running);
+        // An edit may be about to cure what it has not reached yet. While the policy is suspended, it reaches nothing.
+        let is_under_way = reports.rollouts.get(self.policy).is_some_and(|own| own.phase() == RolloutPhase::Running)
+            && !self.cx.policies.is_suspended(self.policy);
         let failures = reports.failures.lasting(self.policy).map(|(_, failure)| failure);
         let current = failures.filter(|failure| !is_under_way || failure.last_seen >= self.since);
         let Some(began) = current.map(|failure| failure.first_seen).min() else { return false };
