@@ -38,6 +38,20 @@ fn config_map(name: &str, data: &str) -> String {
     format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: team}}, data: {{{data}}}}}")
 }
 
+fn policy_of(rules: &[&str]) -> String {
+    let rules = rules.iter().map(|rule| format!("{{match: {{resources: {{kinds: [Namespace]}}}}, {rule}}}"));
+    let rules = rules.collect::<Vec<_>>().join(", ");
+    format!("{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{rules: [{rules}]}}}}")
+}
+
+/// The fields of a rule that sets `data.a` of a ConfigMap in the trigger.
+fn patching(name: &str, target: &str, value: &str) -> String {
+    format!(
+        "name: {name}, mutate: {{patchStrategicMerge: {{data: {{a: '{value}'}}}}, targets: [
+          {{apiVersion: v1, kind: ConfigMap, name: {target}, namespace: '{{{{ request.object.metadata.name }}}}'}}]}}"
+    )
+}
+
 #[test]
 fn a_generated_object_is_compared_field_by_field() {
     test("", "", &[PASSES], &[]).says(0, "PASS p/r on Namespace team");
@@ -188,22 +202,38 @@ fn each_target_has_a_status_of_its_own() {
 
 #[test]
 fn an_expected_file_may_hold_what_another_rule_of_the_policy_does() {
-    let rule = |name: &str, target: &str| {
-        format!(
-            "{{name: {name}, match: {{resources: {{kinds: [Namespace]}}}}, mutate: {{
-              targets: [{{apiVersion: v1, kind: ConfigMap, name: {target}}}], patchStrategicMerge: {{data: {{a: 'yes'}}}}}}}}"
-        )
-    };
-    let policy = format!(
-        "{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{rules: [{}, {}]}}}}",
-        rule("r", "out"),
-        rule("s", "second")
-    );
+    let policy = policy_of(&[&patching("r", "out", "yes"), &patching("s", "second", "yes")]);
     let targets = ["out", "second"].map(|name| config_map(name, "")).join("\n---\n");
     let result = PASSES.replace("generatedResource", "patchedResources");
     for (data, code, said) in [("a: 'yes'", 0, "1 passed"), ("a: b", 1, "does not patch it")] {
         let expected = format!("{OUT}\n---\n{}", config_map("second", data));
         let files = [("policy.yaml", &*policy), ("t.yaml", &targets), ("out.yaml", &expected)];
+        test("", "targetResources: [t.yaml]", &[&result], &files).says(code, said);
+    }
+}
+
+#[test]
+fn what_another_rule_patches_does_not_count_as_generated() {
+    let generating = "name: r, generate: {apiVersion: v1, kind: ConfigMap, name: out, namespace: team,
+        data: {data: {a: 'yes'}}}";
+    let policy = policy_of(&[generating, &patching("s", "second", "yes")]);
+    let expected = format!("{OUT}\n---\n{}", config_map("second", "a: 'yes'"));
+    let files = [("policy.yaml", &*policy), ("t.yaml", &config_map("second", "")), ("out.yaml", &expected)];
+    test("", "targetResources: [t.yaml]", &[PASSES], &files).says(1, "does not generate it");
+}
+
+#[test]
+fn an_unpatched_copy_is_right_only_where_the_named_trigger_leaves_it_alone() {
+    let policy = policy_of(&[&patching("idle", "out", "old"), &patching("r", "out", "yes")]);
+    let own = config_map("out", "a: old");
+    let neighbours = own.replace("team", "other");
+    let namespaces = format!("{NAMESPACE}\n---\n{}", NAMESPACE.replace("team", "other"));
+    let targets = format!("{own}\n---\n{neighbours}");
+    let result = PASSES.replace("generatedResource", "patchedResources");
+    for (copy, code, said) in [(&neighbours, 0, "1 passed"), (&own, 1, "does not patch it that way")] {
+        let expected = format!("{OUT}\n---\n{copy}");
+        let files =
+            [("policy.yaml", &*policy), ("in.yaml", &namespaces), ("t.yaml", &targets), ("out.yaml", &expected)];
         test("", "targetResources: [t.yaml]", &[&result], &files).says(code, said);
     }
 }

@@ -40,6 +40,15 @@ pub struct Judgement {
     pub awaited: Vec<(Digest, Case)>,
 }
 
+/// What the objects in a result's expected files are held against.
+struct Evidence<'o> {
+    /// What the result is about.
+    chosen: Vec<&'o Observation>,
+    /// What its rule does for any resource, and what the other rules of its policy change.
+    all: Vec<&'o Observation>,
+    covers_all_targets: bool,
+}
+
 impl Judge<'_> {
     pub fn result(&self, index: usize, result: &Expectation, rule: &RuleId) -> Judgement {
         let mut judgement = Judgement::default();
@@ -56,13 +65,13 @@ impl Judge<'_> {
         let patched = read("patchedResources", &[&result.patched_resources])?;
         let question = Question { field, result, generated, patched };
 
-        let (observations, of_policy) = self.observe(index, &question, rule, judgement)?;
+        let (observations, by_policy) = self.observe(index, &question, rule, judgement)?;
         let chosen = self.choose(&question, rule, &observations, judgement)?;
         // A result that names a trigger is about all of that trigger's targets.
         let covers_all_targets =
             result.names().is_empty() || chosen.iter().any(|(seen, is_named)| seen.target.is_some() && !is_named);
         let mut has_checked = !judgement.cases.is_empty();
-        for (observation, is_named) in chosen {
+        for &(observation, is_named) in &chosen {
             let Some((verdict, reason)) = question.verdict(observation, is_named, &mut judgement.met) else { continue };
             has_checked = true;
             if observation.keys().any(|key| self.selector.takes_object(key)) {
@@ -77,13 +86,17 @@ impl Judge<'_> {
         }
         let has_failed = judgement.cases.iter().any(|case| case.verdict != Verdict::Passed);
         if !has_failed && self.selector.takes_every_object() {
-            judgement.awaited =
-                self.awaited(&question, rule, (&observations, &of_policy), covers_all_targets, &judgement.met);
+            let evidence = Evidence {
+                chosen: chosen.into_iter().map(|(seen, _)| seen).collect(),
+                all: observations.iter().chain(&by_policy).collect(),
+                covers_all_targets,
+            };
+            judgement.awaited = self.awaited(&question, rule, &evidence, &judgement.met);
         }
         Ok(())
     }
 
-    /// What the rule does for each of the test's resources, and what all the rules of its policy do.
+    /// What the rule does for each of the test's resources, and what any rule of its policy changes.
     fn observe(
         &self,
         index: usize,
@@ -108,10 +121,11 @@ impl Judge<'_> {
         }
 
         let (sources, mut observations) = (self.clone_sources(index, result), Vec::new());
-        let (every_rule, mut of_policy) = (RuleId { policy: rule.policy.clone(), name: "".into() }, Vec::new());
+        let (every_rule, mut by_policy) = (RuleId { policy: rule.policy.clone(), name: "".into() }, Vec::new());
         for resource in &self.stage.triggers {
             let performance = self.stage.perform((result, rule, own), &sources, resource)?;
-            of_policy.extend(observation::of(&performance, &every_rule, &resource.0));
+            let of_policy = observation::of(&performance, &every_rule, &resource.0);
+            by_policy.extend(of_policy.into_iter().filter(|seen| seen.status == Status::Pass));
             let mut seen = observation::of(&performance, rule, &resource.0);
             if would_autogen(given, &at_admission) && POD_CONTROLLERS.contains(&resource.0.resource.kind.as_str()) {
                 seen.iter_mut().for_each(|seen| seen.needs_autogen = seen.status == Status::Skip);
@@ -121,7 +135,7 @@ impl Judge<'_> {
             }
             observations.extend(seen);
         }
-        Ok((observations, of_policy))
+        Ok((observations, by_policy))
     }
 
     /// A result that names no source has those that other results name for its rule.
@@ -209,23 +223,23 @@ impl Judge<'_> {
         &self,
         Question { result, generated, patched, .. }: &Question<'_>,
         rule: &RuleId,
-        (of_rule, of_policy): (&[Observation], &[Observation]),
-        covers_all_targets: bool,
+        Evidence { chosen, all, covers_all_targets }: &Evidence<'_>,
         met: &[Digest],
     ) -> Vec<(Digest, Case)> {
         let mut awaited = Vec::new();
         for (file, verb, is_patch) in [(generated, "generate", false), (patched, "patch", true)] {
+            let states_of = if is_patch { Observation::patched_states_of } else { Observation::generated_states_of };
             for object in &file.objects {
                 // A file may have one object several times, and each has to be met.
                 let is_compared = file.named(&object.key).iter().any(|copy| met.contains(&copy.id));
                 let given = Some(self.stage.store.shown(&object.key)).filter(|given| is_patch && given.is_object());
-                let is_expected = result.result == Status::Pass && (covers_all_targets || given.is_none());
-                let is_acted_on = of_rule.iter().any(|seen| seen.states_of(&object.key).next().is_some());
-                // The file may also hold what the policy does for a resource, or by a rule, that no result names.
-                let states = of_policy.iter().flat_map(|seen| seen.states_of(&object.key));
-                let mut states = states.chain(given.as_ref().filter(|_| !is_acted_on));
+                let is_expected = result.result == Status::Pass && (*covers_all_targets || given.is_none());
+                let is_acted_on = chosen.iter().any(|seen| !states_of(seen, &object.key).is_empty());
+                // The file may also hold what the rule does for another resource, or what another rule patches.
+                let results: Vec<_> = all.iter().flat_map(|seen| states_of(seen, &object.key)).collect();
+                let mut states = results.iter().copied().chain(given.as_ref().filter(|_| !is_acted_on));
                 if (is_compared || is_expected) && states.all(|state| !object.differences(state).is_empty()) {
-                    let how = if is_acted_on { " that way" } else { "" };
+                    let how = if results.is_empty() { "" } else { " that way" };
                     let reason = format!("{} expects it, and {rule} does not {verb} it{how}", object.origin());
                     awaited.push((object.id, Case::of(result, &object.key, Verdict::Failed, reason)));
                 }

@@ -65,10 +65,12 @@ impl Observation {
         [&self.resource].into_iter().chain(&self.target)
     }
 
-    /// The object as the rule generated it or left it.
-    pub fn states_of<'o>(&'o self, key: &'o ObjectKey) -> impl Iterator<Item = &'o Value> {
-        let generated = self.generated.iter().filter(move |(its, _)| its == key).map(|(_, object)| object);
-        generated.chain(self.versions.iter().filter(move |_| self.subject() == key))
+    pub fn generated_states_of(&self, key: &ObjectKey) -> Vec<&Value> {
+        self.generated.iter().filter(|(its, _)| its == key).map(|(_, object)| object).collect()
+    }
+
+    pub fn patched_states_of(&self, key: &ObjectKey) -> Vec<&Value> {
+        self.versions.iter().filter(|_| self.subject() == key).collect()
     }
 
     pub fn title(&self) -> String {
