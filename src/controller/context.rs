@@ -17,7 +17,7 @@ use super::{
 use crate::{
     api::{policy::Operation, selection::Selection, waves::WavesStatus},
     cluster::kyverno_lease::KYVERNO_LEASE,
-    plan::{BrakeOptions, Handover, SigningKey},
+    plan::{BrakeOptions, Check, Handover, ItemId, SigningKey},
     policy::{Family, Operations, PolicyId, Rule, RuleId, Scope},
     telemetry::{Metrics, kyverno::Run},
 };
@@ -97,6 +97,14 @@ impl Context {
         let namespace = self.options.exception_namespace.as_deref().or_else(kyvernos)?;
         let kind = self.cache.kinds.catalog().current(CoreWatch::of_exceptions(family).1)?;
         Some(Selection::all(kind).within(namespace.trim_matches('*')))
+    }
+
+    /// What work that is done once has to confirm while its trigger's watch is broken. After an outage the watches come
+    /// back one by one, so a namespace's new label can reach a trigger that is long gone.
+    pub fn check_of_trigger(&self, id: &ItemId) -> Option<Check> {
+        let watches = self.cache.triggers.of(self.policies.rule(&id.rule)?.watches()).map(|(_, watch)| watch);
+        let trigger = watches.filter(|watch| watch.watch().is_failing()).find_map(|watch| watch.get(&id.trigger))?;
+        Some(Check::Exists(trigger.key.clone(), trigger.uid.clone()))
     }
 
     /// Whose rights a policy's work is done with. Once the policy is gone, its ledger says.

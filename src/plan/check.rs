@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::claim::ItemId;
 use crate::{
     api::{
+        identity::Uid,
         resource::{ObjectKey, Resource, Text, well_known},
         selection::Selection,
     },
@@ -19,6 +20,8 @@ pub enum Check {
     /// The kind's CRD is there and is not being deleted.
     Crd(Arc<Resource>),
     Trigger(ItemId, ObjectKey),
+    /// The object is still there, with this UID.
+    Exists(ObjectKey, Uid),
     Namespace(Text),
     /// A source or a lookup.
     Objects(Selection),
@@ -35,7 +38,7 @@ impl Check {
                 Selection::all(family.resource(!namespace.is_empty())).within(namespace.clone())
             }
             Self::Crd(kind) => Selection::all(&well_known::CRD).named(kind.qualified_plural()),
-            Self::Trigger(_, key) => Selection::one(key),
+            Self::Trigger(_, key) | Self::Exists(key, _) => Selection::one(key),
             Self::Namespace(name) => Selection::all(&well_known::NAMESPACE).named(name.clone()),
             Self::Objects(selection) | Self::Exceptions(selection) => selection.clone(),
         }

@@ -78,10 +78,11 @@ fn claimed(
         )
     };
     let mut checks = Vec::new();
-    // Nothing would correct an object that is made once, from a stale policy or source.
+    // Nothing would correct an object that is made once, from a stale policy, source or trigger.
     if winner.mode == ClaimMode::Once {
         checks.push(Check::Policy(policy.clone()));
         checks.extend(cx.cache.lookups.checks_of(id));
+        checks.extend(cx.check_of_trigger(id));
     }
     Claimed {
         item: id.clone(),

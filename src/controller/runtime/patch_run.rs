@@ -36,7 +36,7 @@ pub struct PatchRun<'a> {
     since: Instant,
     change: Change,
     entropy: Entropy,
-    is_policy_confirmed: bool,
+    is_confirmed: bool,
     failure: Option<Failure>,
 }
 
@@ -59,7 +59,7 @@ impl<'a> PatchRun<'a> {
             since: job.change.as_ref().map_or_else(Instant::now, |change| change.seen),
             change: Change::new(Operations::NONE),
             entropy: Entropy { seed: Default::default(), now: ambient::now() },
-            is_policy_confirmed: false,
+            is_confirmed: false,
             failure: None,
         }
     }
@@ -153,20 +153,21 @@ impl<'a> PatchRun<'a> {
         self.with_work(|work| work.round_mut().map(act))?.ok_or(Ending::Interrupted)
     }
 
-    /// Checks what must hold before a write. The policy is read live before the job's first.
+    /// Checks what must hold before a write. The caches are confirmed by live reads before the job's first.
     pub async fn clear_to_write(&mut self) -> Result<(), Ending> {
         if self.change.depth >= Rule::MAX_CHAIN {
             let (lead, depth) = ("skipBackgroundRequests: stopped a chain of ", usize::from(Rule::MAX_CHAIN));
             return Err(Ending::failed(draft![lead, depth, " patches that each trigger the next: narrow match"]));
         }
-        if !self.is_policy_confirmed {
-            let checks = [Check::Policy(self.job.id.rule.policy.clone())];
+        if !self.is_confirmed {
+            let mut checks = vec![Check::Policy(self.job.id.rule.policy.clone())];
+            checks.extend(self.shared.read(|engine| engine.cx.check_of_trigger(&self.job.id)));
             match confirm(self.shared, &checks, self.since).await {
-                Ok(None) => self.is_policy_confirmed = true,
+                Ok(None) => self.is_confirmed = true,
                 Ok(Some(stale)) => {
                     return Err(Ending::Behind(Secrecy::NONE.clear(draft!["the patch has to wait: ", stale])));
                 }
-                Err(error) => return Err(Ending::failed(draft!["cannot read the policy: ", &error])),
+                Err(error) => return Err(Ending::failed(draft!["cannot read the policy or the trigger: ", &error])),
             }
         }
         self.with_work(|_| ())
