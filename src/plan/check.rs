@@ -20,7 +20,7 @@ pub enum Check {
     /// The kind's CRD is there and is not being deleted.
     Crd(Arc<Resource>),
     Trigger(ItemId, ObjectKey),
-    /// The object is still there, with this UID.
+    /// The object is still there with this UID, and is not being deleted.
     Exists(ObjectKey, Uid),
     Namespace(Text),
     /// A source or a lookup.

@@ -23,7 +23,7 @@ pub fn agrees(work: &Work, cx: &Context, check: &Check, live: &[Raw]) -> bool {
         }
         Check::Objects(selection) => cx.cache.lookups.agrees_with(selection, live),
         Check::Trigger(id, key) => trigger_agrees(work, cx, id, key, live.first()),
-        Check::Exists(_, uid) => live.first().is_some_and(|raw| *raw.uid() == **uid),
+        Check::Exists(_, uid) => present.is_some_and(|raw| *raw.uid() == **uid),
     }
 }
 
