@@ -373,7 +373,8 @@ impl Ledger {
     /// Returns whether the ConfigMap was one of a later release, which has kept the policy from running.
     pub(super) fn note_gone(&mut self) -> bool {
         let was = std::mem::take(&mut self.storage);
-        if matches!(was, Storage::Stored { .. }) {
+        // The watch can show the deletion before the reply to our create has come.
+        if matches!(was, Storage::Stored { .. }) || !self.is_stored() {
             self.save_before_writing();
         }
         matches!(was, Storage::Unreadable(_))
