@@ -23,7 +23,7 @@ use crate::{
     cluster::RateLimit,
     controller::{self, Inspection, InspectionOptions, Options, Probe},
     plan::BrakeOptions,
-    telemetry::Metrics,
+    telemetry::{Metrics, server::Health},
 };
 
 pub const HOME: &str = "offshoot";
@@ -206,6 +206,9 @@ impl Cluster {
     /// may go on being tried.
     pub fn unsettled(&self, may_retry: bool) -> Option<String> {
         let Some(leader) = self.leader() else { return Some("no replica leads".into()) };
+        if !self.replicas.iter().all(|replica| replica.probe.is_ready()) {
+            return Some("a replica is not ready".into());
+        }
         let expected: usize = self.replicas.iter().map(|replica| replica.probe.watches() + LEASE_WATCHES).sum();
         let plane = self.plane();
         if let Some(call) = plane.calls.last().filter(|call| call.at + QUIET_PERIOD > Instant::now() && !may_retry) {
