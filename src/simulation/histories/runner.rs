@@ -170,9 +170,15 @@ impl Runner {
                 self.cluster.stop_leader().await;
             }
             Step::CrashLeader => self.cluster.crash_leader(),
-            Step::CutOffLeader => self.cluster.cut_off_leader(),
+            Step::CutOffLeader => {
+                self.oracle(Oracle::note_late_watch);
+                self.cluster.cut_off_leader();
+            }
             Step::FailCall(fault, spared) => self.cluster.plane().network.faults.push((*fault, *spared)),
-            Step::FailWatches(resource, fault) => self.cluster.plane().strike_watches(resource, *fault),
+            Step::FailWatches(resource, fault) => {
+                self.oracle(Oracle::note_late_watch);
+                self.cluster.plane().strike_watches(resource, *fault);
+            }
             Step::RestartServer(seconds) => self.cluster.restart_server(Duration::from_secs(*seconds), None).await,
             Step::Snapshot => {
                 self.settle().await?;

@@ -32,6 +32,8 @@ struct Window {
     /// A fault struck, so the controller may have missed a state of the cluster altogether.
     is_disturbed: bool,
     has_stop: bool,
+    /// A watch was held back, so a change may have been seen long after a write that came later.
+    has_late_watch: bool,
     has_lost_ledgers: bool,
     /// A user has changed something other than a downstream.
     has_new_input: bool,
@@ -99,6 +101,10 @@ impl Oracle {
 
     pub fn note_stop(&mut self) {
         self.window.has_stop = true;
+    }
+
+    pub fn note_late_watch(&mut self) {
+        self.window.has_late_watch = true;
     }
 
     pub fn note_lost_reply(&mut self) {

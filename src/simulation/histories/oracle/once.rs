@@ -307,10 +307,12 @@ impl OnceWork {
                 }
                 (None, None) => view.policies.values().any(|policy| policy.spec.is_invalid),
             };
+            // The write may have been for an earlier occasion, and the last one then found nothing to do.
+            let may_have_run_idle = view.window.has_late_watch && allowance.used < allowance.granted;
             if may_be_waiting {
                 allowance.used = 0;
                 self.allowances.insert(id, allowance);
-            } else if !allowance.was_written {
+            } else if !allowance.was_written || may_have_run_idle {
                 self.unstored.insert(id, allowance.policy_uid);
             }
         }
