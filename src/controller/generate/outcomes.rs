@@ -156,10 +156,23 @@ pub(super) fn set_failures(
     key: &ObjectKey,
     failures: Vec<(ItemId, Message)>,
 ) {
+    set_failures_beside(generator, cx, key, None, failures);
+}
+
+/// Like [`set_failures`], but a failure of the item `kept` stays as it is.
+pub(super) fn set_failures_beside(
+    generator: &mut Generator,
+    cx: &mut Context,
+    key: &ObjectKey,
+    kept: Option<&ItemId>,
+    failures: Vec<(ItemId, Message)>,
+) {
     let Some(slot) = generator.slots.get_mut(key) else { return };
-    let before = slot.replace_failing(failures.iter().map(|(id, _)| id.clone()).collect());
+    let kept = kept.filter(|id| slot.failing().contains(id));
+    let failing = || failures.iter().map(|(id, _)| id).chain(kept);
+    let before = slot.replace_failing(failing().cloned().collect());
     if !before.is_empty() {
-        let still: HashSet<&ItemId> = failures.iter().map(|(id, _)| id).collect();
+        let still: HashSet<&ItemId> = failing().collect();
         before.iter().filter(|id| !still.contains(id)).for_each(|id| cx.reports.failures.clear(id, Some(key)));
     }
     for (id, message) in failures {

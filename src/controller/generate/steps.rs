@@ -8,7 +8,7 @@ use super::{
     adoption, brake, claims, evaluation, executions, facts,
     generator::Generator,
     handover,
-    outcomes::{set_failures, succeed},
+    outcomes::{set_failures, set_failures_beside, succeed},
     provenance,
     recent_renderings::MANY_OBJECTS,
     slot::Slot,
@@ -135,6 +135,11 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
             }
             set_failures(generator, cx, key, vec![(item, message)]);
             generator.slots.set_aside(key, Awaited::Verdict(maker.trigger), turn.lane);
+            Step::Stop
+        }
+        (decision @ Decision::Wait(Wait::Resume(_)), Some(winner)) => {
+            report_losses_to_suspended(generator, cx, key, &winner);
+            stop_without_item(generator, cx, turn, decision);
             Step::Stop
         }
         (Decision::Wait(Wait::Ledger), _) => {
@@ -298,6 +303,15 @@ fn settle(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: 
     failures.extend(describe_fight(generator, key).map(|message| (winner.item.clone(), message)));
     succeed(generator, cx, key, failures);
     executions::note(generator.slots.get_or_add(key), &mut cx.ledgers);
+}
+
+/// The others learn now that they have lost, because the winner writes nothing until its policy is resumed.
+fn report_losses_to_suspended(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: &Claim) {
+    let Some(slot) = generator.slots.get(key) else { return };
+    let rivals = slot.claims().iter().filter(|claim| claim.mode == ClaimMode::Synchronized);
+    let loss = |claim: &Claim| Some((claim.item.clone(), Secrecy::NONE.clear(plan::loss(key, claim, winner)?)));
+    let losses = rivals.filter_map(loss).collect();
+    set_failures_beside(generator, cx, key, Some(&winner.item), losses);
 }
 
 /// Says who keeps undoing our repairs, and arranges to look again when the fight would be over.

@@ -67,12 +67,13 @@ pub fn end(generator: &mut Generator, cx: &mut Context, turn: &Turn, outcome: Op
     };
     let (is_queued_again, awaits_progress) = (slots.end_turn(turn, finding), slots.awaits_progress(key));
     let Some(slot) = slots.get_mut(key) else { return };
-    let claimants = || slot.claims().iter().filter(|claim| claim.is_active()).map(|claim| &claim.item.rule.policy);
-    // A suspended policy must not hold open the roll-out of one that no longer wants the object.
-    let is_still_wanted =
-        || slot.rollout().is_some_and(|token| claimants().any(|policy| cx.reports.rollouts.has_issued(policy, token)));
-    let awaits_resume =
-        outcome.is_none() && claimants().any(|policy| cx.policies.is_suspended(policy)) && is_still_wanted();
+    // A suspended policy holds its own roll-out open, and never that of another which wants the object too.
+    let holds_its_own = |policy: &PolicyId| {
+        cx.policies.is_suspended(policy)
+            && slot.rollout().is_some_and(|token| cx.reports.rollouts.has_issued(policy, token))
+    };
+    let mut claimants = slot.claims().iter().filter(|claim| claim.is_active()).map(|claim| &claim.item.rule.policy);
+    let awaits_resume = outcome.is_none() && claimants.any(holds_its_own);
     let is_put_off = outcome.is_none() && is_queued_again;
     if !awaits_progress && !awaits_resume && !is_put_off {
         slot.leave_rollout();

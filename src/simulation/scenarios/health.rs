@@ -74,6 +74,30 @@ fn a_roll_out_is_not_over_while_the_brake_or_a_suspension_holds_it() {
 }
 
 #[test]
+fn a_policy_that_loses_to_a_suspended_one_says_so_until_that_one_goes() {
+    play(async |stage| {
+        let suspended = json!({"metadata": {"annotations": {"offshoot.dev/suspend": "true"}}});
+        stage.apply("older", [generate_rule("deny", for_label("none"))]);
+        stage.patch(&cluster_policy("older"), suspended);
+        stage.settle().await;
+        stage.apply("older", [generate_rule("deny", for_teams())]);
+        wait(2).await;
+
+        stage.apply("policy", [generate_rule("deny", for_teams())]);
+        wait(25).await;
+        assert_eq!(stage.health(), (json!("Stalled"), vec![json!("Stalled")]));
+        let message = stage.field(&cluster_policy("policy"), "/status/conditions/1/message").to_string();
+        assert!(message.contains("belongs to rule deny of policy older"), "{message}");
+        assert!(!stage.exists(&config_map("team-a", "deny")));
+
+        stage.delete(&cluster_policy("older"));
+        stage.settle().await;
+        assert_eq!(stage.health(), (json!("Ready"), Vec::new()));
+        assert!(stage.exists(&config_map("team-a", "deny")));
+    });
+}
+
+#[test]
 fn a_roll_out_that_a_crash_cut_short_completes_only_with_its_last_object() {
     play(async |stage| {
         stage.cluster.configure = |options| options.rate_limit = crate::cluster::RateLimit { per_second: 5, burst: 5 };
