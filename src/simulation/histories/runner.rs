@@ -14,6 +14,7 @@ use super::{
 use crate::simulation::{
     chance::simulate,
     cluster::{Cluster, PATIENCE, QUIET_PERIOD},
+    network::WatchFault,
     server::{Key, Store},
 };
 
@@ -176,7 +177,9 @@ impl Runner {
             }
             Step::FailCall(fault, spared) => self.cluster.plane().network.faults.push((*fault, *spared)),
             Step::FailWatches(resource, fault) => {
-                self.oracle(Oracle::note_late_watch);
+                if !matches!(fault, WatchFault::Break) {
+                    self.oracle(Oracle::note_late_watch);
+                }
                 self.cluster.plane().strike_watches(resource, *fault);
             }
             Step::RestartServer(seconds) => self.cluster.restart_server(Duration::from_secs(*seconds), None).await,

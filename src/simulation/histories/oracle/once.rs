@@ -308,7 +308,9 @@ impl OnceWork {
                 (None, None) => view.policies.values().any(|policy| policy.spec.is_invalid),
             };
             // The write may have been for an earlier occasion, and the last one then found nothing to do.
-            let may_have_run_idle = view.window.has_late_watch && allowance.used < allowance.granted;
+            let may_have_run_idle = view.window.has_late_watch
+                && allowance.used < allowance.granted
+                && rule.is_some_and(|(_, rule)| !rule.patches());
             if may_be_waiting {
                 allowance.used = 0;
                 self.allowances.insert(id, allowance);
