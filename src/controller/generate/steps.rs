@@ -138,7 +138,7 @@ pub fn next(generator: &mut Generator, cx: &mut Context, turn: &Turn, attempt: &
             Step::Stop
         }
         (decision @ Decision::Wait(Wait::Resume(_)), Some(winner)) => {
-            report_losses_to_suspended(generator, cx, key, &winner);
+            report_wait_for_suspended(generator, cx, key, &winner);
             stop_without_item(generator, cx, turn, decision);
             Step::Stop
         }
@@ -305,13 +305,20 @@ fn settle(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: 
     executions::note(generator.slots.get_or_add(key), &mut cx.ledgers);
 }
 
-/// The others learn now that they have lost, because the winner writes nothing until its policy is resumed.
-fn report_losses_to_suspended(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: &Claim) {
+/// The winner writes nothing until its policy is resumed, and the policies that run must not look healthy meanwhile.
+fn report_wait_for_suspended(generator: &mut Generator, cx: &mut Context, key: &ObjectKey, winner: &Claim) {
     let Some(slot) = generator.slots.get(key) else { return };
-    let rivals = slot.claims().iter().filter(|claim| claim.mode == ClaimMode::Synchronized);
-    let loss = |claim: &Claim| Some((claim.item.clone(), Secrecy::NONE.clear(plan::loss(key, claim, winner)?)));
-    let losses = rivals.filter_map(loss).collect();
-    set_failures_beside(generator, cx, key, Some(&winner.item), losses);
+    let waiting = || {
+        let policy = Draft::words(winner.item.rule.policy.to_string());
+        draft![key, " waits for policy ", policy, ", which comes first and is suspended: resume or delete that policy"]
+    };
+    let is_running = |claim: &&Claim| claim.is_active() && !cx.policies.is_suspended(&claim.item.rule.policy);
+    let failures =
+        slot.claims().iter().filter(is_running).map(|claim| {
+            (claim.item.clone(), Secrecy::NONE.clear(plan::loss(key, claim, winner).unwrap_or_else(waiting)))
+        });
+    let failures = failures.collect();
+    set_failures_beside(generator, cx, key, Some(&winner.item), failures);
 }
 
 /// Says who keeps undoing our repairs, and arranges to look again when the fight would be over.

@@ -14,6 +14,15 @@ impl Stage {
         records.first().map(|record| record.value["status"]["state"].clone()).unwrap_or_default()
     }
 
+    /// Makes a suspended policy named `older`, whose rule has yet to write anything.
+    async fn want_as_suspended(&mut self, rule: Value) {
+        self.apply("older", [generate_rule("deny", for_label("none"))]);
+        self.patch(&cluster_policy("older"), json!({"metadata": {"annotations": {"offshoot.dev/suspend": "true"}}}));
+        self.settle().await;
+        self.apply("older", [rule]);
+        wait(2).await;
+    }
+
     #[track_caller]
     fn assert_health(&self, state: &str, condition: Option<&str>, rollout: &str) {
         assert_eq!(
@@ -75,25 +84,37 @@ fn a_roll_out_is_not_over_while_the_brake_or_a_suspension_holds_it() {
 
 #[test]
 fn a_policy_that_loses_to_a_suspended_one_says_so_until_that_one_goes() {
+    for synchronize in [true, false] {
+        play(async |stage| {
+            stage.want_as_suspended(generate_rule("deny", for_teams())).await;
+            let rule = with(generate_rule("deny", for_teams()), [("/generate/synchronize", json!(synchronize))]);
+            stage.apply("policy", [rule]);
+            wait(25).await;
+            assert_eq!(stage.health(), (json!("Stalled"), vec![json!("Stalled")]));
+            let message = stage.field(&cluster_policy("policy"), "/status/conditions/1/message").to_string();
+            assert!(message.contains("belongs to rule deny of policy older"), "{message}");
+            assert!(!stage.exists(&config_map("team-a", "deny")));
+
+            stage.delete(&cluster_policy("older"));
+            stage.settle().await;
+            assert_eq!(stage.health(), (json!("Ready"), Vec::new()));
+            assert!(stage.exists(&config_map("team-a", "deny")));
+        });
+    }
+}
+
+#[test]
+fn a_policy_says_that_it_waits_for_its_suspended_twin_in_the_other_language() {
     play(async |stage| {
-        let suspended = json!({"metadata": {"annotations": {"offshoot.dev/suspend": "true"}}});
-        stage.apply("older", [generate_rule("deny", for_label("none"))]);
-        stage.patch(&cluster_policy("older"), suspended);
-        stage.settle().await;
-        stage.apply("older", [generate_rule("deny", for_teams())]);
-        wait(2).await;
-
-        stage.apply("policy", [generate_rule("deny", for_teams())]);
+        stage.want_as_suspended(generate_rule("deny", for_teams())).await;
+        stage.create(&generating_policy(), generating());
         wait(25).await;
-        assert_eq!(stage.health(), (json!("Stalled"), vec![json!("Stalled")]));
-        let message = stage.field(&cluster_policy("policy"), "/status/conditions/1/message").to_string();
-        assert!(message.contains("belongs to rule deny of policy older"), "{message}");
-        assert!(!stage.exists(&config_map("team-a", "deny")));
+        let message = stage.field(&generating_policy(), "/status/conditions/1/message").to_string();
+        assert!(message.contains("waits for policy older, which comes first and is suspended"), "{message}");
 
-        stage.delete(&cluster_policy("older"));
+        stage.patch(&cluster_policy("older"), json!({"metadata": {"annotations": {"offshoot.dev/suspend": null}}}));
         stage.settle().await;
-        assert_eq!(stage.health(), (json!("Ready"), Vec::new()));
-        assert!(stage.exists(&config_map("team-a", "deny")));
+        assert_eq!(stage.field(&generating_policy(), "/status/state"), "Ready");
     });
 }
 
