@@ -75,7 +75,10 @@ fn run_on(arguments: &str, documents: &[&str]) -> Outcome {
 }
 
 fn policy(rule: &str) -> String {
-    format!(
-        "{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{rules: [{{name: r, {rule}}}]}}}}"
-    )
+    policy_with_rules(&[format!("{{name: r, {rule}}}")])
+}
+
+fn policy_with_rules(rules: &[String]) -> String {
+    let rules = rules.join(", ");
+    format!("{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{rules: [{rules}]}}}}")
 }

@@ -38,10 +38,9 @@ fn config_map(name: &str, data: &str) -> String {
     format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: {name}, namespace: team}}, data: {{{data}}}}}")
 }
 
-fn policy_of(rules: &[&str]) -> String {
+fn policy_on_namespaces(rules: &[&str]) -> String {
     let rules = rules.iter().map(|rule| format!("{{match: {{resources: {{kinds: [Namespace]}}}}, {rule}}}"));
-    let rules = rules.collect::<Vec<_>>().join(", ");
-    format!("{{apiVersion: kyverno.io/v1, kind: ClusterPolicy, metadata: {{name: p}}, spec: {{rules: [{rules}]}}}}")
+    policy_with_rules(&Vec::from_iter(rules))
 }
 
 /// The fields of a rule that sets `data.a` of a ConfigMap in the trigger.
@@ -202,7 +201,7 @@ fn each_target_has_a_status_of_its_own() {
 
 #[test]
 fn an_expected_file_may_hold_what_another_rule_of_the_policy_does() {
-    let policy = policy_of(&[&patching("r", "out", "yes"), &patching("s", "second", "yes")]);
+    let policy = policy_on_namespaces(&[&patching("r", "out", "yes"), &patching("s", "second", "yes")]);
     let targets = ["out", "second"].map(|name| config_map(name, "")).join("\n---\n");
     let result = PASSES.replace("generatedResource", "patchedResources");
     for (data, code, said) in [("a: 'yes'", 0, "1 passed"), ("a: b", 1, "does not patch it")] {
@@ -216,7 +215,7 @@ fn an_expected_file_may_hold_what_another_rule_of_the_policy_does() {
 fn what_another_rule_patches_does_not_count_as_generated() {
     let generating = "name: r, generate: {apiVersion: v1, kind: ConfigMap, name: out, namespace: team,
         data: {data: {a: 'yes'}}}";
-    let policy = policy_of(&[generating, &patching("s", "second", "yes")]);
+    let policy = policy_on_namespaces(&[generating, &patching("s", "second", "yes")]);
     let expected = format!("{OUT}\n---\n{}", config_map("second", "a: 'yes'"));
     let files = [("policy.yaml", &*policy), ("t.yaml", &config_map("second", "")), ("out.yaml", &expected)];
     test("", "targetResources: [t.yaml]", &[PASSES], &files).says(1, "does not generate it");
@@ -224,7 +223,7 @@ fn what_another_rule_patches_does_not_count_as_generated() {
 
 #[test]
 fn an_unpatched_copy_is_right_only_where_the_named_trigger_leaves_it_alone() {
-    let policy = policy_of(&[&patching("idle", "out", "old"), &patching("r", "out", "yes")]);
+    let policy = policy_on_namespaces(&[&patching("idle", "out", "old"), &patching("r", "out", "yes")]);
     let own = config_map("out", "a: old");
     let neighbours = own.replace("team", "other");
     let namespaces = format!("{NAMESPACE}\n---\n{}", NAMESPACE.replace("team", "other"));
