@@ -11,7 +11,7 @@ use super::{
     question::Question,
     reading::fault,
     selector::Selector,
-    stage::Stage,
+    stage::{Stage, stands_for},
 };
 use crate::{
     api::{object::Digest, resource::ObjectKey},
@@ -108,10 +108,10 @@ impl Judge<'_> {
         let found = policies.iter().enumerate().find(|(_, given)| given.id == rule.policy);
         let (place, given) = found.ok_or_else(|| anyhow!("there is no policy {}", rule.policy))?;
         let own = self.stage.rules(place).map_err(anyhow::Error::msg)?;
-        let is_meant = |name: &str| rule.name.is_empty() || name == &*rule.name;
+        let is_meant = |other: &RuleId| stands_for(rule, other);
         let at_admission: Vec<_> =
-            own.at_admission.iter().map(|(_, rule)| (*rule).clone()).filter(|rule| is_meant(&rule.id.name)).collect();
-        let all = || own.at_admission.iter().chain(&own.in_background).filter(|(_, rule)| is_meant(&rule.id.name));
+            own.at_admission.iter().map(|(_, rule)| (*rule).clone()).filter(|rule| is_meant(&rule.id)).collect();
+        let all = || own.at_admission.iter().chain(&own.in_background).filter(|(_, rule)| is_meant(&rule.id));
         for (expected, name, patches) in
             [(&question.generated, "generatedResource", false), (&question.patched, "patchedResources", true)]
         {

@@ -2,7 +2,11 @@
 
 use serde_json::Value;
 
-use super::{expected::key_of, manifest::Status, stage::Performance};
+use super::{
+    expected::key_of,
+    manifest::Status,
+    stage::{Performance, stands_for},
+};
 use crate::{
     api::resource::ObjectKey,
     cli::offline::outcome::{Failure, Outcome, Target},
@@ -85,12 +89,10 @@ impl Observation {
     }
 }
 
-/// At least one. A rule without a name stands for all of its policy's.
+/// At least one, for the rules that `rule` stands for.
 pub fn of(performance: &Performance, rule: &RuleId, resource: &ObjectKey) -> Vec<Observation> {
-    let is_meant = |outcome: &&Outcome| {
-        outcome.rule.policy == rule.policy && (rule.name.is_empty() || outcome.rule.name == rule.name)
-    };
-    let mut own: Vec<&Outcome> = performance.outcomes.iter().filter(is_meant).collect();
+    let mut own: Vec<&Outcome> =
+        performance.outcomes.iter().filter(|outcome| stands_for(rule, &outcome.rule)).collect();
     // A MutatingPolicy that mutates at admission and also patches what exists finds its work done the second time.
     if !rule.policy.family.is_classic() && own.iter().any(|outcome| outcome.is_at_admission) {
         own.retain(|outcome| outcome.is_at_admission);

@@ -76,6 +76,11 @@ fn match_any_requester(policy: &mut Value) {
     rules.filter_map(|rule| rule.get_mut("match")).for_each(strip);
 }
 
+/// Whether a result that names one rule is about the other. A rule without a name stands for all of its policy's.
+pub fn stands_for(named: &RuleId, rule: &RuleId) -> bool {
+    named.policy == rule.policy && (named.name.is_empty() || named.name == rule.name)
+}
+
 impl<'t> Stage<'t> {
     pub fn new(
         (folder, manifest): (Folder<'_>, &Manifest),
@@ -128,13 +133,10 @@ impl<'t> Stage<'t> {
         self.rules.get(policy).ok_or_else(String::new)?.as_ref().map_err(Clone::clone)
     }
 
-    /// Whether the kind is among the rule's triggers and not among its targets. A rule without a name stands for all
-    /// of its policy's.
+    /// Whether the kind is among the rule's triggers and not among its targets.
     pub fn takes_only_as_trigger(&self, id: &RuleId, kind: &Resource) -> bool {
         let all = self.rules.iter().flatten().flat_map(|rules| rules.at_admission.iter().chain(&rules.in_background));
-        let is_meant = |(_, rule): &&(_, &Arc<Rule>)| {
-            rule.id.policy == id.policy && (id.name.is_empty() || rule.id.name == id.name)
-        };
+        let is_meant = |(_, rule): &&(_, &Arc<Rule>)| stands_for(id, &rule.id);
         let in_background = self.rules.iter().flatten().flat_map(|rules| &rules.in_background);
         let may_be_target = in_background.filter(is_meant).filter(|(_, rule)| rule.patches()).any(|(given, rule)| {
             let rights = policy::rights(rule, &self.bundle.catalog, &given.scope);
@@ -191,7 +193,7 @@ impl<'t> Stage<'t> {
         let at_admission = self.rules.iter().flatten().flat_map(|rules| &rules.at_admission).copied().collect();
         // A policy's patches build on one another, but its other generate rules would only add their warnings.
         let mut in_background = own.in_background.clone();
-        in_background.retain(|(_, other)| other.patches() || rule.name.is_empty() || other.id.name == rule.name);
+        in_background.retain(|(_, other)| other.patches() || stands_for(rule, &other.id));
         let rules = Rules { at_admission, in_background };
         let script = Script { trigger: &trigger, variables: &variables };
         let simulation =
